@@ -1,0 +1,154 @@
+//! PostgreSQL and MariaDB servers, with their default durability and one empty database.
+
+use std::{
+    fs,
+    net::SocketAddr,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use tempfile::TempDir;
+
+use super::{Process, Signal, block_until, free_address};
+
+/// PostgreSQL refuses to run as root, so root runs both servers as `nobody`.
+const NOBODY: u32 = 65_534;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Engine {
+    Postgres,
+    MariaDb,
+}
+
+pub struct Database {
+    pub address: SocketAddr,
+    engine: Engine,
+    process: Option<Process>,
+    dir: TempDir,
+}
+
+impl Database {
+    pub fn postgres() -> Self {
+        let database = Self::new(Engine::Postgres);
+        let mut initdb = database.command("initdb");
+        succeed(initdb.args(["-D", "data", "-U", "dropgate", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]));
+        database.open()
+    }
+
+    /// Needs no system tables, since it checks no grants.
+    pub fn mariadb() -> Self {
+        let database = Self::new(Engine::MariaDb);
+        succeed(database.command("mkdir").arg("data"));
+        // InnoDB's new files survive a crash only after one clean shutdown.
+        succeed(database.mariadbd().arg("--bootstrap"));
+        database.open()
+    }
+
+    fn new(engine: Engine) -> Self {
+        let dir = tempfile::Builder::new().prefix("dropgate-sql-").tempdir().unwrap();
+        if rustix::process::geteuid().is_root() {
+            std::os::unix::fs::chown(dir.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+        }
+        Self { address: free_address(), engine, process: None, dir }
+    }
+
+    fn open(mut self) -> Self {
+        self.restart();
+        succeed(&mut self.client(None, "CREATE DATABASE dropgate"));
+        self
+    }
+
+    /// The value of the `ledger` setting.
+    pub fn url(&self) -> String {
+        self.url_via(self.address)
+    }
+
+    /// The same through a relay.
+    pub fn url_via(&self, address: SocketAddr) -> String {
+        let scheme = if self.engine == Engine::Postgres { "postgres" } else { "mysql" };
+        format!("{scheme}://dropgate@{address}/dropgate")
+    }
+
+    /// Runs SQL with the server's own client, and returns the rows as lines of tab-separated values.
+    pub fn sql(&self, sql: &str) -> String {
+        succeed(&mut self.client(Some("dropgate"), sql))
+    }
+
+    /// Ends the server as a crash would, with no checkpoint.
+    pub fn kill(&mut self) {
+        let Some(mut process) = self.process.take() else { return };
+        // After SIGKILL, PostgreSQL would leave its children and shared memory behind.
+        if self.engine == Engine::Postgres && process.exit_status().is_none() {
+            process.signal(Signal::QUIT);
+            block_until("PostgreSQL ends", || process.exit_status());
+        }
+    }
+
+    /// Starts the server on the same port and data.
+    pub fn restart(&mut self) {
+        self.kill();
+        let command = if self.engine == Engine::Postgres { self.postmaster() } else { self.mariadbd() };
+        let mut process = Process::spawn(command, &self.dir.path().join("log"));
+        process.await_ready(|| self.client(None, "SELECT 1").output().is_ok_and(|output| output.status.success()));
+        self.process = Some(process);
+    }
+
+    fn postmaster(&self) -> Command {
+        let mut command = self.command("postgres");
+        command.args(["-D", "data", "-h", "127.0.0.1", "-k", "", "-p", &self.address.port().to_string()]);
+        command
+    }
+
+    fn mariadbd(&self) -> Command {
+        let (dir, mut command) = (self.dir.path().display(), self.command("mariadbd"));
+        command.args(["--no-defaults", "--skip-grant-tables", "--skip-name-resolve", "--bind-address=127.0.0.1"]);
+        command.args([format!("--datadir={dir}/data"), format!("--tmpdir={dir}"), format!("--socket={dir}/socket")]);
+        command.arg(format!("--port={}", self.address.port()));
+        command
+    }
+
+    fn client(&self, database: Option<&str>, sql: &str) -> Command {
+        let port = self.address.port().to_string();
+        let mut command = self.command(if self.engine == Engine::Postgres { "psql" } else { "mariadb" });
+        match self.engine {
+            Engine::Postgres => command
+                .args(["-XAtq", "-F", "\t", "-h", "127.0.0.1", "-p", &port, "-U", "dropgate", "-c", sql])
+                .arg(database.unwrap_or("postgres")),
+            Engine::MariaDb => {
+                command.args(["--no-defaults", "-BN", "-h", "127.0.0.1", "-P", &port, "-e", sql]).args(database)
+            }
+        };
+        command
+    }
+
+    fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(locate(program));
+        command.current_dir(self.dir.path());
+        if rustix::process::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command
+    }
+}
+
+impl Drop for Database {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Debian keeps both servers off a normal user's `PATH`.
+fn locate(program: &str) -> PathBuf {
+    let versions = fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
+    let newest = versions.map(|version| version.path().join("bin").join(program)).filter(|path| path.exists()).max();
+    let sbin = Some(Path::new("/usr/sbin").join(program)).filter(|path| path.exists());
+    newest.or(sbin).unwrap_or_else(|| program.into())
+}
+
+fn succeed(command: &mut Command) -> String {
+    let output = command.output();
+    let output = output.unwrap_or_else(|error| panic!("{command:?}: {error}; install postgresql and mariadb-server"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim_end().to_owned()
+}

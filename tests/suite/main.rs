@@ -1,0 +1,4 @@
+//! Every integration test, linked as one binary. Tests drive the real `dropgate` binary and real servers on loopback.
+
+#[macro_use]
+mod harness;
