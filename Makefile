@@ -1,0 +1,50 @@
+# Each target first installs what it lacks: see scripts/setup.sh.
+
+DROPGATE_CHAOS_SEEDS ?= 1-50
+# One set of flags for tests and lints, so that they share a build.
+FLAGS = --locked --features kafka
+VENV = target/venv/bin
+# The project's files that match the given patterns, committed or not.
+files = $(wildcard $(shell git ls-files --cached --others --exclude-standard -- $(1)))
+
+.PHONY: help demo test bench chaos lint deb check-install
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
+
+demo: ## Run a demo shop with an open sale; ARGS='--crowd 5000' adds buyers
+	@scripts/setup.sh build
+	cargo run --locked -- demo $(ARGS)
+
+test: ## Run every test, on real servers and a real browser
+	@scripts/setup.sh test
+	cargo test $(FLAGS)
+	npm test
+
+bench: ## Measure against nginx and HAProxy; needs a quiet machine
+	@scripts/setup.sh bench
+	cargo bench $(FLAGS) --bench gateway -- $(ARGS)
+
+chaos: ## Sell through a fleet while its parts fail, once for each seed
+	@scripts/setup.sh chaos
+	DROPGATE_CHAOS_SEEDS=$(DROPGATE_CHAOS_SEEDS) cargo test $(FLAGS) --test suite chaos -- --nocapture
+
+lint: ## Check the format and lint the Rust, Lua, shell, Python and JavaScript
+	@scripts/setup.sh lint
+	cargo fmt --all --check
+	cargo clippy $(FLAGS) --all-targets -- -D warnings
+	luacheck --quiet $(call files,'*.lua')
+	shellcheck $(call files,'*.sh' .ci/run 'scripts/debian/p*')
+	$(VENV)/ruff check .
+	$(VENV)/ruff format --check $(call files,'*.py')
+	$(VENV)/mypy --strict --cache-dir target/mypy examples
+	npm run lint
+
+deb: ## Build a Debian package in target/debian
+	@scripts/setup.sh deb
+	cargo build $(FLAGS) --release
+	scripts/deb.sh target/release/dropgate
+
+check-install: ## Install from git, from the crate and from the .deb, and run a sale with each
+	@scripts/setup.sh check-install
+	scripts/check-install.sh

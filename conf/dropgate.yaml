@@ -1,0 +1,65 @@
+# Dropgate's configuration. Every key is described in docs/configuration.md.
+# Paths are relative to this file. After an edit:
+#   dropgate check -c dropgate.yaml && dropgate reload -c dropgate.yaml
+# Lines that start with "#" and no space are settings, ready to be switched on.
+
+listen:
+  # Loopback only. To face the public, use "[::]:80" or "0.0.0.0:80".
+  http: 127.0.0.1:8080
+  #https: {address: "0.0.0.0:443", cert: cert.pem, key: key.pem}
+  #redirect: true
+
+# The dashboard, metrics and operator API. Keep this port private.
+admin:
+  listen: 127.0.0.1:9090
+  token: {file: admin.token}
+
+# Your site. Every path outside /drop goes there; without it they get 404.
+#origin: http://127.0.0.1:3000
+
+# Orders are kept in SQLite, in this folder.
+data_dir: data
+
+# Several gateways share a Redis and one PostgreSQL or MySQL: see docs/deployment.md.
+#redis: redis://127.0.0.1:6379
+#ledger: {env: DROPGATE_LEDGER}
+
+# Signs purchase tokens. Any secret may be text, {env: NAME} or {file: PATH}.
+secret: {file: secret.key}
+
+# How your shop's login tokens (JWTs) are checked. Put the shop's own key in jwt.key,
+# or replace `secret` with `jwks: URL` or `keys: [public.pem]`.
+auth:
+  secret: {file: jwt.key}
+  #issuer: https://shop.example
+  #audience: shop
+  #cookie: session
+
+# Behind a load balancer or CDN, list its networks, or all buyers share its address.
+#trusted_proxies: [10.0.0.0/8]
+
+limits:
+  ip: 600/min # generous, because a mobile carrier puts many buyers behind one address
+  user: 1/5s
+  global: 50000/s # purchases that may reach the store
+
+# Tells your shop of each order that is held, paid, expired, cancelled or refunded.
+#events:
+#  webhook: {url: "https://shop.example/hooks/dropgate", secret: {env: DROPGATE_WEBHOOK_SECRET}}
+
+sales:
+  - id: launch
+    # Without these two the sale is open at once and never closes.
+    #opens: 2027-03-01T20:00:00+08:00
+    #closes: 2027-03-01T20:30:00+08:00
+    # Or queue, or lottery: see docs/fairness.md.
+    mode: first_come
+    # An order that is not paid in this time expires, and its units sell again.
+    pay_within: 15m
+    currency: EUR
+    #checkout: https://shop.example/checkout?order={order}
+    # `stock` is the total, not what is left. `price` is in the currency's smallest unit.
+    products:
+      - {id: phone, name: Phone, stock: 1000, per_user: 1, price: 49900}
+    # A large catalogue goes in a CSV file with the same columns.
+    #products_file: products.csv

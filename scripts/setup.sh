@@ -1,0 +1,116 @@
+#!/usr/bin/env bash
+# Installs what a make target lacks, saying so first. Where there is no apt, it names what to install.
+# Usage: scripts/setup.sh build|test|bench|chaos|lint|deb|check-install
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# shellcheck source=scripts/common.sh
+. scripts/common.sh
+PATH=$PATH:/usr/sbin:/sbin
+
+# Lists of Debian packages.
+build=(make gcc libc6-dev g++ cmake pkg-config ca-certificates)
+kafka=(libssl-dev zlib1g-dev)
+stores=(redis-server postgresql)
+peers=(nginx libnginx-mod-http-lua lua-nginx-redis lua-cjson haproxy)
+clients=(curl kcat nghttp2-client chromium)
+tooling=(python3-venv nodejs npm)
+
+# Whether what a package provides is here, however it was installed.
+present() {
+  case $1 in
+    ca-certificates) ! has dpkg-query || installed "$1" ;;
+    libc6-dev) echo '#include <stdio.h>' | cc -E - ;;
+    libssl-dev) pkg-config --exists openssl ;;
+    zlib1g-dev) pkg-config --exists zlib ;;
+    postgresql) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' ;;
+    mariadb-server) has mariadbd ;;
+    libnginx-mod-http-lua) test -e /usr/lib/nginx/modules/ngx_http_lua_module.so ;;
+    lua-nginx-redis | lua-cjson) installed "$1" ;;
+    nghttp2-client) has nghttp ;;
+    prometheus) has prometheus && has promtool ;;
+    procps) has ps && has pgrep ;;
+    systemd) has systemd-analyze ;;
+    python3-venv) python3 -c 'import ensurepip' ;;
+    nodejs) has node ;;
+    lua-check) has luacheck ;;
+    dpkg-dev) has dpkg-shlibdeps ;;
+    *) has "$1" ;;
+  esac >/dev/null 2>&1
+}
+
+installed() { [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$1") == installed ]]; }
+
+# Debian starts a server as it installs it, and again at each boot. The tests start their own.
+install_without_services() (
+  policy=/usr/sbin/policy-rc.d
+  if [[ ! -e $policy ]]; then
+    trap 'as_root rm -f "$policy"' EXIT
+    printf '#!/bin/sh\nexit 101\n' | as_root install -m 755 /dev/stdin "$policy"
+  fi
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet --no-install-recommends "$@"
+  has systemctl || return 0
+  for package; do
+    case $package in
+      redis-server | redis-sentinel | postgresql | nginx | haproxy | prometheus) unit=$package ;;
+      mariadb-server) unit=mariadb ;;
+      *) continue ;;
+    esac
+    as_root systemctl --quiet disable "$unit" || say "$unit may start at the next boot"
+  done
+)
+
+need_packages() {
+  local package missing=()
+  for package; do
+    present "$package" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  has apt-get || die "install these first (the names are Debian's): ${missing[*]}"
+  ((EUID == 0)) || has sudo || die "run as root first: apt-get install ${missing[*]}"
+  say "Installing with apt-get, and starting no service: ${missing[*]}"
+  as_root apt-get update --quiet || say "Going on with the package lists at hand"
+  install_without_services "${missing[@]}"
+}
+
+need_python_tools() {
+  cmp -s tests/requirements.txt target/venv/requirements.txt && return
+  say "Installing tests/requirements.txt into target/venv"
+  python3 -m venv target/venv
+  target/venv/bin/pip install --quiet --requirement tests/requirements.txt
+  cp tests/requirements.txt target/venv/
+}
+
+need_node_modules() {
+  [[ -d node_modules && ! package-lock.json -nt node_modules/.package-lock.json ]] && return
+  say "Installing package-lock.json into node_modules"
+  npm ci --no-audit --no-fund
+}
+
+need_rust_linters() {
+  cargo fmt --version >/dev/null 2>&1 && cargo clippy --version >/dev/null 2>&1 && return
+  has rustup || die "install rustfmt and clippy first"
+  say "Installing rustfmt and clippy with rustup"
+  rustup component add rustfmt clippy
+}
+
+has cargo || die "install Rust first: https://rustup.rs"
+case ${1:-} in
+  build) need_packages "${build[@]}" ;;
+  test)
+    need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${clients[@]}" "${tooling[@]}" \
+      redis-sentinel mariadb-server prometheus systemd openssl procps
+    need_python_tools
+    need_node_modules
+    ;;
+  bench) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${peers[@]}" ;;
+  chaos) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" ;;
+  lint)
+    need_packages "${build[@]}" "${kafka[@]}" "${tooling[@]}" git lua-check shellcheck
+    need_rust_linters
+    need_python_tools
+    need_node_modules
+    ;;
+  deb) need_packages "${build[@]}" "${kafka[@]}" dpkg-dev ;;
+  check-install) need_packages "${build[@]}" "${kafka[@]}" dpkg-dev adduser procps git curl jq python3 ;;
+  *) die "usage: $0 build|test|bench|chaos|lint|deb|check-install" ;;
+esac
