@@ -1,0 +1,2 @@
+-- Answers one request of the buyer API.
+return require("gate").serve()

@@ -1,0 +1,15 @@
+//! Simulated buyers, shared by the rehearsal, the demo, the benchmark and the chaos run.
+
+mod buyer;
+mod client;
+mod histogram;
+mod login;
+mod player;
+pub mod tls;
+pub mod wire;
+
+pub use buyer::{Buyer, Goal, NO_REPLY, Next, Outcome, Step, solve};
+pub use client::{Client, Reply, Target};
+pub use histogram::Histogram;
+pub use login::Logins;
+pub use player::{Crowd, MAX_CONNECTIONS, MAX_USERS, Tally, Win};
