@@ -45,7 +45,7 @@ limits:
 
 # Tells your shop of each order that is held, paid, expired, cancelled or refunded.
 #events:
-#  webhook: {url: "https://shop.example/hooks/dropgate", secret: {env: DROPGATE_WEBHOOK_SECRET}}
+  #webhook: {url: "https://shop.example/hooks/dropgate", secret: {env: DROPGATE_WEBHOOK_SECRET}}
 
 sales:
   - id: launch

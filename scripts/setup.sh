@@ -11,7 +11,7 @@ PATH=$PATH:/usr/sbin:/sbin
 build=(make gcc libc6-dev g++ cmake pkg-config ca-certificates)
 kafka=(libssl-dev zlib1g-dev)
 stores=(redis-server postgresql)
-peers=(nginx libnginx-mod-http-lua lua-nginx-redis lua-cjson haproxy)
+peers=(nginx libnginx-mod-http-lua lua-resty-core lua-resty-lrucache lua-nginx-redis lua-cjson haproxy)
 clients=(curl kcat nghttp2-client chromium)
 tooling=(python3-venv nodejs npm)
 
@@ -25,7 +25,7 @@ present() {
     postgresql) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' ;;
     mariadb-server) has mariadbd ;;
     libnginx-mod-http-lua) test -e /usr/lib/nginx/modules/ngx_http_lua_module.so ;;
-    lua-nginx-redis | lua-cjson) installed "$1" ;;
+    lua-resty-* | lua-nginx-redis | lua-cjson) installed "$1" ;;
     nghttp2-client) has nghttp ;;
     prometheus) has prometheus && has promtool ;;
     procps) has ps && has pgrep ;;
@@ -102,7 +102,7 @@ case ${1:-} in
     need_python_tools
     need_node_modules
     ;;
-  bench) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${peers[@]}" ;;
+  bench) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${peers[@]}" mariadb-server ;;
   chaos) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" ;;
   lint)
     need_packages "${build[@]}" "${kafka[@]}" "${tooling[@]}" git lua-check shellcheck

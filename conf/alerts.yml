@@ -1,0 +1,103 @@
+# Prometheus alerts. Scrape each process's admin port every 5 seconds, in a job whose name
+# starts with "dropgate", one job for each deployment. The runbook in docs/operations.md says what to do.
+groups:
+  - name: dropgate
+    interval: 10s
+    rules:
+      - alert: DropgateDown
+        expr: up{job=~"dropgate.*"} == 0
+        for: 30s
+        labels: {severity: page}
+        annotations: {summary: "{{ $labels.instance }} does not answer"}
+
+      # By path, or the many quick refusals would hide slow purchases.
+      - alert: DropgateSlow
+        expr: |
+          histogram_quantile(0.99, sum by (job, path, le) (rate(dropgate_request_duration_seconds_bucket[1m]))) > 0.5
+        for: 30s
+        labels: {severity: page}
+        annotations: {summary: "p99 of requests that end at the {{ $labels.path }} is {{ $value | humanizeDuration }}"}
+
+      # A refusal is an answer. Only `unavailable` is an error.
+      - alert: DropgateErrors
+        expr: |
+          sum by (job) (rate(dropgate_requests_total{code="unavailable"}[1m]))
+            / sum by (job) (rate(dropgate_requests_total{code!="site"}[1m])) > 0.01
+        for: 30s
+        labels: {severity: page}
+        annotations: {summary: "{{ $value | humanizePercentage }} of API requests get 503"}
+
+      - alert: DropgateSiteErrors
+        expr: |
+          sum by (job) (rate(dropgate_site_responses_total{class="5xx"}[1m]))
+            / sum by (job) (rate(dropgate_site_responses_total[1m])) > 0.01
+        for: 30s
+        labels: {severity: page}
+        annotations: {summary: "{{ $value | humanizePercentage }} of the site's requests fail"}
+
+      - alert: DropgateStoreErrors
+        expr: sum by (job, store) (increase(dropgate_store_errors_total[30s])) > 0
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: "Calls to the {{ $labels.store }} store keep failing"}
+
+      - alert: DropgateQueueLag
+        expr: max by (job) (dropgate_queue_age_seconds) > 5
+        for: 30s
+        labels: {severity: page}
+        annotations: {summary: "The oldest order has waited {{ $value | humanizeDuration }} for the ledger"}
+
+      # The audit runs each minute, so this is two in a row.
+      - alert: DropgateAuditMismatch
+        expr: min by (job, sale) (dropgate_audit_ok) == 0
+        for: 90s
+        labels: {severity: page}
+        annotations: {summary: "The counts of sale {{ $labels.sale }} disagree"}
+
+      - alert: DropgateConnectionsRefused
+        expr: increase(dropgate_connections_refused_total[30s]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is turning connections away"}
+
+      - alert: DropgatePaymentsLapsing
+        expr: |
+          sum by (job) (increase(dropgate_orders_total{status="expired"}[30m]))
+            / sum by (job) (increase(dropgate_orders_total{status=~"paid|expired"}[30m])) > 0.2
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value | humanizePercentage }} of held orders expire unpaid"}
+
+      - alert: DropgateEventsStuck
+        expr: |
+          max by (job, sink) (dropgate_events_backlog) > 0
+            unless sum by (job, sink) (increase(dropgate_events_total{result="ok"}[1m])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} events wait for {{ $labels.sink }}, which takes none"}
+
+      - alert: DropgateReloadFailed
+        expr: increase(dropgate_reloads_total{result="failed"}[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} refused a reload and kept its rules"}
+
+      - alert: DropgateRulesDiffer
+        expr: count by (job) (count by (job, hash) (dropgate_config_info)) > 1
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $value }} different configurations are running"}
+
+      - alert: DropgateRedisRebuilt
+        expr: sum by (job) (increase(dropgate_rebuilds_total[10m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Redis lost keys, and they were rebuilt from the ledger"}
+
+      - alert: DropgateMessagesSetAside
+        expr: sum by (job) (increase(dropgate_queue_set_aside_total[10m])) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The order queue held messages that could not be read"}
+
+      - alert: DropgateStockLow
+        expr: max by (job, sale) (dropgate_stock_left) / max by (job, sale) (dropgate_stock_total) < 0.1
+        labels: {severity: info}
+        annotations: {summary: "{{ $value | humanizePercentage }} of the stock of sale {{ $labels.sale }} is left"}
