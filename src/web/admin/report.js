@@ -1,0 +1,81 @@
+// Draws the report of one sale from the JSON embedded in the page.
+
+/**
+ * @typedef {object} SaleReport
+ * @property {string} sale
+ * @property {string | null} opens
+ * @property {string | null} closes
+ * @property {number} stock
+ * @property {number} participants
+ * @property {number} entries
+ * @property {number} winners
+ * @property {number | null} sold_out_after
+ * @property {number} revenue
+ * @property {string | null} currency
+ * @property {Counts} orders
+ * @property {{at: string, taken: number, paid: number}[]} timeline
+ * @property {{id: string, name: string | null, stock: number, held: number, paid: number}[]} products
+ * @property {Counts} codes
+ * @property {Counts} checks
+ * @property {Bucket[]} latency
+ */
+
+/** @param {SaleReport} report */
+function revenueTile({ revenue, currency }) {
+  if (!currency || !/^[a-z]{3}$/i.test(currency)) return { label: "Revenue", value: count(revenue), note: "in the smallest unit" };
+  const money = new Intl.NumberFormat("en", { style: "currency", currency, trailingZeroDisplay: "stripIfInteger" });
+  const value = money.format(revenue / 10 ** (money.resolvedOptions().maximumFractionDigits ?? 2));
+  return { label: "Revenue", value, note: "from paid orders" };
+}
+
+/** @param {SaleReport} report */
+function drawTimeline({ timeline }) {
+  if (timeline.length === 0) return byId("timeline").append(h("p", "empty", "No orders."));
+  const times = timeline.map(({ at }) => Date.parse(at) / 1000);
+  const last = timeline[timeline.length - 1], end = times[times.length - 1];
+  // A margin on each side shows the first step rising from nothing, and the last one at all.
+  const margin = Math.max((end - times[0]) / 40, 0.05);
+  const draw = lineChart(byId("timeline"), [{ label: "Taken", colour: "blue" }, { label: "Paid", colour: "green" }], { height: 260, stepped: true });
+  draw([times[0] - margin, ...times, end + margin], [
+    [0, ...timeline.map(({ taken }) => taken), last.taken],
+    [0, ...timeline.map(({ paid }) => paid), last.paid],
+  ]);
+}
+
+/** @param {Bucket[]} buckets */
+function drawLatency(buckets) {
+  const requests = total(buckets.map((bucket) => bucket.count));
+  /** @type {Parameters<typeof fillBars>[1]} */
+  const rows = buckets.map(({ le, count: amount }, i) => ({
+    label: le === null ? `over ${duration(buckets[i - 1]?.le)}` : `up to ${duration(le)}`,
+    segments: [["violet", amount]],
+    amount,
+  }));
+  fillBars(byId("latency"), rows.slice(rows.findIndex((row) => row.amount), rows.findLastIndex((row) => row.amount) + 1), requests);
+  if (requests) byId("quantiles").textContent = `Median ${duration(quantile(buckets, 0.5))}, p99 ${duration(quantile(buckets, 0.99))}`;
+}
+
+/** @param {SaleReport} report */
+function drawReport(report) {
+  const { orders, opens, closes } = report;
+  document.title = `${report.sale}: Dropgate report`;
+  byId("sale").textContent = report.sale;
+  byId("period").textContent = [opens && `Opening ${when(opens)}`, closes && `Closing ${when(closes)}`, "Figures are the whole fleet's"].filter(Boolean).join(" · ");
+  fillTiles(byId("tiles"), [
+    { label: "Participants", value: count(report.participants), note: report.entries ? `estimated; ${count(report.entries)} entries` : "estimated" },
+    { label: "Winners", value: count(report.winners), note: `for ${count(report.stock)} units` },
+    { label: "Sold out after", value: duration(report.sold_out_after), note: report.sold_out_after === null ? "did not sell out" : opens ? "from the opening" : "from the first order" },
+    { label: "Orders paid", value: count(orders.paid), note: `${percent(orders.paid, total(Object.values(orders)))} of all orders` },
+    revenueTile(report),
+  ]);
+  drawTimeline(report);
+  byId("payments").append(ordersBar(orders));
+  fillFunnel(byId("funnel"), report.codes, report.checks);
+  drawLatency(report.latency);
+  const rows = report.products.map(({ id, name, stock, held, paid }) => [
+    h("span", "", name || id, name && name !== id ? h("span", "note", ` ${id}`) : ""), bar([["green", paid], ["blue", held]], stock), stock, held, paid,
+  ]);
+  fillTable(byId("products"), ["Product", "Taken", "Stock", "Held", "Paid"], rows, "No products.");
+}
+
+drawReport(JSON.parse(byId("data").textContent ?? ""));

@@ -1,0 +1,127 @@
+// The dashboard, the report and the fallback page, with names that try to be markup or formulas.
+import assert from "node:assert/strict";
+import fs from "node:fs";
+import path from "node:path";
+import { after, before, describe, it } from "node:test";
+import { pathToFileURL } from "node:url";
+import { Browser, Gateway, until, widget } from "./harness.js";
+
+const SCRIPT = "<script>alert(1)</script>";
+const MARKUP = "</script><!--<img src=x onerror=alert(1)>/*SCRIPTS*/ /*DATA*/ $& {n}";
+const FORMULA = "=1+1";
+
+describe("the operator's pages", () => {
+  let gateway, browser;
+  before(async () => {
+    [gateway, browser] = await Promise.all([Gateway.start(), Browser.start()]);
+    const products = [{ id: SCRIPT, name: MARKUP, stock: 2, price: 1000 }, { id: FORMULA, name: FORMULA, stock: 3, price: 250 }];
+    await gateway.addSale({ id: "odd", products }, products[0]);
+    await gateway.admin("POST", `/orders/${await gateway.buy(SCRIPT, "odd", SCRIPT)}/pay`);
+    await gateway.buy(FORMULA, "odd", FORMULA);
+    assert.equal((await fetch(`${gateway.url}/drop/sales/odd/products/${encodeURIComponent(FORMULA)}/token`, { method: "POST" })).status, 401);
+  });
+  after(() => Promise.all([gateway?.stop(), browser?.stop()]));
+
+  async function dashboard() {
+    const page = await browser.page({ viewport: { width: 360, height: 740 } });
+    await page.goto(`${gateway.adminUrl}/#token=${gateway.token}`);
+    await page.getByRole("article", { name: "odd" }).waitFor();
+    return page;
+  }
+
+  const tile = (page, label) => page.locator(".tile", { has: page.getByText(label, { exact: true }) }).locator(".value").textContent();
+  const fitsItsScreen = async (page) => assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+
+  it("asks for the token, refuses a wrong one, and forgets it when locked", async () => {
+    const page = await browser.page();
+    await page.goto(gateway.adminUrl);
+    const enter = (token) => page.getByLabel("Operator token").fill(token).then(() => page.keyboard.press("Enter"));
+    await enter("not the operator's token");
+    await page.getByText("That token was not accepted.").waitFor();
+    await enter(gateway.token);
+    await page.getByRole("heading", { name: "This gateway" }).waitFor();
+    await page.reload();
+    await page.getByRole("heading", { name: "The fleet" }).waitFor();
+    await page.getByRole("button", { name: "Lock" }).click();
+    await page.reload();
+    await page.getByLabel("Operator token").waitFor();
+    await page.finish();
+  });
+
+  it("shows the figures, says when they are stale, and pauses and resumes a sale", async () => {
+    const page = await dashboard();
+    assert.ok(!page.url().includes(gateway.token));
+    assert.deepEqual([await tile(page, "Units left"), await tile(page, "Awaiting payment"), await tile(page, "Paid")], ["3", "1", "1"]);
+    assert.equal(await page.locator("#funnel li", { hasText: "Not signed in" }).locator("b").textContent(), "1");
+    await fitsItsScreen(page);
+
+    const state = async () => (await (await fetch(`${gateway.url}/drop/sales/odd/products/${encodeURIComponent(FORMULA)}`)).json()).state;
+    await until("requests show as a rate", async () => (await state()) && Number(await tile(page, "Requests a second")) > 0);
+    for (const [name, wanted] of [["Pause", "paused"], ["Resume", "open"]]) {
+      await page.getByRole("button", { name }).click();
+      await until(`the sale is ${wanted}`, async () => (await state()) === wanted);
+    }
+    await page.getByRole("button", { name: "Audit" }).click();
+    await page.getByText("The audit is clean.").waitFor();
+
+    await page.route(/\/status$/, (route) => route.abort());
+    await page.getByText("figures are stale").waitFor();
+    await page.unroute(/\/status$/);
+    await page.getByText("Live", { exact: true }).waitFor();
+    await page.finish();
+  });
+
+  it("keeps names as text in the dashboard, the look-up and the export", async () => {
+    const page = await dashboard();
+    await page.getByText("2 products").click();
+    for (const name of [MARKUP, FORMULA]) await page.getByRole("cell", { name, exact: true }).waitFor();
+    for (const user of [SCRIPT, FORMULA]) {
+      await page.getByLabel("User id").fill(user);
+      await page.keyboard.press("Enter");
+      await page.getByRole("heading", { name: user, exact: true }).waitFor();
+      assert.deepEqual((await page.locator("#orders td").allTextContents()).slice(1, 3), ["odd", user]);
+    }
+    assert.equal(await page.locator("main :is(script, img)").count(), 0);
+    await fitsItsScreen(page);
+
+    const [download] = await Promise.all([page.waitForEvent("download"), page.getByRole("button", { name: "Orders CSV" }).click()]);
+    for (const csv of [fs.readFileSync(await download.path(), "utf8"), await gateway.command("orders", "odd")]) {
+      const cells = csv.split(/[,\r\n]/).map((cell) => cell.replaceAll('"', ""));
+      assert.deepEqual(cells.filter((cell) => cell.includes(FORMULA)), [`'${FORMULA}`, `'${FORMULA}`]);
+    }
+    await page.finish();
+  });
+
+  it("keeps names as text in the widget, and links to no script", async () => {
+    const page = await browser.page();
+    await page.goto(`${gateway.url}/?${new URLSearchParams({ sale: "odd", product: SCRIPT, login: "javascript:alert(1)" })}`);
+    const gate = widget(page.locator("drop-gate"));
+    await gate.reaches("signed_out");
+    assert.equal(await gate.part("name").textContent(), MARKUP);
+    assert.equal(await gate.element.locator("script, img, a[href]").count(), 0);
+    await page.finish();
+  });
+
+  it("writes a report that stands alone, with names as text", async () => {
+    const file = path.join(gateway.dir, "report.html");
+    await gateway.command("report", "odd", "-o", file);
+    const page = await browser.page({ viewport: { width: 360, height: 740 } });
+    await page.goto(pathToFileURL(file).href);
+    assert.deepEqual([await tile(page, "Winners"), await tile(page, "Orders paid"), await tile(page, "Revenue")], ["2", "1", "€10"]);
+    assert.deepEqual((await page.locator("#products td:first-child").allTextContents()).sort(), [`${MARKUP} ${SCRIPT}`, FORMULA]);
+    assert.equal(await page.locator("#timeline canvas").count(), 1);
+    assert.equal(await page.locator("main :is(script, img)").count(), 0);
+    assert.equal(page.sent("GET", /^(?!data:)/).length, 1);
+    await fitsItsScreen(page);
+    await page.finish();
+  });
+
+  it("shows the fallback page in both languages when the shop is down", async () => {
+    await gateway.shop.close();
+    const page = await browser.page();
+    assert.equal((await page.goto(`${gateway.url}/never-cached`)).status(), 503);
+    assert.deepEqual(await page.getByRole("heading").allTextContents(), ["We will be back in a moment", "页面暂时无法访问"]);
+    assert.equal(page.sent("GET", /^(?!data:)/).length, 1);
+    await page.finish();
+  });
+});
