@@ -1,0 +1,207 @@
+//! YAML and CSV in, one validated and immutable [`Config`] out. A reload swaps it whole.
+
+pub mod auth;
+pub mod catalogue;
+mod changes;
+pub mod file;
+pub mod layout;
+pub mod lists;
+pub mod policy;
+pub mod sale;
+pub mod services;
+pub mod site;
+mod source;
+mod table;
+pub mod terms;
+pub mod values;
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_yaml::Value;
+
+pub use self::catalogue::Product;
+pub use self::sale::Sale;
+pub use self::source::read_text;
+use self::source::{Settings, Source};
+use self::values::{Secret, Span};
+
+const MOST_SALES: usize = 100;
+/// A larger sale gets practice stock only when there are test accounts, as it doubles the rows.
+const MOST_PRODUCTS_WITH_FREE_PRACTICE: usize = 1000;
+
+pub struct Config {
+    pub path: PathBuf,
+    pub listen: Listen,
+    pub admin: Admin,
+    pub threads: usize,
+    pub database: services::Database,
+    pub redis: Option<services::Redis>,
+    /// The one that signs, then those still accepted.
+    pub secrets: Vec<Secret>,
+    pub token_ttl: Span,
+    pub prefix: String,
+    pub log: file::Log,
+    pub site: site::Site,
+    pub cache: file::Cache,
+    pub auth: auth::Auth,
+    pub policy: policy::Policy,
+    pub timeouts: file::Timeouts,
+    pub bounds: file::Bounds,
+    pub webhook: Option<services::Webhook>,
+    pub kafka: Option<services::Kafka>,
+    /// The file's sales, then their practice twins.
+    pub sales: Vec<Arc<Sale>>,
+    pub hash: String,
+    settings: Settings,
+}
+
+pub struct Listen {
+    pub http: Option<SocketAddr>,
+    pub https: Option<SocketAddr>,
+    pub certificates: Vec<Arc<rustls::sign::CertifiedKey>>,
+    pub redirect: bool,
+    pub proxy_protocol: bool,
+}
+
+pub struct Admin {
+    pub listen: SocketAddr,
+    pub token: Secret,
+}
+
+impl Admin {
+    /// Reads only this section, so that operators can act while the rest of the file is being edited.
+    pub fn load(path: &Path) -> Result<Admin> {
+        let load = || {
+            let yaml = read_yaml(path)?;
+            let written = serde_yaml::from_value(yaml["admin"].clone()).context("admin")?;
+            Admin::build(&written, &mut Source::new(path, &Value::Null)?)
+        };
+        load().with_context(|| path.display().to_string())
+    }
+
+    fn build(written: &file::Admin, source: &mut Source) -> Result<Admin> {
+        let token = written.token.as_ref().context("admin.token: required")?;
+        Ok(Admin { listen: written.listen, token: source.secret("admin.token", token, 16)? })
+    }
+}
+
+impl Config {
+    /// Shown with `{:#}`, an error names the file, the key and the cause.
+    pub fn load(path: &Path) -> Result<Config> {
+        Config::build(path).with_context(|| path.display().to_string())
+    }
+
+    pub fn sale(&self, id: &str) -> Option<&Arc<Sale>> {
+        self.sales.iter().find(|sale| sale.id.as_str() == id)
+    }
+
+    fn build(path: &Path) -> Result<Config> {
+        let yaml = read_yaml(path)?;
+        let source = &mut Source::new(path, &yaml)?;
+        let file: file::File = serde_path_to_error::deserialize(yaml).map_err(|error| anyhow!("{error}"))?;
+        check_ranges(&file)?;
+
+        let mut secrets = vec![source.secret("secret", file.secret.as_ref().context("secret: required")?, 32)?];
+        secrets.extend(source.secrets("previous_secrets", &file.previous_secrets.0, 32)?);
+        let https = file.listen.https.as_ref();
+        let listen = Listen {
+            http: file.listen.http.or(https.is_none().then(|| ([127, 0, 0, 1], 8080).into())),
+            https: https.map(|https| https.address),
+            certificates: https.map(|https| site::certificates(https, source)).transpose()?.unwrap_or_default(),
+            redirect: file.listen.redirect,
+            proxy_protocol: file.listen.proxy_protocol,
+        };
+        let policy = policy::Policy::build(&file, source)?;
+        let redis = (file.redis.as_ref())
+            .map(|redis| services::Redis::build(redis, file.redis_ca.as_deref(), &file.redis_prefix, source));
+        let mut config = Config {
+            path: std::path::absolute(path)?,
+            listen,
+            redis: redis.transpose()?,
+            admin: Admin::build(&file.admin, source)?,
+            threads: file.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
+            database: services::Database::build(file.ledger.as_ref(), &file.data_dir, source)?,
+            secrets,
+            token_ttl: file.token_ttl,
+            prefix: file.prefix.trim_end_matches('/').into(),
+            log: file.log,
+            site: site::Site::build(&file.origin.0, file.site, source)?,
+            cache: file.cache,
+            auth: auth::Auth::build(file.auth, source)?,
+            timeouts: file.timeouts,
+            bounds: file.bounds,
+            webhook: file.events.webhook.map(|webhook| services::Webhook::build(webhook, source)).transpose()?,
+            kafka: file.events.kafka.map(|kafka| services::Kafka::build(kafka, source)).transpose()?,
+            sales: build_sales(file.sales, file.timezone, !policy.test_accounts.is_empty(), source)?,
+            policy,
+            hash: String::new(),
+            settings: std::mem::take(&mut source.settings),
+        };
+        config.hash = config.rules_hash();
+        Ok(config)
+    }
+}
+
+fn read_yaml(path: &Path) -> Result<Value> {
+    let mut yaml: Value = serde_yaml::from_str(&read_text(path)?)?;
+    yaml.apply_merge()?;
+    let top = yaml.as_mapping_mut().context("expected settings such as `listen:` and `sales:`")?;
+    top.retain(|key, value| !value.is_null() && !key.as_str().is_some_and(|key| key.starts_with("x-")));
+    Ok(yaml)
+}
+
+fn check_ranges(file: &file::File) -> Result<()> {
+    let segment =
+        |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    let segments = file.prefix.trim_end_matches('/').strip_prefix('/');
+    ensure!(segments.is_some_and(|path| path.split('/').all(segment)), "prefix: expected a plain path such as /drop");
+    ensure!((0.0..=1.0).contains(&file.log.access), "log.access: must be from 0 to 1");
+    ensure!(file.token_ttl.millis() >= 1000, "token_ttl: must be at least 1s");
+    ensure!(file.threads.is_none_or(|threads| threads.get() <= 1024), "threads: must be at most 1024");
+    ensure!(!file.listen.redirect || file.listen.https.is_some(), "listen.redirect: needs `listen.https`");
+    let has_proxies = !file.trusted_proxies.0.is_empty();
+    ensure!(!file.listen.proxy_protocol || has_proxies, "listen.proxy_protocol: needs `trusted_proxies`");
+    ensure!((1 << 10..=1 << 20).contains(&file.bounds.header.0), "bounds.header: must be from 1KiB to 1MiB");
+    let file::Timeouts { header, body, idle, write, origin_connect, origin, .. } = file.timeouts;
+    let names = ["header", "body", "idle", "write", "origin_connect", "origin"];
+    for (name, span) in names.into_iter().zip([header, body, idle, write, origin_connect, origin]) {
+        ensure!(span.millis() > 0, "timeouts.{name}: must be longer than zero");
+    }
+    let file::Bounds { connections, connections_per_address, in_flight, backlog, .. } = file.bounds;
+    let names = ["connections", "connections_per_address", "in_flight", "backlog"];
+    for (name, bound) in names.into_iter().zip([connections, connections_per_address, in_flight, backlog]) {
+        ensure!(bound > 0, "bounds.{name}: must be at least 1");
+    }
+    Ok(())
+}
+
+fn build_sales(
+    written: Vec<file::Sale>,
+    zone: Option<String>,
+    has_testers: bool,
+    source: &mut Source,
+) -> Result<Vec<Arc<Sale>>> {
+    ensure!(written.len() <= MOST_SALES, "sales: at most {MOST_SALES} are allowed");
+    let zone = zone.map(|name| {
+        jiff::tz::TimeZone::get(&name).map_err(|_| anyhow!("timezone: `{name}` is not a name such as Asia/Shanghai"))
+    });
+    let zone = zone.transpose()?;
+    let mut sales: Vec<Sale> = Vec::new();
+    for sale in written {
+        let sale = Sale::build(sale, zone.as_ref(), source)?;
+        ensure!(sales.iter().all(|other| other.id != sale.id), "sales: the id `{}` is used twice", sale.id);
+        sales.push(sale);
+    }
+    let practised = |sale: &&Sale| has_testers || sale.catalogue.products().len() <= MOST_PRODUCTS_WITH_FREE_PRACTICE;
+    let twins: Vec<Sale> = sales.iter().filter(practised).map(Sale::practice).collect();
+    Ok(sales.into_iter().chain(twins).map(Arc::new).collect())
+}
+
+/// The error does not quote the URL, which may hold a password.
+fn http_url(text: &str) -> Result<reqwest::Url> {
+    let url = reqwest::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.context("expected a URL that starts with http:// or https://")
+}

@@ -1,0 +1,216 @@
+//! One validated sale, and its practice twin.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::tz::TimeZone;
+
+use super::catalogue::{self, Catalogue, Product};
+use super::file::{self, Before, ChallengeKind, Eligibility, Mode};
+use super::layout::Layout;
+use super::lists::{self, UserSet};
+use super::source::Source;
+use super::terms::{Terms, WHOLE, Waves};
+use super::values::{DropRule, Secret, Span};
+use crate::clock::{ALWAYS, Millis, NEVER};
+use crate::ids::SaleId;
+
+const MOST_SPLIT_PRODUCTS: usize = 100;
+const MOST_CLAIMS: usize = 4;
+
+pub struct Sale {
+    pub id: SaleId,
+    pub terms: Terms,
+    pub catalogue: Arc<Catalogue>,
+    pub drop: DropRule,
+    pub entry: Entry,
+    pub challenge: Option<Challenge>,
+    pub eligibility: Eligibility,
+    pub one_per: Vec<String>,
+    pub checkout: Option<String>,
+}
+
+pub struct Entry {
+    pub required: bool,
+    pub opens: Millis,
+    pub closes: Millis,
+    pub invited: Option<UserSet>,
+}
+
+pub struct Challenge {
+    pub before: Before,
+    pub proof: Proof,
+}
+
+pub enum Proof {
+    Work { difficulty: u32 },
+    Captcha(Captcha),
+}
+
+pub struct Captcha {
+    pub verify_url: reqwest::Url,
+    pub secret: Secret,
+    pub site_key: Option<String>,
+}
+
+impl Sale {
+    /// Errors start with the key, in full.
+    pub(super) fn build(written: file::Sale, zone: Option<&TimeZone>, source: &mut Source) -> Result<Sale> {
+        let name = &written.id.0;
+        let plain = name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        let id = SaleId::new(name).filter(|_| plain && !matches!(name.as_str(), "." | ".."));
+        let id = id.with_context(|| format!("sales: the id {name:?} is not 1 to 64 of A-Z a-z 0-9 . _ -"))?;
+        let key = format!("sales.{id}");
+        let time = |name: &str, text: &Option<String>, default: Millis| {
+            text.as_deref().map_or(Ok(default), |text| parse_time(text, zone)).context(format!("{key}.{name}"))
+        };
+
+        let mode = written.mode.unwrap_or(Mode::FirstCome);
+        let (opens, closes) = (time("opens", &written.opens, ALWAYS)?, time("closes", &written.closes, NEVER)?);
+        ensure!(opens < closes, "{key}.closes: must be after `opens`");
+        let timed = mode != Mode::FirstCome || written.release.is_some();
+        ensure!(!timed || opens != ALWAYS, "{key}.opens: required for a queue, a lottery or a staged release");
+        ensure!(written.draw.is_none() || mode != Mode::FirstCome, "{key}.draw: only a queue or a lottery has one");
+
+        let latest_entry = if mode == Mode::Lottery { opens } else { closes };
+        let entry = Entry {
+            required: written.entry.required || written.entry.file.is_some() || mode != Mode::FirstCome,
+            opens: time("entry.opens", &written.entry.opens, ALWAYS)?,
+            closes: time("entry.closes", &written.entry.closes, latest_entry)?.min(latest_entry),
+            invited: (written.entry.file.as_ref())
+                .map(|path| lists::users_file(source, &format!("{key}.entry.file"), path))
+                .transpose()?,
+        };
+        ensure!(entry.opens < entry.closes, "{key}.entry.opens: must be before entries close");
+
+        let catalogue = read_catalogue(&written, &key, source)?;
+        ensure!(written.one_per.0.len() <= MOST_CLAIMS, "{key}.one_per: at most {MOST_CLAIMS} claims");
+        let together = written.per_user.is_some() || !written.one_per.0.is_empty();
+        let layout = layout(&id, together, &catalogue);
+        ensure!(
+            !together || layout.split.is_empty(),
+            "{key}: `buckets` must be 1 with `one_per` or a sale-wide `per_user`"
+        );
+        ensure!(
+            layout.split.len() <= MOST_SPLIT_PRODUCTS,
+            "{key}: at most {MOST_SPLIT_PRODUCTS} products may have buckets"
+        );
+
+        let positive = |name: &str, span: Span| {
+            ensure!(span.millis() > 0, "{key}.{name}: must be longer than zero");
+            Ok(span.millis())
+        };
+        let waves = written.release.as_ref().map(|release| {
+            let fits = (0.001..=1.0).contains(&release.share);
+            ensure!(fits, "{key}.release.share: must be from 0.001 to 1; 20% is 0.2");
+            let parts = (release.share * WHOLE as f64).round() as i64;
+            Ok(Waves { parts, every: positive("release.every", release.every)? })
+        });
+        let admit = written.admit.map(|admit| admit.0.with_context(|| format!("{key}.admit: cannot be off")));
+        let per_user = written.per_user.map(u32::from);
+        let most_per_product = catalogue.products().iter().map(|product| product.per_user).max().unwrap_or(1);
+        let terms = Terms {
+            opens,
+            closes,
+            pay_within: positive("pay_within", written.pay_within.unwrap_or(Span::seconds(900)))?,
+            mode,
+            admit_per_second: admit.transpose()?.map_or(500.0, |rate| rate.per_second()),
+            turn: positive("turn", written.turn.unwrap_or(Span::seconds(120)))?,
+            units_per_turn: per_user.unwrap_or(most_per_product),
+            public_source: written.draw.map(|draw| draw.public_source),
+            per_user,
+            waves: waves.transpose()?,
+            currency: written.currency.map(|code| code.to_uppercase()),
+            layout,
+        };
+        let is_code = |code: &String| code.len() == 3 && code.bytes().all(|byte| byte.is_ascii_uppercase());
+        ensure!(terms.currency.iter().all(is_code), "{key}.currency: expected a three-letter code such as EUR");
+        let is_link = |url: &String| ["/", "http://", "https://"].iter().any(|start| url.starts_with(start));
+        ensure!(written.checkout.iter().all(is_link), "{key}.checkout: must start with /, http:// or https://");
+
+        let challenge = written.challenge.map(|challenge| build_challenge(challenge, &entry, &key, source));
+        Ok(Sale {
+            id,
+            terms,
+            catalogue: Arc::new(catalogue),
+            drop: written.drop.unwrap_or(DropRule::Share(0.0)),
+            challenge: challenge.transpose()?,
+            entry,
+            eligibility: written.eligibility,
+            one_per: written.one_per.0,
+            checkout: written.checkout,
+        })
+    }
+
+    /// The same products on stock of their own, open at once and with nothing in the way.
+    pub(super) fn practice(&self) -> Sale {
+        let id = self.id.practice();
+        let layout = layout(&id, self.terms.per_user.is_some(), &self.catalogue);
+        let (mode, waves, public_source) = (Mode::FirstCome, None, None);
+        Sale {
+            terms: Terms { opens: ALWAYS, mode, waves, public_source, layout, ..self.terms.clone() },
+            id,
+            catalogue: self.catalogue.clone(),
+            drop: self.drop,
+            entry: Entry { required: false, opens: ALWAYS, closes: self.terms.closes, invited: None },
+            challenge: None,
+            eligibility: Eligibility::default(),
+            one_per: Vec::new(),
+            checkout: self.checkout.clone(),
+        }
+    }
+
+    pub fn proof_before(&self, step: Before) -> Option<&Proof> {
+        self.challenge.as_ref().filter(|challenge| challenge.before == step).map(|challenge| &challenge.proof)
+    }
+}
+
+fn layout(sale: &SaleId, together: bool, catalogue: &Catalogue) -> Layout {
+    Layout::new(sale, together, catalogue.products().iter().map(|product| (&product.id, product.buckets)))
+}
+
+fn read_catalogue(written: &file::Sale, key: &str, source: &mut Source) -> Result<Catalogue> {
+    let inline = written.products.iter().enumerate();
+    let mut products = inline
+        .map(|(at, product)| Product::try_from(product).with_context(|| format!("{key}.products[{at}]")))
+        .collect::<Result<Vec<_>>>()?;
+    let mut origin = format!("{key}.products");
+    if let Some(path) = &written.products_file {
+        let text = source.text(&format!("{key}.products_file"), path)?;
+        origin = format!("{key}.products_file: {}", path.display());
+        catalogue::read_csv(&text, &mut products).context(origin.clone())?;
+    }
+    Catalogue::new(products).context(origin)
+}
+
+fn build_challenge(written: file::Challenge, entry: &Entry, key: &str, source: &mut Source) -> Result<Challenge> {
+    let key = format!("{key}.challenge");
+    let before = written.before.unwrap_or(if entry.required { Before::Entry } else { Before::Token });
+    ensure!(before == Before::Token || entry.required, "{key}.before: `entry` needs `entry.required: true`");
+    let proof = match (written.kind, written.verify_url, written.secret) {
+        (ChallengeKind::Pow, None, None) => Proof::Work { difficulty: written.difficulty.map_or(100_000, u32::from) },
+        (ChallengeKind::Pow, ..) => bail!("{key}: `verify_url` and `secret` belong to a captcha"),
+        (ChallengeKind::Captcha, Some(url), Some(secret)) => Proof::Captcha(Captcha {
+            verify_url: super::http_url(&url).context(format!("{key}.verify_url"))?,
+            secret: source.secret(&format!("{key}.secret"), &secret, 1)?,
+            site_key: written.site_key,
+        }),
+        (ChallengeKind::Captcha, ..) => bail!("{key}: a captcha needs `verify_url` and `secret`"),
+    };
+    Ok(Challenge { before, proof })
+}
+
+fn parse_time(text: &str, zone: Option<&TimeZone>) -> Result<Millis> {
+    let text = text.trim();
+    let at = match (text.parse::<jiff::Timestamp>(), text.parse::<jiff::civil::DateTime>(), zone) {
+        (Ok(at), ..) => at,
+        (_, Ok(local), Some(zone)) => zone.to_ambiguous_timestamp(local).unambiguous().ok().with_context(|| {
+            format!("the clocks change around `{text}`, so it is not one instant; add an offset such as +01:00")
+        })?,
+        (_, Ok(_), None) => {
+            bail!("`{text}` has no offset; add one such as +08:00, or set `timezone` (for example Asia/Shanghai)")
+        }
+        _ => bail!("`{text}` is not a time such as 2027-03-01T20:00:00+08:00 or 2027-03-01 20:00"),
+    };
+    Ok(at.as_millisecond().max(ALWAYS + 1))
+}

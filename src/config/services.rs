@@ -1,0 +1,127 @@
+//! The servers that Dropgate talks to: Redis, the ledger's database and the event sinks.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use base64::Engine;
+use redis::IntoConnectionInfo;
+
+use super::file::{self, RedisGroup};
+use super::source::Source;
+use super::values::{Secret, SecretRef, UrlOr};
+
+#[derive(Clone)]
+pub struct Redis {
+    pub servers: RedisServers,
+    pub ca_pem: Option<String>,
+    pub prefix: String,
+}
+
+#[derive(Clone)]
+pub enum RedisServers {
+    Single(Secret),
+    Cluster(Vec<Secret>),
+    Sentinel { sentinels: Vec<Secret>, master: String, username: Option<String>, password: Option<Secret> },
+}
+
+impl Redis {
+    pub(super) fn build(
+        written: &UrlOr<RedisGroup>,
+        ca: Option<&Path>,
+        prefix: &str,
+        source: &mut Source,
+    ) -> Result<Redis> {
+        let mut url = |written: &SecretRef| {
+            let url = source.secret("redis", written, 1)?;
+            ensure!(
+                url.reveal().into_connection_info().is_ok(),
+                "redis: expected a URL such as redis://127.0.0.1:6379"
+            );
+            Ok(url)
+        };
+        let servers = match written {
+            UrlOr::Url(one) => RedisServers::Single(url(one)?),
+            UrlOr::Several(group) => match (&group.cluster.0[..], &group.sentinel.0[..], &group.master) {
+                (nodes @ [_, ..], [], None) if group.username.is_none() && group.password.is_none() => {
+                    RedisServers::Cluster(nodes.iter().map(url).collect::<Result<_>>()?)
+                }
+                ([], sentinels @ [_, ..], Some(master)) => {
+                    let sentinels = sentinels.iter().map(url).collect::<Result<_>>()?;
+                    source.hide("redis", format!("{master} {:?}", group.username).as_bytes());
+                    let password =
+                        group.password.as_ref().map(|secret| source.secret("redis", secret, 1)).transpose()?;
+                    RedisServers::Sentinel {
+                        sentinels,
+                        master: master.clone(),
+                        username: group.username.clone(),
+                        password,
+                    }
+                }
+                _ => bail!("redis: expected a URL, {{cluster: [URL, …]}} or {{sentinel: [URL, …], master: NAME}}"),
+            },
+        };
+        ensure!(!prefix.contains(['{', '}']), "redis_prefix: braces would change how Redis Cluster places keys");
+        Ok(Redis { servers, ca_pem: ca.map(|path| source.text("redis_ca", path)).transpose()?, prefix: prefix.into() })
+    }
+}
+
+#[derive(Clone)]
+pub enum Database {
+    Sqlite(PathBuf),
+    Postgres(Secret),
+    MySql(Secret),
+}
+
+impl Database {
+    pub(super) fn build(written: Option<&SecretRef>, data_dir: &Path, source: &mut Source) -> Result<Database> {
+        let Some(written) = written else { return Ok(Database::Sqlite(source.path(data_dir).join("ledger.db"))) };
+        let url = source.secret("ledger", written, 1)?;
+        match url.reveal().split_once("://") {
+            Some(("sqlite", path)) => Ok(Database::Sqlite(source.path(Path::new(path)))),
+            _ if reqwest::Url::parse(url.reveal()).is_err() => bail!("ledger: not a URL"),
+            Some(("postgres" | "postgresql", _)) => Ok(Database::Postgres(url)),
+            Some(("mysql" | "mariadb", _)) => Ok(Database::MySql(url)),
+            _ => bail!("ledger: the URL must start with postgres://, mysql:// or sqlite://"),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Webhook {
+    pub url: Secret,
+    pub key: Vec<u8>,
+}
+
+impl Webhook {
+    pub(super) fn build(written: file::Webhook, source: &mut Source) -> Result<Webhook> {
+        let url = source.secret("events.webhook.url", &written.url, 1)?;
+        super::http_url(url.reveal()).context("events.webhook.url")?;
+        let secret = source.secret("events.webhook.secret", &written.secret, 1)?;
+        let key = base64::prelude::BASE64_STANDARD.decode(secret.reveal().trim_start_matches("whsec_")).ok();
+        let key = key.filter(|key| key.len() >= 24);
+        let key =
+            key.ok_or_else(|| anyhow!("events.webhook.secret: expected `whsec_` and at least 24 bytes in base64"))?;
+        Ok(Webhook { url, key })
+    }
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Kafka {
+    pub brokers: String,
+    pub topic: String,
+    pub options: Vec<(String, Secret)>,
+}
+
+impl Kafka {
+    pub(super) fn build(written: file::Kafka, source: &mut Source) -> Result<Kafka> {
+        ensure!(cfg!(feature = "kafka"), "events.kafka: this binary was built without `--features kafka`");
+        ensure!(!written.brokers.0.is_empty(), "events.kafka.brokers: the list is empty");
+        let mut options = Vec::new();
+        for (name, value) in written.options {
+            let value = source.secret(&format!("events.kafka.options.{name}"), &value, 0)?;
+            options.push((name, value));
+        }
+        let topic = written.topic.unwrap_or_else(|| "dropgate.orders".into());
+        Ok(Kafka { brokers: written.brokers.0.join(","), topic, options })
+    }
+}

@@ -1,0 +1,101 @@
+//! Reads the files and secrets that the YAML points to, and keeps a flat record of every setting,
+//! from which a reload tells what changed.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_yaml::Value;
+use sha2::{Digest, Sha256};
+
+use super::values::{Secret, SecretRef};
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Setting {
+    Shown(String),
+    /// A digest of a secret or of a file's content.
+    Hidden([u8; 32]),
+}
+
+pub type Settings = BTreeMap<String, Setting>;
+
+pub struct Source {
+    folder: PathBuf,
+    pub settings: Settings,
+}
+
+impl Source {
+    pub fn new(file: &Path, yaml: &Value) -> Result<Source> {
+        let folder = std::path::absolute(file)?.parent().map(Path::to_path_buf).unwrap_or_default();
+        let mut source = Source { folder, settings: Settings::new() };
+        source.flatten("", yaml);
+        Ok(source)
+    }
+
+    fn flatten(&mut self, key: &str, value: &Value) {
+        let scalar = |value: &Value| value.as_str().map_or_else(|| as_json(value), str::to_owned);
+        match value {
+            Value::Mapping(map) => {
+                // Catalogues are compared product by product.
+                for (name, inner) in map.iter().filter(|(name, _)| *name != "products") {
+                    self.flatten(format!("{key}.{}", scalar(name)).trim_start_matches('.'), inner);
+                }
+            }
+            Value::Sequence(sales) if key == "sales" => {
+                sales.iter().for_each(|sale| self.flatten(&format!("sales.{}", scalar(&sale["id"])), sale));
+            }
+            _ => drop(self.settings.insert(key.into(), Setting::Shown(scalar(value)))),
+        }
+    }
+
+    pub fn path(&self, path: &Path) -> PathBuf {
+        self.folder.join(path)
+    }
+
+    /// Records `content` as the setting's value, in place of whatever the file says there.
+    pub fn hide(&mut self, key: &str, content: &[u8]) {
+        self.settings.retain(|other, _| !other.strip_prefix(key).is_some_and(|rest| rest.starts_with('.')));
+        let earlier = match self.settings.get(key) {
+            Some(Setting::Hidden(digest)) => *digest,
+            _ => [0; 32],
+        };
+        let digest = Sha256::new().chain_update(earlier).chain_update(content).finalize();
+        self.settings.insert(key.into(), Setting::Hidden(digest.into()));
+    }
+
+    pub fn text(&mut self, key: &str, path: &Path) -> Result<String> {
+        let text = read_text(&self.path(path)).context(key.to_owned())?;
+        self.hide(key, text.as_bytes());
+        Ok(text)
+    }
+
+    pub fn secret(&mut self, key: &str, secret: &SecretRef, least_bytes: usize) -> Result<Secret> {
+        let text = match secret {
+            SecretRef::Inline(text) => text.clone(),
+            SecretRef::File(path) => read_text(&self.path(path)).context(key.to_owned())?,
+            SecretRef::Env(name) => {
+                std::env::var(name).map_err(|_| anyhow!("{key}: the environment variable {name} is not set"))?
+            }
+        };
+        let text = text.trim();
+        ensure!(text.len() >= least_bytes, "{key}: must be at least {least_bytes} bytes long, not {}", text.len());
+        self.hide(key, text.as_bytes());
+        Ok(Secret(text.into()))
+    }
+
+    pub fn secrets(&mut self, key: &str, secrets: &[SecretRef], least_bytes: usize) -> Result<Vec<Secret>> {
+        secrets.iter().map(|secret| self.secret(key, secret, least_bytes)).collect()
+    }
+}
+
+fn as_json(value: &Value) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
+/// UTF-8, or whatever a byte-order mark says.
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!malformed && !text.contains('\0'), "{} is not UTF-8 text; save it as UTF-8", path.display());
+    Ok(text.into_owned())
+}

@@ -1,0 +1,54 @@
+//! The shuffle, exactly as `docs/fairness.md` specifies it.
+
+use sha2::{Digest, Sha256};
+
+/// A sale takes no entries beyond this.
+pub const MOST_ENTRIES: u64 = 10_000_000;
+
+/// Everything that decides the places. All of it is public once the draw is made.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Draw {
+    pub seed: String,
+    pub entries: u64,
+    pub public_value: Option<String>,
+}
+
+pub fn seed_hash(seed: &str) -> String {
+    hex::encode(Sha256::digest(seed))
+}
+
+impl Draw {
+    fn ranker(&self, sale: &str) -> impl Fn(u64) -> [u8; 32] + use<> {
+        let public_value = self.public_value.as_deref().unwrap_or_default();
+        let key = Sha256::digest(format!("dropgate-draw-1\n{sale}\n{}\n{}\n{public_value}", self.seed, self.entries));
+        move |number| Sha256::new().chain_update(key).chain_update(number.to_be_bytes()).finalize().into()
+    }
+
+    pub fn places(&self, sale: &str) -> Places {
+        let rank = self.ranker(sale);
+        let leading = |number: u32| {
+            u64::from_be_bytes(std::array::from_fn({
+                let rank = rank(number.into());
+                move |at| rank[at]
+            }))
+        };
+        let mut order: Vec<(u64, u32)> =
+            (1..=self.entries.min(MOST_ENTRIES) as u32).map(|number| (leading(number), number)).collect();
+        // Sorting on eight bytes is quicker; the rare tie goes to the whole rank.
+        order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| rank(a.1.into()).cmp(&rank(b.1.into()))));
+        let mut places = vec![0; order.len()];
+        for (place, (_, number)) in (1..).zip(order) {
+            places[number as usize - 1] = place;
+        }
+        Places(places.into())
+    }
+}
+
+pub struct Places(Box<[u32]>);
+
+impl Places {
+    /// An entry made after the draw keeps its number.
+    pub fn of(&self, number: u64) -> u64 {
+        self.0.get((number as usize).wrapping_sub(1)).map_or(number, |place| u64::from(*place))
+    }
+}

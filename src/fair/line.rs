@@ -1,0 +1,155 @@
+//! Whose turn has come. The ledger keeps a [`Line`]; gateways see its [`Standing`].
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+
+use super::draw::{Draw, seed_hash};
+use crate::clock::Millis;
+use crate::config::file::Mode;
+use crate::config::terms::Terms;
+
+/// The line's clock skips any longer gap, so that an outage costs nobody their turn.
+const LONGEST_STEP: Millis = 1000;
+/// Turns that began within this fraction of their length lapse together, which bounds the history.
+const STEPS_PER_TURN: Millis = 100;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Line {
+    seed: String,
+    pub entries: u64,
+    /// How many entries there were at opening.
+    pub drawn: Option<u64>,
+    pub public_value: Option<String>,
+    /// Places up to here have had their turn, or have it now.
+    pub frontier: u64,
+    /// Turns up to here are over.
+    pub lapsed: u64,
+    /// Every turn lapsed and stock was left, so all entrants may buy while nobody waits.
+    second_round: bool,
+    /// Runs only while turns can be used.
+    clock: Millis,
+    stepped_at: Millis,
+    /// The fraction of a turn that the queue has earned.
+    credit: f64,
+    /// When each stretch of current turns began, and its last place.
+    turns: VecDeque<(Millis, u64)>,
+}
+
+/// What the line needs to know of the stock.
+#[derive(Clone, Copy)]
+pub struct Supply {
+    pub available: i64,
+    pub paused: bool,
+    /// Current turns that have led to an order.
+    pub turns_used: u64,
+}
+
+impl Line {
+    pub fn new(seed: String) -> Line {
+        let (drawn, public_value, turns) = (None, None, VecDeque::new());
+        let (entries, frontier, lapsed, clock, stepped_at) = (0, 0, 0, 0, 0);
+        Line {
+            seed,
+            entries,
+            drawn,
+            public_value,
+            frontier,
+            lapsed,
+            second_round: false,
+            clock,
+            stepped_at,
+            credit: 1.0,
+            turns,
+        }
+    }
+
+    /// Fixes who is in the draw, once the sale has opened.
+    pub fn close_draw(&mut self, terms: &Terms, now: Millis) {
+        if terms.has_line() && now >= terms.opens && self.drawn.is_none() {
+            self.drawn = Some(self.entries);
+        }
+    }
+
+    pub fn draw(&self, terms: &Terms) -> Option<Draw> {
+        // A line that has moved keeps its places, even if a public source is named afterwards.
+        let complete = terms.public_source.is_none() || self.public_value.is_some() || self.frontier > 0;
+        let entries = self.drawn.filter(|_| complete)?;
+        Some(Draw { seed: self.seed.clone(), entries, public_value: self.public_value.clone() })
+    }
+
+    /// Whether [`Line::step`] could change anything.
+    pub fn is_due(&self, terms: &Terms, supply: Supply, now: Millis) -> bool {
+        let selling = terms.has_line() && (terms.opens..terms.closes).contains(&now);
+        let can_move =
+            self.draw(terms).is_some() && !supply.paused && (supply.available > 0 || terms.mode == Mode::Lottery);
+        let pending = !self.turns.is_empty()
+            || (supply.available > 0 && (self.lapsed < self.entries || self.owes_second_round()));
+        selling && (self.drawn.is_none() || (can_move && pending))
+    }
+
+    fn owes_second_round(&self) -> bool {
+        !self.second_round && self.entries > 0 && self.lapsed == self.entries
+    }
+
+    /// Gives new turns, then ends those whose time is up.
+    pub fn step(&mut self, terms: &Terms, supply: Supply, now: Millis) {
+        self.close_draw(terms, now);
+        if !self.is_due(terms, supply, now) {
+            return;
+        }
+        let elapsed = Some(now - self.stepped_at).filter(|gap| (0..=LONGEST_STEP).contains(gap)).unwrap_or(0);
+        self.stepped_at = now;
+        self.clock += elapsed;
+        self.second_round |= supply.available > 0 && self.owes_second_round();
+
+        let waiting = self.entries - self.frontier;
+        let called = if terms.mode == Mode::Queue {
+            self.credit += terms.admit_per_second * elapsed as f64 / 1000.0;
+            let called = (self.credit as u64).min(waiting);
+            self.credit = (self.credit - called as f64).min(1.0);
+            called
+        } else {
+            let room = supply.available.max(0).unsigned_abs().div_ceil(terms.units_per_turn.into());
+            let open_turns = (self.frontier - self.lapsed).saturating_sub(supply.turns_used);
+            room.saturating_sub(open_turns).min(waiting)
+        };
+        self.frontier += called;
+        match self.turns.back_mut() {
+            _ if called == 0 => {}
+            Some((began, last)) if self.clock <= *began => *last = self.frontier,
+            _ => self.turns.push_back((self.clock + terms.turn / STEPS_PER_TURN, self.frontier)),
+        }
+        while let Some((_, last)) = self.turns.pop_front_if(|(began, _)| self.clock - *began >= terms.turn) {
+            self.lapsed = last;
+        }
+    }
+
+    pub fn standing(&self, terms: &Terms) -> Standing {
+        Standing {
+            seed_hash: seed_hash(&self.seed),
+            entries: self.entries,
+            drawn: self.drawn,
+            draw: self.draw(terms),
+            frontier: self.frontier,
+            lapsed: if self.second_round && self.frontier == self.entries { 0 } else { self.lapsed },
+        }
+    }
+}
+
+/// The public part of a [`Line`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Standing {
+    pub seed_hash: String,
+    pub entries: u64,
+    pub drawn: Option<u64>,
+    pub draw: Option<Draw>,
+    pub frontier: u64,
+    pub lapsed: u64,
+}
+
+impl Standing {
+    pub fn has_turn(&self, place: u64) -> bool {
+        self.lapsed < place && place <= self.frontier
+    }
+}

@@ -1,0 +1,80 @@
+//! Shapes that background tasks share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+/// The wait after a failure, so that an outage is neither hammered nor logged in a flood.
+pub const AFTER_FAILURE: Duration = Duration::from_millis(250);
+
+/// Runs `step` for ever, resting in between. A failure is logged and the step tried again.
+pub async fn repeat<Done>(doing: &'static str, rest: Duration, mut step: impl FnMut() -> Done)
+where
+    Done: Future<Output = anyhow::Result<()>>,
+{
+    loop {
+        let failed = step().await.inspect_err(|error| tracing::warn!("{doing}: {error:#}")).is_err();
+        tokio::time::sleep(if failed { rest.max(AFTER_FAILURE) } else { rest }).await;
+    }
+}
+
+/// A task that ends when this is dropped.
+pub struct Task(tokio::task::JoinHandle<()>);
+
+impl Task {
+    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Task {
+        Task(tokio::spawn(work))
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+/// Counts things in progress against a bound that a reload may change.
+#[derive(Default)]
+pub struct Gauge(Arc<AtomicUsize>);
+
+pub struct Permit(Arc<AtomicUsize>);
+
+impl Gauge {
+    pub fn try_enter(&self, bound: usize) -> Option<Permit> {
+        // A refusal only reads, so overload adds no traffic between cores.
+        self.0.fetch_update(Relaxed, Relaxed, |count| (count < bound).then_some(count + 1)).ok()?;
+        Some(Permit(self.0.clone()))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// A client for the services that the configuration names. It follows no redirect.
+pub fn http_client(timeout: Duration) -> reqwest::ClientBuilder {
+    let agent = concat!("dropgate/", env!("CARGO_PKG_VERSION"));
+    reqwest::Client::builder().timeout(timeout).redirect(reqwest::redirect::Policy::none()).user_agent(agent)
+}
+
+/// The body of a successful reply, up to `most` bytes. Errors leave out the URL, which may hold a secret.
+pub async fn fetch(request: reqwest::RequestBuilder, most: usize) -> anyhow::Result<Vec<u8>> {
+    let mut reply = request.send().await.map_err(reqwest::Error::without_url)?;
+    anyhow::ensure!(reply.status().is_success(), "the reply has status {}", reply.status());
+    let mut body = Vec::new();
+    while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
+        body.extend_from_slice(&chunk);
+        anyhow::ensure!(body.len() <= most, "the reply is longer than {most} bytes");
+    }
+    Ok(body)
+}
