@@ -1,0 +1,52 @@
+//! The ledger, which alone decides who holds an order, and all that flows from it.
+
+mod admit;
+pub mod audit;
+mod db;
+mod entries;
+mod ledger;
+pub mod log;
+pub mod order;
+pub mod outbox;
+pub mod queries;
+pub mod report;
+pub mod sales;
+mod schema;
+mod settle;
+pub mod sinks;
+mod stock;
+pub mod timers;
+
+use std::sync::Arc;
+
+pub use self::admit::Submission;
+pub use self::entries::Entrant;
+pub use self::ledger::Ledger;
+use self::order::{Brief, Outcome, Status};
+use self::queries::Buyer;
+use crate::batch::Batcher;
+use crate::ids::OrderId;
+
+/// Gathers the calls of the whole process into few transactions.
+pub struct Clerk {
+    pub ledger: Arc<Ledger>,
+    pub admit: Batcher<Submission, Vec<Outcome>>,
+    pub enter: Batcher<Vec<Entrant>, Vec<Option<u64>>>,
+    pub settle: Batcher<(OrderId, Status), Option<Status>>,
+    pub list: Batcher<Buyer, Vec<Brief>>,
+}
+
+impl Clerk {
+    pub fn spawn(ledger: Arc<Ledger>) -> Clerk {
+        Clerk {
+            admit: Batcher::on(ledger.clone(), 64, |ledger, asks| async move { ledger.admit(&asks).await }),
+            enter: Batcher::on(ledger.clone(), 64, |ledger, groups: Vec<Vec<Entrant>>| async move {
+                let mut numbers = ledger.enter(&groups.concat()).await?.into_iter();
+                Ok(groups.iter().map(|group| numbers.by_ref().take(group.len()).collect()).collect())
+            }),
+            settle: Batcher::on(ledger.clone(), 2048, |ledger, asks| async move { ledger.settle(&asks).await }),
+            list: Batcher::on(ledger.clone(), 2048, |ledger, buyers| async move { ledger.orders_of(&buyers).await }),
+            ledger,
+        }
+    }
+}

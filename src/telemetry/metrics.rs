@@ -1,0 +1,73 @@
+//! The metrics that background work updates. Those of requests are in `counts`, and those that are
+//! read at each scrape in `admin::scrape`.
+
+use std::sync::LazyLock;
+
+use prometheus::core::Collector;
+use prometheus::{Gauge, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
+
+use crate::orders::order::Status;
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metrics' names are valid"));
+
+pub struct Metrics {
+    pub registry: Registry,
+    pub redis_errors: IntCounter,
+    pub ledger_errors: IntCounter,
+    /// By [`Status`].
+    pub orders: Vec<IntCounter>,
+    pub queue_depth: IntGauge,
+    pub queue_age: Gauge,
+    pub set_aside: IntCounter,
+    pub rebuilds: IntCounter,
+    pub audit_ok: IntGaugeVec,
+    pub events: IntCounterVec,
+    pub events_backlog: IntGaugeVec,
+    pub reloads_ok: IntCounter,
+    pub reloads_failed: IntCounter,
+    pub origins_healthy: IntGauge,
+    pub connections_refused: IntCounter,
+    pub log_dropped: IntCounter,
+}
+
+impl Metrics {
+    fn new() -> prometheus::Result<Metrics> {
+        let registry = Registry::new_custom(Some("dropgate".into()), None)?;
+        fn add<M: Collector + Clone + 'static>(
+            registry: &Registry,
+            metric: prometheus::Result<M>,
+        ) -> prometheus::Result<M> {
+            metric.and_then(|metric| registry.register(Box::new(metric.clone())).map(|()| metric))
+        }
+        let counter = |name: &str, help: &str| add(&registry, IntCounter::new(name, help));
+        let gauge = |name: &str, help: &str| add(&registry, IntGauge::new(name, help));
+        let counters =
+            |name: &str, help: &str, labels: &[&str]| add(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let gauges =
+            |name: &str, help: &str, labels: &[&str]| add(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        let errors = counters("store_errors_total", "Calls to a store that failed.", &["store"])?;
+        let orders = counters("orders_total", "Order transitions that this process committed.", &["status"])?;
+        let reloads = counters("reloads_total", "Reloads of the configuration.", &["result"])?;
+        Ok(Metrics {
+            redis_errors: errors.with_label_values(&["redis"]),
+            ledger_errors: errors.with_label_values(&["ledger"]),
+            orders: Status::ALL.iter().map(|status| orders.with_label_values(&[status.name()])).collect(),
+            queue_depth: gauge("queue_depth", "Orders that wait for the ledger.")?,
+            queue_age: add(&registry, Gauge::new("queue_age_seconds", "Age of the oldest queued message."))?,
+            set_aside: counter("queue_set_aside_total", "Queued messages that could not be read.")?,
+            rebuilds: counter("rebuilds_total", "Redis keys rebuilt from the ledger.")?,
+            audit_ok: gauges("audit_ok", "Whether the last audit found the counts in agreement.", &["sale"])?,
+            events: counters("events_total", "Attempts to deliver an order event.", &["sink", "result"])?,
+            events_backlog: gauges("events_backlog", "Log entries that a sink has still to take.", &["sink"])?,
+            reloads_ok: reloads.with_label_values(&["ok"]),
+            reloads_failed: reloads.with_label_values(&["failed"]),
+            origins_healthy: gauge("origins_healthy", "Origin addresses that pass their health check.")?,
+            connections_refused: counter("connections_refused_total", "Connections refused at a bound.")?,
+            log_dropped: counter("log_dropped_total", "Log lines dropped to keep requests moving.")?,
+            registry,
+        })
+    }
+}
