@@ -1,0 +1,99 @@
+//! Holds Redis against the ledger while both are changing.
+//!
+//! Each reading of a shelf says how much of the log it reflects. The ledger is read later, and the log
+//! entries in between are added to the readings, so that both describe the same moment.
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+
+use super::link::Link;
+use super::mirror::shares;
+use super::scripts::STOCKTAKE;
+use super::wire::Stock;
+use crate::orders::Ledger;
+use crate::orders::audit::Audit;
+use crate::orders::log::LogEntry;
+use crate::orders::order::Status;
+
+const LOG_PAGE: i64 = 8192;
+
+/// The audit, and whether Redis is what disagrees.
+pub async fn audit(link: &Link, ledger: &Ledger, id: &str) -> Result<Option<(Audit, bool)>> {
+    let Some(before) = ledger.sale(id).await? else { return Ok(None) };
+    if before.is_finished(crate::clock::wall()) {
+        return Ok(ledger.audit(id).await?.map(|audit| (audit, false)));
+    }
+    let layout = &before.terms.layout;
+    let mut readings: HashMap<(usize, String), (i64, Stock)> = HashMap::default();
+    // A product that a shelf's scan did not meet had not reached it when the scan began.
+    let mut began: HashMap<usize, i64> = HashMap::default();
+    for partition in layout.partitions() {
+        let (keys, mut cursor) = (link.keys.shelf(id, partition), 0_u64);
+        loop {
+            let page: Option<(u64, i64, u64, Vec<(String, String)>)> = link.run(&STOCKTAKE, &keys[..1], cursor).await?;
+            let (_, applied, next, fields) =
+                page.filter(|page| page.0 == before.state.epoch).context("Redis is being rebuilt")?;
+            began.entry(partition).or_insert(applied);
+            for (field, stock) in fields {
+                readings.insert((partition, field[2..].into()), (applied, Stock::parse(&stock).unwrap_or_default()));
+            }
+            cursor = next;
+            if cursor == 0 {
+                break;
+            }
+        }
+    }
+
+    let Some(mut audit) = ledger.audit(id).await? else { return Ok(None) };
+    anyhow::ensure!(audit.sale.terms.layout == *layout, "the sale was reloaded during the audit");
+    let head = audit.sale.state.last_seq;
+    let oldest = readings.values().map(|(applied, _)| *applied).chain(began.values().copied()).min().unwrap_or(head);
+    for from in (oldest..head).step_by(LOG_PAGE as usize) {
+        for entry in LogEntry::of_sale(&mut ledger.read().await?, id, from, head.min(from + LOG_PAGE)).await? {
+            for (partition, units) in shares(&entry, layout) {
+                let unseen = || (began.get(&partition).copied().unwrap_or(oldest), Stock::default());
+                let (applied, stock) = readings.entry((partition, entry.product.to_string())).or_insert_with(unseen);
+                if entry.seq > *applied {
+                    roll_forward(stock, &entry, units);
+                }
+            }
+        }
+    }
+
+    let ledger_agrees = audit.ok;
+    let mut products = std::mem::take(&mut audit.products);
+    for balance in &mut products {
+        let buckets = (0..layout.buckets(&balance.id)).map(|bucket| layout.partition(&balance.id, bucket));
+        let stocks: Vec<Stock> =
+            buckets.filter_map(|partition| Some(readings.get(&(partition, balance.id.to_string()))?.1)).collect();
+        let [net, queued, held, paid] =
+            [|s: &Stock| s.net, |s: &Stock| s.queued, |s: &Stock| s.held, |s: &Stock| s.paid]
+                .map(|field: fn(&Stock) -> i64| stocks.iter().map(field).sum::<i64>());
+        (balance.available, balance.queued) = (net + balance.unreleased, queued);
+        if (held, paid) != (balance.held, balance.paid) || balance.available + queued + held + paid != balance.stock {
+            audit.complain(format!(
+                "{}: Redis has {} available, {queued} queued, {held} held and {paid} paid; the ledger has {} held and {} paid of {}",
+                balance.id, balance.available, balance.held, balance.paid, balance.stock
+            ));
+        }
+    }
+    audit.products = products;
+    let redis_is_wrong = ledger_agrees && !audit.ok;
+    Ok(Some((audit, redis_is_wrong)))
+}
+
+fn roll_forward(stock: &mut Stock, entry: &LogEntry, units: i64) {
+    let Some(order) = &entry.order else {
+        stock.net += units;
+        return;
+    };
+    let (held, paid) = entry.effect();
+    // An order admitted after the reading is not among its queued units.
+    let dequeued = if order.brief.status.comes_from() == Status::Queued { units.min(stock.queued) } else { 0 };
+    *stock = Stock {
+        net: stock.net + dequeued - held - paid,
+        queued: stock.queued - dequeued,
+        held: stock.held + held,
+        paid: stock.paid + paid,
+    };
+}

@@ -1,0 +1,112 @@
+//! Holds the rate limits across gateways, for the purchases that passed this gateway's own.
+//!
+//! One call covers a batch. The global limit's tokens are leased in blocks, and while there are none to
+//! be had, purchases are refused without a call. If Redis does not answer, the local limits stand alone.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::link::Link;
+use super::scripts::LIMITS;
+use crate::clock;
+use crate::codes::Check;
+use crate::config::Config;
+use crate::config::file::Shadowed;
+use crate::config::values::Rate;
+
+const PATIENCE: Duration = Duration::from_millis(300);
+const SKIP_AFTER_FAILURE_NS: u64 = 1_000_000_000;
+const LEASE_NS: u64 = 1_000_000_000;
+/// A block is this much of the global rate.
+const BLOCK_NS: u64 = 20_000_000;
+
+/// Whose allowance a purchase spends. Each is a hash that every gateway computes alike.
+#[derive(Clone, Copy)]
+pub struct Spender {
+    pub user: u64,
+    pub address: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Throttled {
+    pub check: Check,
+    pub wait_ns: u64,
+}
+
+#[derive(Default)]
+pub struct FleetLimits {
+    /// Global tokens in hand, and when they lapse.
+    lease: Mutex<(u64, u64)>,
+    dry_until_ns: AtomicU64,
+    skip_until_ns: AtomicU64,
+}
+
+impl FleetLimits {
+    /// `Ok(false)` if there is nothing to ask Redis.
+    pub fn applies(&self, config: &Config, now_ns: u64) -> Result<bool, Throttled> {
+        let on = |check| config.policy.enforced(check).is_some();
+        match self.dry_until_ns.load(Relaxed).checked_sub(now_ns) {
+            Some(wait_ns) if on(Shadowed::Global) => Err(Throttled { check: Check::GlobalLimit, wait_ns }),
+            _ => Ok(now_ns >= self.skip_until_ns.load(Relaxed)
+                && [Shadowed::User, Shadowed::Ip, Shadowed::Global].into_iter().any(on)),
+        }
+    }
+
+    pub async fn charge(&self, link: &Link, asks: &[(Arc<Config>, Spender)]) -> Vec<Result<(), Throttled>> {
+        let Some((config, _)) = asks.last() else { return Vec::new() };
+        let [global, user, ip] =
+            [Shadowed::Global, Shadowed::User, Shadowed::Ip].map(|check| config.policy.enforced(check));
+        let mut tokens = self.take(asks.len() as u64);
+        let (mut waits, mut next_token_ns) = (vec![0; asks.len()], 0);
+        if user.is_some() || ip.is_some() || tokens < asks.len() as u64 {
+            let micros = |rate: Option<Rate>| {
+                rate.map_or([0.0; 2], |rate| [rate.interval_ns, rate.window_ns()].map(|ns| ns as f64 / 1e3))
+            };
+            let span_us =
+                [global, user, ip].iter().flatten().map(|rate| rate.window_ns() / 1000).fold(1_000_000, u64::max);
+            let spare = global.map_or(0, |rate| (BLOCK_NS / rate.interval_ns).min(rate.burst / 8));
+            let key = |kind: char, hash: Option<u64>| hash.map_or_else(String::new, |hash| format!("{kind}{hash:x}"));
+            let keys: Vec<_> =
+                asks.iter().map(|(_, by)| (key('u', user.and(Some(by.user))), key('a', ip.and(by.address)))).collect();
+            let args = (span_us, &micros(global), &micros(user), &micros(ip), tokens, spare, keys);
+            let tables = link.keys.limits();
+            let call = link.run::<(u64, i64, Vec<i64>)>(&LIMITS, &tables, args);
+            let Ok(Ok((leased, next_token_us, answers))) = tokio::time::timeout(PATIENCE, call).await else {
+                tracing::warn!("Redis does not answer for the fleet's limits, so only this gateway's apply");
+                self.skip_until_ns.store(clock::steady_ns() + SKIP_AFTER_FAILURE_NS, Relaxed);
+                return vec![Ok(()); asks.len()];
+            };
+            (tokens, waits) = (tokens + leased, answers);
+            next_token_ns = next_token_us.max(0) as u64 * 1000 + global.map_or(0, |rate| spare * rate.interval_ns);
+        }
+
+        let verdict = |wait_us: i64| match wait_us {
+            1.. => Err(Throttled { check: Check::UserLimit, wait_ns: wait_us.unsigned_abs() * 1000 }),
+            ..0 => Err(Throttled { check: Check::IpLimit, wait_ns: wait_us.unsigned_abs() * 1000 }),
+            0 if global.is_some() && tokens == 0 => {
+                self.dry_until_ns.store(clock::steady_ns() + next_token_ns, Relaxed);
+                Err(Throttled { check: Check::GlobalLimit, wait_ns: next_token_ns })
+            }
+            0 => {
+                tokens = tokens.saturating_sub(1);
+                Ok(())
+            }
+        };
+        let verdicts = waits.into_iter().map(verdict).collect();
+        if tokens > 0 {
+            let mut lease = self.lease.lock();
+            *lease = (lease.0 + tokens, clock::steady_ns() + LEASE_NS);
+        }
+        verdicts
+    }
+
+    fn take(&self, most: u64) -> u64 {
+        let mut lease = self.lease.lock();
+        let in_hand = if lease.1 > clock::steady_ns() { lease.0 } else { 0 };
+        lease.0 = in_hand.saturating_sub(most);
+        in_hand.min(most)
+    }
+}

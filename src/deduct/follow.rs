@@ -1,0 +1,167 @@
+//! Keeps a [`View`] current, from a shelf's feed in Redis or from the ledger's log. The cost is one small
+//! call per tick, plus whatever changed.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+
+use super::link::Link;
+use super::scripts::WATCH;
+use super::view::View;
+use super::wire::Stock;
+use crate::clock;
+use crate::config::layout::PARTITIONS;
+use crate::ids::SaleId;
+use crate::orders::Ledger;
+use crate::orders::log::LogEntry;
+use crate::orders::sales::Pause;
+use crate::tasks::AFTER_FAILURE;
+
+const TICK: Duration = Duration::from_millis(100);
+/// However often it is nudged, a follower rests this long.
+const LEAST_REST: Duration = Duration::from_millis(10);
+const LOG_PAGE: i64 = 8192;
+
+pub struct ShelfFollower {
+    link: Arc<Link>,
+    view: Arc<View>,
+    sale: SaleId,
+    partition: usize,
+    keys: [String; 4],
+    generation: String,
+    /// The number of the last news applied.
+    cursor: u64,
+}
+
+type News = (u64, String, String);
+
+impl ShelfFollower {
+    pub async fn run(link: Arc<Link>, view: Arc<View>, sale: SaleId, partition: usize) {
+        let keys = link.keys.shelf(&sale, partition);
+        let mut follower = ShelfFollower { link, view, sale, partition, keys, generation: String::new(), cursor: 0 };
+        loop {
+            match follower.step().await {
+                Ok(true) => {}
+                Ok(false) => rest(follower.view.nudges[partition].notified()).await,
+                Err(error) => failed(&follower.sale, &error).await,
+            }
+        }
+    }
+
+    /// Returns whether there is more to read.
+    async fn step(&mut self) -> Result<bool> {
+        let asked_ns = clock::steady_ns();
+        let reply: Option<(String, u64, i64, String, Vec<News>)> =
+            self.link.run(&WATCH, &self.keys[..2], (&self.generation, self.cursor)).await?;
+        let Some((generation, latest, pause, line, news)) = reply else { return Ok(false) };
+        self.view.hear_pause(Pause(pause));
+        let follows_on = news.first().map_or(latest == self.cursor, |first| first.0 == self.cursor + 1);
+        if generation != self.generation || !follows_on {
+            self.read_whole_shelf().await?;
+            (self.generation, self.cursor) = (generation, latest);
+            return Ok(true);
+        }
+        for (number, buyers, stocks) in news {
+            buyers.split('\n').for_each(|buyer| self.hear_buyer(buyer));
+            for (product, stock) in stocks.split('\n').filter_map(|line| line.split_once('\t')) {
+                self.hear_stock(product, stock);
+            }
+            self.cursor = number;
+        }
+        if self.partition == self.view.layout().home {
+            self.view.hear_line(&self.sale, serde_json::from_str(&line).context("the shelf's line")?).await;
+        }
+        if self.cursor == latest {
+            self.view.caught_up(self.partition, asked_ns);
+        }
+        Ok(self.cursor < latest)
+    }
+
+    /// Changes during the scan are also in the feed, which is read afterwards.
+    async fn read_whole_shelf(&self) -> Result<()> {
+        let mut stocks = Vec::new();
+        let mut cursor = 0_u64;
+        loop {
+            let scan = redis::cmd("HSCAN").arg(&self.keys[0]).arg(cursor).arg("COUNT").arg(2000).clone();
+            let (next, fields): (u64, Vec<(String, String)>) = self.link.query(&scan).await?;
+            for (field, value) in fields {
+                field.strip_prefix("b:").into_iter().for_each(|buyer| self.hear_buyer(buyer));
+                if field.starts_with("s:") {
+                    stocks.push((field, value));
+                }
+            }
+            cursor = next;
+            if cursor == 0 {
+                stocks.iter().for_each(|(field, stock)| self.hear_stock(&field[2..], stock));
+                return Ok(());
+            }
+        }
+    }
+
+    fn hear_buyer(&self, buyer: &str) {
+        buyer.split_once('\t').into_iter().for_each(|(product, user)| self.view.add_buyer(product, user));
+    }
+
+    fn hear_stock(&self, product: &str, stock: &str) {
+        if let Some(stock) = Stock::parse(stock) {
+            let bucket = self.view.layout().bucket_in(product, self.partition);
+            self.view.update(product, bucket, |_, _| (stock.net, stock.queued + stock.held));
+        }
+    }
+}
+
+/// Without Redis there are no buckets, so a product's first holds everything.
+pub async fn follow_ledger(ledger: Arc<Ledger>, view: Arc<View>, sale: SaleId) {
+    let mut commits = ledger.commits();
+    let mut cursor = None;
+    loop {
+        match read_ledger(&ledger, &view, &sale, &mut cursor).await {
+            Ok(()) => rest(commits.changed()).await,
+            Err(error) => failed(&sale, &error).await,
+        }
+    }
+}
+
+async fn read_ledger(ledger: &Ledger, view: &View, id: &SaleId, cursor: &mut Option<i64>) -> Result<()> {
+    let asked_ns = clock::steady_ns();
+    let sale = match cursor {
+        None => {
+            let Some(stocktake) = ledger.stocktake(id).await? else { return Ok(()) };
+            stocktake.buyers.iter().for_each(|(product, user)| view.add_buyer(product, user));
+            for product in &stocktake.products {
+                view.update(&product.id, 0, |_, _| (product.available(), product.held));
+                (1..view.layout().buckets(&product.id))
+                    .for_each(|bucket| view.update(&product.id, bucket, |_, _| (0, 0)));
+            }
+            *cursor = Some(stocktake.sale.state.last_seq);
+            stocktake.sale
+        }
+        Some(from) => {
+            let Some(sale) = ledger.sale(id).await? else { return Ok(()) };
+            while *from < sale.state.last_seq {
+                let to = sale.state.last_seq.min(*from + LOG_PAGE);
+                for entry in LogEntry::of_sale(&mut ledger.read().await?, id, *from, to).await? {
+                    entry.order.iter().for_each(|order| view.add_buyer(&entry.product, &order.user));
+                    view.update(&entry.product, 0, |left, unpaid| (left + entry.delta, unpaid + entry.effect().0));
+                }
+                *from = to;
+            }
+            sale
+        }
+    };
+    view.hear_pause(sale.state.pause);
+    view.hear_line(id, sale.state.line.standing(&sale.terms)).await;
+    (0..PARTITIONS).for_each(|partition| view.caught_up(partition, asked_ns));
+    Ok(())
+}
+
+pub async fn rest(nudge: impl Future) {
+    tokio::time::sleep(LEAST_REST).await;
+    let _ = tokio::time::timeout(TICK - LEAST_REST, nudge).await;
+}
+
+async fn failed(sale: &str, error: &anyhow::Error) {
+    tracing::warn!("following the stock of `{sale}`: {error:#}");
+    tokio::time::sleep(AFTER_FAILURE).await;
+}

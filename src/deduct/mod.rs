@@ -1,0 +1,179 @@
+//! The store behind the gate: Redis in front of the ledger, or the ledger alone.
+
+mod audit;
+mod buckets;
+mod desk;
+pub mod fleet_limits;
+mod follow;
+mod intake;
+mod link;
+mod mirror;
+mod redis_desk;
+mod scripts;
+pub mod view;
+mod wire;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use thread_local::ThreadLocal;
+
+use self::fleet_limits::FleetLimits;
+use self::link::Link;
+use self::view::View;
+use self::wire::Message;
+use crate::clock;
+use crate::config::layout::PARTITIONS;
+use crate::config::services::Redis;
+use crate::config::{Config, Sale};
+use crate::ids::OrderId;
+use crate::orders::audit::Audit;
+use crate::orders::{Clerk, Ledger};
+use crate::tasks::Task;
+use crate::telemetry::tally::Tally;
+
+/// A sale as this gateway runs it: its rules, and what is known of its stock.
+pub struct Stall {
+    pub sale: Arc<Sale>,
+    pub view: Arc<View>,
+    pub tally: Arc<Tally>,
+    followers: Arc<Vec<Task>>,
+}
+
+enum Backend {
+    Redis { settings: Redis, link: Arc<Link>, fleet: Arc<FleetLimits> },
+    Ledger(Arc<Clerk>),
+}
+
+pub struct Store {
+    backend: Backend,
+    /// Absent in the `gateway` role.
+    pub clerk: Option<Arc<Clerk>>,
+    desks: ThreadLocal<desk::Desk>,
+}
+
+impl Store {
+    /// Its background work runs on the current runtime.
+    pub async fn open(config: &Config, with_ledger: bool) -> Result<Store> {
+        let mut redis = None;
+        if let Some(settings) = &config.redis {
+            let link = Arc::new(Link::new(settings));
+            if !link.vet().await? {
+                tracing::warn!("Redis cannot be reached; purchases get 503 until it can");
+                tokio::spawn(vet_later(link.clone()));
+            }
+            redis = Some(Backend::Redis { settings: settings.clone(), link, fleet: Arc::default() });
+        }
+        let ledger = if with_ledger { Some(Ledger::open(&config.database).await?) } else { None };
+        let clerk = ledger.map(|ledger| Arc::new(Clerk::spawn(Arc::new(ledger))));
+        let backend = redis.or(clerk.clone().map(Backend::Ledger)).context("the `gateway` role needs `redis`")?;
+        Ok(Store { backend, clerk, desks: ThreadLocal::new() })
+    }
+
+    pub fn has_redis(&self) -> bool {
+        matches!(self.backend, Backend::Redis { .. })
+    }
+
+    pub fn ledger(&self) -> Option<&Arc<Ledger>> {
+        self.clerk.as_ref().map(|clerk| &clerk.ledger)
+    }
+
+    /// Starts the worker's tasks, if this process has the ledger.
+    pub fn start_worker(&self) {
+        let Some(clerk) = &self.clerk else { return };
+        crate::orders::timers::spawn(&clerk.ledger, !self.has_redis());
+        if let Backend::Redis { link, .. } = &self.backend {
+            let in_use = Arc::default();
+            tokio::spawn(mirror::run(link.clone(), clerk.ledger.clone(), Arc::clone(&in_use)));
+            for partition in 0..PARTITIONS {
+                tokio::spawn(intake::run(link.clone(), clerk.clone(), partition, Arc::clone(&in_use)));
+            }
+        }
+    }
+
+    /// Keeps what it can of `before`, the same sale under the previous configuration.
+    pub fn stall(&self, sale: Arc<Sale>, before: Option<&Stall>) -> Stall {
+        let tally = before.map(|before| before.tally.clone()).unwrap_or_default();
+        if let Some(before) = before.filter(|before| before.view.fits(&sale)) {
+            return Stall { sale, tally, view: before.view.clone(), followers: before.followers.clone() };
+        }
+        let view = Arc::new(View::new(&sale));
+        before.iter().for_each(|before| view.hear_pause(before.view.pause()));
+        let followers = match &self.backend {
+            Backend::Ledger(clerk) => {
+                vec![Task::spawn(follow::follow_ledger(clerk.ledger.clone(), view.clone(), sale.id.clone()))]
+            }
+            Backend::Redis { link, .. } => (sale.terms.layout.partitions())
+                .map(|partition| {
+                    Task::spawn(follow::ShelfFollower::run(link.clone(), view.clone(), sale.id.clone(), partition))
+                })
+                .collect(),
+        };
+        Stall { sale, view, tally, followers: Arc::new(followers) }
+    }
+
+    /// With Redis this works while the ledger is away, and the other way round.
+    pub async fn set_paused(&self, stall: &Stall, on: bool) -> Result<()> {
+        let (sale, pause) = (&stall.sale, stall.view.pause().then(on, clock::wall()));
+        let in_ledger = async {
+            let ledger = self.ledger().context("this process has no ledger")?;
+            let stored = tokio::time::timeout(Duration::from_secs(2), ledger.set_pause(&sale.id, pause)).await;
+            stored.context("the ledger does not answer")??.context("the ledger does not know the sale")
+        };
+        if let Backend::Redis { link, .. } = &self.backend {
+            let in_redis = async {
+                let queue = link.keys.queue(sale.terms.layout.home);
+                link.query::<()>(&Message::add(&queue, "pause", &sale.id, &pause.0.to_string())).await?;
+                for partition in sale.terms.layout.partitions() {
+                    link.run::<bool>(&scripts::PAUSE, &link.keys.shelf(&sale.id, partition)[..1], pause.0).await?;
+                }
+                anyhow::Ok(())
+            };
+            let (in_redis, in_ledger) = tokio::join!(in_redis, in_ledger);
+            in_ledger.or(in_redis)?;
+        } else {
+            in_ledger.await?;
+        }
+        stall.view.hear_pause(pause);
+        Ok(())
+    }
+
+    /// `source` names this process.
+    pub async fn send_tally(&self, sale: &Sale, source: OrderId, sheet: &str) -> Result<()> {
+        match (self.ledger(), &self.backend) {
+            (Some(ledger), _) => ledger.store_tally(&sale.id, source.as_str(), sheet).await,
+            (None, Backend::Redis { link, .. }) => {
+                let queue = link.keys.queue(sale.terms.layout.home);
+                let waiting: usize = link.query(redis::cmd("XLEN").arg(&queue)).await?;
+                ensure!(waiting < MOST_QUEUED_FOR_TALLY, "the queue is long, so the tally waits");
+                link.query(&Message::add(&queue, "tally", &sale.id, &format!("{source}\n{sheet}"))).await
+            }
+            (None, Backend::Ledger(_)) => Ok(()),
+        }
+    }
+
+    /// If only Redis is wrong, this also has it rebuilt. `None` if the ledger has no such sale.
+    pub async fn audit(&self, ledger: &Ledger, sale: &str) -> Result<Option<Audit>> {
+        let Backend::Redis { link, .. } = &self.backend else { return ledger.audit(sale).await };
+        let Some((audit, redis_is_wrong)) = audit::audit(link, ledger, sale).await? else { return Ok(None) };
+        if redis_is_wrong {
+            mirror::raise_epoch(ledger, sale, audit.sale.state.epoch).await?;
+        }
+        Ok(Some(audit))
+    }
+}
+
+/// Keeps tallies from piling up in Redis while no worker is running.
+const MOST_QUEUED_FOR_TALLY: usize = 1000;
+
+async fn vet_later(link: Arc<Link>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        match link.vet().await {
+            Ok(false) => {}
+            Ok(true) => return,
+            Err(error) => return tracing::error!("{error:#}"),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! One thread's way to Redis: a connection of its own, and batches for each partition, so that a slow
+//! node holds up only its own buyers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Stall;
+use super::buckets::{Split, Total};
+use super::fleet_limits::{FleetLimits, Spender, Throttled};
+use super::link::Link;
+use super::scripts::{BUY, ENTER, ORDERS};
+use super::wire;
+use crate::batch::{Batcher, in_groups};
+use crate::config::layout::PARTITIONS;
+use crate::config::services::Redis;
+use crate::config::{Config, Product};
+use crate::ids::{ProductId, UserId};
+use crate::orders::order::{Brief, MOST_ORDERS_PER_BUYER, Outcome, Purchase, Status};
+
+/// Keeps one script to about a millisecond of Redis's time.
+const BATCH: usize = 256;
+/// Refills that may come up short before the buyer rests, while stock is on hold or contended.
+const EAGER_REFILLS: u32 = 2;
+const POLL: Duration = Duration::from_millis(25);
+
+/// One argument of a script, for a shelf of this sale.
+struct Ask {
+    stall: Arc<Stall>,
+    text: String,
+    backlog: usize,
+}
+
+struct Refill {
+    stall: Arc<Stall>,
+    product: ProductId,
+    bucket: u8,
+    units: i64,
+}
+
+struct Partition {
+    buy: Batcher<Ask, Option<redis::Value>>,
+    orders: Batcher<Ask, Option<Option<String>>>,
+    /// The user's number or 0, and how many entries Redis has.
+    enter: Batcher<Ask, Option<(u64, u64)>>,
+}
+
+pub struct RedisDesk {
+    partitions: [Partition; PARTITIONS],
+    refill: Batcher<Refill, Option<Total>>,
+    pub limits: Batcher<(Arc<Config>, Spender), Result<(), Throttled>>,
+}
+
+impl RedisDesk {
+    pub fn new(settings: &Redis, fleet: Arc<FleetLimits>) -> RedisDesk {
+        let link = Arc::new(Link::new(settings));
+        RedisDesk {
+            partitions: std::array::from_fn(|partition| Partition {
+                buy: by_sale(&link, partition, buy),
+                orders: by_sale(&link, partition, orders),
+                enter: by_sale(&link, partition, enter),
+            }),
+            refill: Batcher::on(link.clone(), 4096, |link, asks| {
+                in_groups(
+                    asks,
+                    |ask: &Refill| (ask.stall.sale.id.clone(), ask.product.clone()),
+                    move |asks| refill(link.clone(), asks),
+                )
+            }),
+            limits: Batcher::on((link, fleet), BATCH, |(link, fleet), asks| async move {
+                Ok(fleet.charge(&link, &asks).await)
+            }),
+        }
+    }
+
+    /// Goes on until there is an answer; the caller sets the deadline.
+    pub async fn buy(
+        &self,
+        stall: &Arc<Stall>,
+        product: &Product,
+        purchase: &Purchase,
+        backlog: usize,
+    ) -> Option<Outcome> {
+        let layout = &stall.sale.terms.layout;
+        let bucket = layout.home_bucket(&product.id, &purchase.user);
+        let partition = layout.partition(&product.id, bucket);
+        let (units, seen) = (i64::from(purchase.quantity), stall.view.followed(product, bucket));
+        let mut total: Option<Total> = None;
+        for refills in 0.. {
+            let ask = Ask { stall: stall.clone(), text: wire::purchase_line(purchase, product.per_user), backlog };
+            let (why, orders, number, unpaid): (String, String, i64, i64) =
+                match self.partitions[partition].buy.ask(ask).await?? {
+                    redis::Value::Int(left) => {
+                        stall.view.show(product, bucket, seen, left);
+                        let order =
+                            Brief { id: purchase.id, status: Status::Queued, quantity: purchase.quantity, pay_by: 0 };
+                        return Some(Outcome::Ordered { order, left: Some(left) });
+                    }
+                    refusal => redis::from_redis_value(refusal).ok()?,
+                };
+            let mut orders = wire::parse_orders(&orders);
+            if let Some(order) = orders.iter().find(|order| order.id == purchase.id) {
+                return Some(Outcome::Ordered { order: *order, left: None });
+            }
+            orders.retain(|order| order.status.is_live());
+            total = total.or((product.buckets == 1).then_some(Total { left: number, unpaid: unpaid > 0 }));
+            // The shelf is asked once more after the count, in case this very token won meanwhile.
+            match (why.as_str(), total.take().filter(|total| total.left < units)) {
+                ("paused", _) => return Some(Outcome::Paused),
+                ("limit", _) => return Some(Outcome::LimitReached { orders }),
+                ("wait", _) => tokio::time::sleep(Duration::from_millis(number.unsigned_abs())).await,
+                ("empty", Some(total)) => {
+                    stall.view.nudges[partition].notify_one();
+                    return Some(Outcome::SoldOut { left: total.left.max(0), may_return: total.unpaid, orders });
+                }
+                ("empty", None) => {
+                    if refills >= EAGER_REFILLS {
+                        tokio::time::sleep(POLL).await;
+                    }
+                    total = Some(
+                        self.refill
+                            .ask(Refill { stall: stall.clone(), product: product.id.clone(), bucket, units })
+                            .await??,
+                    );
+                }
+                _ => break,
+            }
+        }
+        None
+    }
+
+    pub async fn orders(&self, stall: &Arc<Stall>, product: &str, user: &str) -> Option<Vec<Brief>> {
+        let partition = &self.partitions[stall.sale.terms.layout.partition_of_buyer(product, user)];
+        let text = partition
+            .orders
+            .ask(Ask { stall: stall.clone(), text: format!("b:{product}\t{user}"), backlog: 0 })
+            .await??;
+        Some(wire::parse_orders(&text.unwrap_or_default()))
+    }
+
+    /// Waits until the ledger has numbered the entry, so a receipt is never for one that Redis could lose.
+    pub async fn enter(
+        &self,
+        stall: &Arc<Stall>,
+        user: &UserId,
+        may_join: bool,
+        backlog: usize,
+    ) -> Option<Option<u64>> {
+        let mut queue = may_join;
+        loop {
+            let entries = stall.view.line().as_ref()?.standing.entries;
+            let ask = Ask { stall: stall.clone(), text: format!("{}{user}", u8::from(queue)), backlog };
+            match self.partitions[stall.sale.terms.layout.home].enter.ask(ask).await?? {
+                (0, copied) if !may_join && copied >= entries => return Some(None),
+                (0, _) => tokio::time::sleep(POLL).await,
+                (number, _) => return Some(Some(number)),
+            }
+            queue = false;
+        }
+    }
+}
+
+fn by_sale<Answer, Done>(
+    link: &Arc<Link>,
+    partition: usize,
+    call: fn(Arc<Link>, [String; 4], Vec<Ask>) -> Done,
+) -> Batcher<Ask, Option<Answer>>
+where
+    Answer: Send + 'static,
+    Done: Future<Output = Result<Vec<Answer>>> + Send + 'static,
+{
+    Batcher::on(link.clone(), BATCH, move |link, asks| {
+        let work = move |asks: Vec<Ask>| call(link.clone(), link.keys.shelf(&asks[0].stall.sale.id, partition), asks);
+        in_groups(asks, |ask: &Ask| Arc::as_ptr(&ask.stall) as usize, work)
+    })
+}
+
+fn texts(asks: &[Ask]) -> Vec<&str> {
+    asks.iter().map(|ask| ask.text.as_str()).collect()
+}
+
+async fn buy(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Vec<redis::Value>> {
+    let sale = &asks[0].stall.sale;
+    let limits = (MOST_ORDERS_PER_BUYER, sale.terms.per_user.unwrap_or(0), sale.terms.layout.together);
+    link.run(&BUY, &keys[..3], (sale.id.as_str(), asks[0].backlog, limits, texts(&asks))).await
+}
+
+async fn orders(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Vec<Option<String>>> {
+    link.run(&ORDERS, &keys[..1], texts(&asks)).await
+}
+
+async fn enter(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Vec<(u64, u64)>> {
+    let reply: Option<(u64, Vec<u64>)> =
+        link.run(&ENTER, &keys, (asks[0].stall.sale.id.as_str(), asks[0].backlog, texts(&asks))).await?;
+    let (copied, numbers) = reply.unwrap_or_default();
+    Ok(numbers.into_iter().map(|number| (number, copied)).collect())
+}
+
+async fn refill(link: Arc<Link>, asks: Vec<Refill>) -> Result<Vec<Total>> {
+    let (sale, product) = (&asks[0].stall.sale, &asks[0].product);
+    let mut needs = [0; PARTITIONS];
+    asks.iter().for_each(|ask| needs[usize::from(ask.bucket)] += ask.units);
+    let total = Split { link: &link, sale: &sale.id, layout: &sale.terms.layout, product }.balance(&needs).await?;
+    Ok(vec![total; asks.len()])
+}

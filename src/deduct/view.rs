@@ -1,0 +1,231 @@
+//! What this gateway knows of one sale, kept current by a follower and read by the gate without locks.
+//!
+//! Buyers are recorded before the stock that they took, so whoever sees "sold out" also sees every holder.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU64};
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use tokio::sync::Notify;
+
+use crate::clock::{self, Now};
+use crate::config::catalogue::Catalogue;
+use crate::config::layout::{Layout, PARTITIONS};
+use crate::config::{Product, Sale};
+use crate::fair::draw::Places;
+use crate::fair::line::Standing;
+use crate::orders::sales::Pause;
+
+/// "Sold out" is said from memory only this long after asking the store.
+const TRUST: Duration = Duration::from_millis(500);
+/// Stock that reappears in Redis waits this long, until no gateway can still be trusting its absence.
+pub const HOLD: Duration = Duration::from_millis(550);
+
+const UNKNOWN: i32 = i32::MIN;
+
+/// One bucket of one product.
+struct Cell {
+    left: AtomicI32,
+    /// Like `left`, but also set by this gateway's own sales, ahead of the follower.
+    shown: AtomicI32,
+    unpaid: AtomicI32,
+}
+
+pub struct View {
+    /// Only ids and buckets are read, which every configuration that shares this view has alike.
+    catalogue: Arc<Catalogue>,
+    layout: Layout,
+    cells: Box<[Cell]>,
+    left: AtomicI64,
+    unpaid: AtomicI64,
+    buyers: BuyerFilter,
+    trusted_until_ns: [AtomicU64; PARTITIONS],
+    pause: AtomicI64,
+    line: ArcSwapOption<LineView>,
+    /// For each product, its purchases in this second and the last.
+    demand: Box<[AtomicU64]>,
+    pub(super) nudges: [Notify; PARTITIONS],
+}
+
+pub struct LineView {
+    pub standing: Standing,
+    pub places: Option<Arc<Places>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Level {
+    pub left: i64,
+    /// Some orders are not yet paid.
+    pub unpaid: bool,
+}
+
+impl View {
+    pub fn new(sale: &Sale) -> View {
+        let unknown = |_| Cell { left: UNKNOWN.into(), shown: UNKNOWN.into(), unpaid: 0.into() };
+        View {
+            catalogue: sale.catalogue.clone(),
+            layout: sale.terms.layout.clone(),
+            cells: (0..sale.catalogue.cells).map(unknown).collect(),
+            left: 0.into(),
+            unpaid: 0.into(),
+            buyers: BuyerFilter::new(BuyerFilter::words_for(sale)),
+            trusted_until_ns: Default::default(),
+            pause: 0.into(),
+            line: ArcSwapOption::empty(),
+            demand: (0..sale.catalogue.cells).map(|_| 0.into()).collect(),
+            nudges: Default::default(),
+        }
+    }
+
+    /// Whether a reloaded sale can go on with this view.
+    pub fn fits(&self, sale: &Sale) -> bool {
+        let same_products = self.catalogue.shape == sale.catalogue.shape && self.layout == sale.terms.layout;
+        same_products && self.buyers.words.len() >= BuyerFilter::words_for(sale)
+    }
+
+    pub(super) fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn cells_of(&self, product: &Product) -> &[Cell] {
+        &self.cells[product.first_cell as usize..][..product.buckets.into()]
+    }
+
+    fn sum(&self, product: &Product, field: impl Fn(&Cell) -> &AtomicI32) -> Option<Level> {
+        let mut level = Level { left: 0, unpaid: false };
+        for cell in self.cells_of(product) {
+            level.left += i64::from(Some(field(cell).load(Acquire)).filter(|left| *left != UNKNOWN)?);
+            level.unpaid |= cell.unpaid.load(Relaxed) > 0;
+        }
+        Some(Level { left: level.left.max(0), ..level })
+    }
+
+    /// For display. It may be out of date.
+    pub fn level(&self, product: &Product) -> Option<Level> {
+        self.sum(product, |cell| &cell.shown)
+    }
+
+    /// Over all products, for display.
+    pub fn total(&self) -> Option<Level> {
+        let heard = self.layout.partitions().all(|partition| self.trusted_until_ns[partition].load(Acquire) > 0);
+        heard.then(|| Level { left: self.left.load(Relaxed).max(0), unpaid: self.unpaid.load(Relaxed) > 0 })
+    }
+
+    /// `Some` only when it is certain that the product is sold out and that `user` has no order for it.
+    pub fn sold_out_for(&self, product: &Product, user: &str, now: Now) -> Option<Level> {
+        // Read first: what is read afterwards is then at least as new.
+        let first = self.layout.partition(&product.id, 0);
+        let until = |bucket: usize| self.trusted_until_ns[(first + bucket) % PARTITIONS].load(Acquire);
+        let trusted = (0..product.buckets.into()).all(|bucket| until(bucket) > now.steady_ns);
+        let level = self.sum(product, |cell| &cell.left).filter(|level| trusted && level.left == 0)?;
+        (!self.may_hold(&product.id, user)).then_some(level)
+    }
+
+    pub fn may_hold(&self, product: &str, user: &str) -> bool {
+        self.buyers.bits(product, user).all(|(word, bit)| word.load(Acquire) & bit != 0)
+    }
+
+    pub fn pause(&self) -> Pause {
+        Pause(self.pause.load(Relaxed))
+    }
+
+    pub fn line(&self) -> arc_swap::Guard<Option<Arc<LineView>>> {
+        self.line.load()
+    }
+
+    pub fn demand(&self, product: &Product) -> &AtomicU64 {
+        &self.demand[product.first_cell as usize]
+    }
+
+    pub(super) fn add_buyer(&self, product: &str, user: &str) {
+        self.buyers.bits(product, user).for_each(|(word, bit)| _ = word.fetch_or(bit, Release));
+    }
+
+    fn cell(&self, product: &str, bucket: u8) -> Option<&Cell> {
+        self.cells_of(self.catalogue.find(product)?).get(usize::from(bucket))
+    }
+
+    /// `change` maps the bucket's units left and unpaid to their new values. Only the follower calls this.
+    pub(super) fn update(&self, product: &str, bucket: u8, change: impl FnOnce(i64, i64) -> (i64, i64)) {
+        let Some(cell) = self.cell(product, bucket) else { return };
+        let before = Some(cell.left.load(Relaxed)).filter(|left| *left != UNKNOWN).unwrap_or(0);
+        let unpaid_before = cell.unpaid.load(Relaxed);
+        let (left, unpaid) = change(before.into(), unpaid_before.into());
+        cell.unpaid.store(unpaid as i32, Relaxed);
+        cell.left.store(left as i32, Release);
+        cell.shown.store(left as i32, Release);
+        self.unpaid.fetch_add(unpaid - i64::from(unpaid_before), Relaxed);
+        self.left.fetch_add(left - i64::from(before), Relaxed);
+    }
+
+    /// Shows a sale of this gateway's at once. `seen` is [`View::followed`] from before the sale: if the
+    /// follower has written since, its figure is the one to keep.
+    pub(super) fn show(&self, product: &Product, bucket: u8, seen: i32, left: i64) {
+        if let Some(cell) = self.cells_of(product).get(usize::from(bucket))
+            && cell.left.load(Relaxed) == seen
+        {
+            cell.shown.fetch_min(left as i32, Relaxed);
+        }
+    }
+
+    pub(super) fn followed(&self, product: &Product, bucket: u8) -> i32 {
+        self.cells_of(product).get(usize::from(bucket)).map_or(UNKNOWN, |cell| cell.left.load(Relaxed))
+    }
+
+    /// The follower has applied all that the store had at `asked_ns`.
+    pub(super) fn caught_up(&self, partition: usize, asked_ns: u64) {
+        self.trusted_until_ns[partition].store(asked_ns + clock::nanos(TRUST), Release);
+    }
+
+    pub(super) fn hear_pause(&self, pause: Pause) {
+        if pause > self.pause() {
+            self.pause.fetch_max(pause.0, Relaxed);
+        }
+    }
+
+    pub(super) async fn hear_line(&self, sale: &str, standing: Standing) {
+        let before = self.line.load_full();
+        if before.as_ref().is_some_and(|before| before.standing == standing) {
+            return;
+        }
+        let places = match (before.filter(|before| before.standing.draw == standing.draw), standing.draw.clone()) {
+            (Some(before), _) => before.places.clone(),
+            (None, Some(draw)) => {
+                let sale = sale.to_owned();
+                tokio::task::spawn_blocking(move || Arc::new(draw.places(&sale))).await.ok()
+            }
+            (None, None) => None,
+        };
+        self.line.store(Some(Arc::new(LineView { standing, places })));
+    }
+}
+
+/// A Bloom filter of everyone who has had an order. A false hit only costs a call to the store.
+struct BuyerFilter {
+    words: Box<[AtomicU64]>,
+    hasher: foldhash::quality::RandomState,
+}
+
+impl BuyerFilter {
+    const PROBES: u64 = 8;
+
+    /// 64 bits for each unit of stock, between 32 KiB and 16 MiB.
+    fn words_for(sale: &Sale) -> usize {
+        (sale.catalogue.total_stock as usize).clamp(1 << 12, 1 << 21).next_power_of_two()
+    }
+
+    fn new(words: usize) -> BuyerFilter {
+        BuyerFilter { words: (0..words).map(|_| 0.into()).collect(), hasher: Default::default() }
+    }
+
+    fn bits(&self, product: &str, user: &str) -> impl Iterator<Item = (&AtomicU64, u64)> {
+        let hash = self.hasher.hash_one((product, user));
+        (0..Self::PROBES).map(move |probe| {
+            let position = hash.wrapping_add(probe.wrapping_mul(hash.rotate_left(32) | 1)) as usize;
+            (&self.words[(position / 64) & (self.words.len() - 1)], 1 << (position % 64))
+        })
+    }
+}

@@ -1,0 +1,99 @@
+//! The text forms that the Lua scripts read and write.
+
+use std::fmt::Write;
+
+use crate::config::catalogue::MOST_QUANTITY;
+use crate::ids::{OrderId, ProductId, SaleId, UserId};
+use crate::orders::order::{Brief, Purchase, Status};
+use crate::orders::sales::Pause;
+use crate::telemetry::tally::TallySheet;
+
+pub fn purchase_line(purchase: &Purchase, per_user: u32) -> String {
+    let Purchase { id, product, user, quantity, place, claims } = purchase;
+    let mut line = String::with_capacity(64 + claims.len() + product.len() + user.len());
+    let _ = write!(line, "{}\t{quantity}\t{per_user}\t{place}\t{claims}\t{}\t{}", id.as_str(), &**product, &**user);
+    line
+}
+
+fn parse_purchase(line: &str) -> Option<Purchase> {
+    let [id, quantity, _per_user, place, claims, product, user] = fields(line, '\t')?;
+    let digests_fit = claims.len() <= 255 && claims.bytes().all(|byte| byte == b',' || byte.is_ascii_hexdigit());
+    Some(Purchase {
+        id: OrderId::parse(id)?,
+        product: ProductId::new(product)?,
+        user: UserId::new(user)?,
+        quantity: quantity.parse().ok().filter(|quantity| (1..=MOST_QUANTITY).contains(quantity))?,
+        place: place.parse::<u32>().ok()?.into(),
+        claims: digests_fit.then(|| claims.into())?,
+    })
+}
+
+/// A buyer's field on a shelf.
+pub fn parse_orders(text: &str) -> Vec<Brief> {
+    let parse = |record: &str| {
+        let [id, status, quantity, pay_by] = fields(record, ',')?;
+        Some(Brief {
+            id: OrderId::parse(id)?,
+            status: Status::named(status)?,
+            quantity: quantity.parse().ok()?,
+            pay_by: pay_by.parse().ok()?,
+        })
+    };
+    text.split(';').filter_map(parse).collect()
+}
+
+/// A product's field on a shelf, in units.
+#[derive(Clone, Copy, Default)]
+pub struct Stock {
+    pub net: i64,
+    pub queued: i64,
+    pub held: i64,
+    pub paid: i64,
+}
+
+impl Stock {
+    pub fn parse(text: &str) -> Option<Stock> {
+        let [net, queued, held, paid, _moved, _hold] = fields(text, ' ')?.map(str::parse);
+        Some(Stock { net: net.ok()?, queued: queued.ok()?, held: held.ok()?, paid: paid.ok()? })
+    }
+}
+
+/// What a queue carries from gateways to the ledger.
+pub enum Message {
+    Orders(Vec<Purchase>),
+    Entries(Vec<UserId>),
+    Pause(Pause),
+    Tally { source: String, sheet: String },
+}
+
+impl Message {
+    pub fn parse(pairs: &[Vec<u8>]) -> Option<(SaleId, Message)> {
+        let [_, kind, _, sale, _, body] = pairs else { return None };
+        let body = std::str::from_utf8(body).ok()?;
+        let message = match &kind[..] {
+            b"orders" => Message::Orders(body.split('\n').map(parse_purchase).collect::<Option<_>>()?),
+            b"entries" => Message::Entries(body.split('\n').map(UserId::new).collect::<Option<_>>()?),
+            b"pause" => Message::Pause(Pause(body.parse().ok()?)),
+            b"tally" => {
+                let (source, sheet) = body.split_once('\n')?;
+                serde_json::from_str::<TallySheet>(sheet).ok()?;
+                Message::Tally { source: OrderId::parse(source)?.to_string(), sheet: sheet.into() }
+            }
+            _ => return None,
+        };
+        Some((SaleId::new(std::str::from_utf8(sale).ok()?)?, message))
+    }
+
+    pub fn add(queue: &str, kind: &str, sale: &str, body: &str) -> redis::Cmd {
+        redis::cmd("XADD").arg(queue).arg("*").arg(&["kind", kind, "sale", sale, "body", body]).clone()
+    }
+}
+
+fn fields<const N: usize>(text: &str, separator: char) -> Option<[&str; N]> {
+    let mut parts = text.split(separator);
+    let mut fields = [""; N];
+    for field in &mut fields {
+        *field = parts.next()?;
+    }
+    parts.next().is_none().then_some(fields)
+}
