@@ -1,0 +1,152 @@
+//! The lane's work on one request: from its bytes to its reply's, with no I/O and no allocation.
+
+use std::mem::MaybeUninit;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::Gateway;
+use super::cache::Page;
+use super::cache_policy;
+use super::exchange::{Exchange, Next};
+use super::head::{self, Head, MOST_HEADERS, Parsed};
+use crate::clock::Now;
+use crate::config::Config;
+use crate::gate::facts::{Facts, Peer};
+use crate::gate::reply::{Kind, Reply};
+use crate::gate::{Errand, Rules, route};
+use crate::telemetry::counts::CacheResult;
+
+/// A larger page is sent from the cache's own memory.
+const MOST_COPIED: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Buffers {
+    /// Replies not yet written to the socket.
+    pub out: Vec<u8>,
+    pub body: Vec<u8>,
+}
+
+/// How the reply is to be framed.
+#[derive(Clone, Copy)]
+pub struct Framing {
+    pub head_only: bool,
+    pub close: bool,
+}
+
+pub struct Waiting {
+    pub exchange: Exchange,
+    pub errand: Errand,
+    pub framing: Framing,
+}
+
+pub enum Answer {
+    NeedMore,
+    /// The reply is in `out`, up to `rest`, which must follow it.
+    Written {
+        used: usize,
+        close: bool,
+        rest: Option<Bytes>,
+    },
+    /// The refusal is in `out`, and nothing more can be read from this connection.
+    Broken,
+    Waiting {
+        used: usize,
+        waiting: Box<Waiting>,
+    },
+    ForProxy {
+        extent: Option<usize>,
+    },
+}
+
+pub fn answer(
+    gateway: &Gateway,
+    rules: &Arc<Rules>,
+    peer: Peer,
+    input: &[u8],
+    now: Now,
+    buffers: &mut Buffers,
+) -> Answer {
+    let config = &*rules.config;
+    let mut room = [const { MaybeUninit::uninit() }; MOST_HEADERS];
+    let head = match head::parse(input, config.bounds.header.0, &mut room) {
+        Parsed::Plain(head) if !route::may_be_stream(head.method, head.target) => head,
+        Parsed::Plain(head) => return Answer::ForProxy { extent: Some(head.length) },
+        Parsed::Other { extent } => return Answer::ForProxy { extent },
+        Parsed::Partial => return Answer::NeedMore,
+        Parsed::Bad(refusal) => {
+            let exchange = Exchange::start(now);
+            let reply = exchange.refuse(refusal, &mut buffers.body);
+            write_reply(&exchange, reply, config, Framing { head_only: false, close: true }, buffers);
+            return Answer::Broken;
+        }
+    };
+    let facts = Facts::gather(config, peer, head.method, head.target, head.fields());
+    let is_api = route::under_prefix(head.target, &config.prefix).is_some();
+    let page = if is_api { None } else { fresh_page(gateway, config, &facts, &head, now) };
+    if (!is_api && page.is_none()) || (config.listen.redirect && !facts.https) {
+        return Answer::ForProxy { extent: Some(head.length) };
+    }
+
+    let mut exchange = Exchange::start(now);
+    let framing = Framing { head_only: head.method == "HEAD", close: head.close || gateway.is_draining() };
+    let (used, close, mut rest) = (head.length, framing.close, None);
+    match (exchange.ask_gate(gateway, rules, &facts, &mut buffers.body), page) {
+        (Next::Reply(reply), _) => write_reply(&exchange, reply, config, framing, buffers),
+        (Next::Errand(errand), _) => {
+            return Answer::Waiting { used, waiting: Box::new(Waiting { exchange, errand, framing }) };
+        }
+        (Next::Site, Some(page)) => rest = write_page(&exchange, &page, framing, &mut buffers.out),
+        (Next::Site, None) => return Answer::ForProxy { extent: Some(used) },
+    }
+    Answer::Written { used, close, rest }
+}
+
+pub fn write_reply(
+    exchange: &Exchange,
+    reply: Reply,
+    config: &Config,
+    framing: Framing,
+    Buffers { out, body }: &mut Buffers,
+) {
+    head::write_status(reply.status, out);
+    exchange.headers(reply, config, |name, value| head::write_field(name, value, out));
+    head::write_end((reply.kind != Kind::Preflight).then_some(body.len()), framing.close, exchange.started, out);
+    if !framing.head_only {
+        out.extend_from_slice(body);
+    }
+}
+
+/// Anything conditional, stale or absent is left to Pingora's cache logic.
+fn fresh_page(
+    gateway: &Gateway,
+    config: &Config,
+    facts: &Facts<'_>,
+    head: &Head<'_, '_>,
+    now: Now,
+) -> Option<Arc<Page>> {
+    let is_conditional = |name: &str| {
+        name.eq_ignore_ascii_case("range") || name.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("if-"))
+    };
+    if config.site.maintenance || head.fields().any(|(name, _)| is_conditional(name)) {
+        return None;
+    }
+    let lookup = cache_policy::Lookup::of(config, facts, head.fields())?;
+    gateway.cache.fresh(gateway.cache.key(&lookup), head.fields(), now)
+}
+
+fn write_page(exchange: &Exchange, page: &Page, framing: Framing, out: &mut Vec<u8>) -> Option<Bytes> {
+    out.extend_from_slice(&page.head);
+    head::write_field("age", itoa::Buffer::new().format(page.age_seconds(exchange.started)).as_bytes(), out);
+    head::write_field("x-request-id", &exchange.id, out);
+    head::write_end(Some(page.body.len()), framing.close, exchange.started, out);
+    exchange.end_at_site(200, CacheResult::Hit);
+    match page.body.len() {
+        _ if framing.head_only => None,
+        ..=MOST_COPIED => {
+            out.extend_from_slice(&page.body);
+            None
+        }
+        _ => Some(page.body.clone()),
+    }
+}

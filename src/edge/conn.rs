@@ -1,0 +1,180 @@
+//! A client's socket, plain or TLS, and the form in which Pingora borrows it.
+
+use std::io::{self, IoSlice};
+use std::os::fd::AsRawFd;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use pingora::protocols::{self, GetProxyDigest, GetSocketDigest, GetTimingDigest, SocketDigest, TimingDigest};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::Sleep;
+use tokio_rustls::server::TlsStream;
+
+#[derive(Debug)]
+pub enum Socket {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
+macro_rules! either {
+    ($socket:expr, $method:ident($($argument:expr),*)) => {
+        match $socket.get_mut() {
+            Socket::Plain(stream) => Pin::new(stream).$method($($argument),*),
+            Socket::Tls(stream) => Pin::new(&mut **stream).$method($($argument),*),
+        }
+    };
+}
+
+impl Socket {
+    pub fn speaks_h2(&self) -> bool {
+        matches!(self, Socket::Tls(stream) if stream.get_ref().1.alpn_protocol() == Some(b"h2"))
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        either!(self, poll_read(cx, buffer))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        either!(self, poll_write(cx, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        either!(self, poll_write_vectored(cx, parts))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        either!(self, poll_flush(cx))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        either!(self, poll_shutdown(cx))
+    }
+}
+
+/// Gathers writes, and fails when the client takes no bytes for too long.
+#[derive(Debug)]
+pub struct Lent {
+    socket: BufWriter<Socket>,
+    patience: Duration,
+    stalled: Option<Pin<Box<Sleep>>>,
+    /// How many more bytes the borrower may read, and those read beyond them.
+    fence: Option<(usize, Vec<u8>)>,
+}
+
+impl Lent {
+    /// A `buffer` of 0 is for a writer that gathers by itself.
+    pub fn new(socket: Socket, buffer: usize, patience: Duration) -> Lent {
+        Lent { socket: BufWriter::with_capacity(buffer, socket), patience, stalled: None, fence: None }
+    }
+
+    pub fn fence(&mut self, allowed: usize, beyond: Vec<u8>) {
+        self.fence = Some((allowed, beyond));
+    }
+
+    /// The socket and the bytes beyond the fence, if the borrower read up to it. Flush first.
+    pub fn give_back(self) -> Option<(Socket, Vec<u8>)> {
+        let (allowed, beyond) = self.fence?;
+        (allowed == 0).then(|| (self.socket.into_inner(), beyond))
+    }
+
+    fn watch<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: impl FnOnce(Pin<&mut BufWriter<Socket>>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let progress = write(Pin::new(&mut self.socket), cx);
+        if progress.is_ready() {
+            self.stalled = None;
+            return progress;
+        }
+        ready!(self.stalled.get_or_insert_with(|| Box::pin(tokio::time::sleep(self.patience))).as_mut().poll(cx));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
+impl AsyncRead for Lent {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let Lent { socket, fence, .. } = self.get_mut();
+        let Some((allowed, beyond)) = fence else { return Pin::new(socket).poll_read(cx, buffer) };
+        // One read past the fence lets Pingora notice a client that has left.
+        if beyond.is_empty() {
+            let start = buffer.filled().len();
+            ready!(Pin::new(socket).poll_read(cx, buffer))?;
+            let own = (buffer.filled().len() - start).min(*allowed);
+            beyond.extend_from_slice(&buffer.filled()[start + own..]);
+            buffer.set_filled(start + own);
+            *allowed -= own;
+            if own > 0 || beyond.is_empty() {
+                return Poll::Ready(Ok(()));
+            }
+        }
+        Poll::Pending
+    }
+}
+
+impl AsyncWrite for Lent {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.watch(cx, |socket, cx| socket.poll_write(cx, bytes))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.watch(cx, AsyncWrite::poll_flush)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.watch(cx, AsyncWrite::poll_shutdown)
+    }
+}
+
+#[async_trait::async_trait]
+impl protocols::Shutdown for Lent {
+    async fn shutdown(&mut self) {
+        let _ = AsyncWriteExt::shutdown(self).await;
+    }
+}
+
+impl protocols::UniqueID for Lent {
+    fn id(&self) -> protocols::UniqueIDType {
+        match self.socket.get_ref() {
+            Socket::Plain(stream) => stream.as_raw_fd(),
+            Socket::Tls(stream) => stream.as_raw_fd(),
+        }
+    }
+}
+
+// Pingora asks a stream for these. We pass what matters of them as a `Peer`.
+impl protocols::Ssl for Lent {}
+impl protocols::Peek for Lent {}
+
+impl GetTimingDigest for Lent {
+    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
+        Vec::new()
+    }
+}
+
+impl GetProxyDigest for Lent {
+    fn get_proxy_digest(&self) -> Option<Arc<protocols::raw_connect::ProxyDigest>> {
+        None
+    }
+}
+
+impl GetSocketDigest for Lent {
+    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
+        None
+    }
+}

@@ -1,0 +1,136 @@
+//! What every transport does alike for a request: ask the gate, name the reply's headers, count and log.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use super::Gateway;
+use crate::clock::{self, Now};
+use crate::codes::Code;
+use crate::config::Config;
+use crate::deduct::Stall;
+use crate::gate::facts::Facts;
+use crate::gate::reply::{Kind, Refusal, Reply};
+use crate::gate::route::NOT_FOUND;
+use crate::gate::{Errand, Rules, Verdict};
+use crate::ids::hex_digits;
+use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
+
+pub const HEADER_TOO_LARGE: Refusal = Refusal::malformed(431, "the header is too large");
+pub const BODY_TOO_LARGE: Refusal = Refusal::malformed(413, "the body is too large");
+
+pub struct Exchange {
+    pub started: Now,
+    pub id: [u8; 16],
+    /// Which of `cors.origins` asked.
+    cors: Option<usize>,
+    /// The client and its request line, if the access log picked this request.
+    sampled: Option<Box<(IpAddr, String, String)>>,
+}
+
+pub enum Next {
+    /// Already counted. Its body is in the buffer.
+    Reply(Reply),
+    Errand(Errand),
+    Site,
+}
+
+impl Exchange {
+    pub fn start(now: Now) -> Exchange {
+        Exchange { started: now, id: hex_digits(fastrand::u64(..).into()), cors: None, sampled: None }
+    }
+
+    pub fn ask_gate(&mut self, gateway: &Gateway, rules: &Arc<Rules>, facts: &Facts<'_>, body: &mut Vec<u8>) -> Next {
+        self.cors = facts.allowed_origin(&rules.config);
+        if rules.config.log.access > 0.0 && fastrand::f64() < rules.config.log.access {
+            // The query is left out: it may hold anything.
+            let path = facts.target.split(|byte| *byte == b'?').next().unwrap_or_default();
+            self.sampled = Some(Box::new((
+                facts.client,
+                facts.method.into(),
+                path.escape_ascii().take(512).map(char::from).collect(),
+            )));
+        }
+        let (verdict, stall) = gateway.gate.decide(rules, facts, self.started, body);
+        let reply = match verdict {
+            Verdict::Site => return Next::Site,
+            Verdict::Errand(errand) => return Next::Errand(errand),
+            Verdict::Reply(reply) => reply,
+            Verdict::Asset(name) => match crate::web::widget(name) {
+                Some(asset) => {
+                    body.extend_from_slice(asset.text.as_bytes());
+                    Reply { kind: Kind::Asset { content_type: asset.content_type }, ..Reply::of(Code::Ok) }
+                }
+                None => NOT_FOUND.write(body),
+            },
+        };
+        self.end(reply, Path::Gate, stall.map(Arc::as_ref));
+        Next::Reply(reply)
+    }
+
+    pub async fn run(&self, gateway: &Gateway, errand: &Errand, body: &mut Vec<u8>) -> Reply {
+        let reply = errand.run(&gateway.gate, &gateway.store, body).await;
+        self.end(reply, Path::Store, Some(&errand.stall));
+        reply
+    }
+
+    /// For a request that does not get as far as the gate.
+    pub fn refuse(&self, refusal: Refusal, body: &mut Vec<u8>) -> Reply {
+        let reply = refusal.write(body);
+        self.end(reply, Path::Gate, None);
+        reply
+    }
+
+    pub fn end_at_site(&self, status: u16, cache: CacheResult) {
+        let counts = REQUESTS.own();
+        counts.site_classes[usize::from(status / 100).min(5)].add(1);
+        counts.cache[cache as usize].add(1);
+        self.end(Reply { status, ..Reply::of(Code::Site) }, Path::Site, None);
+    }
+
+    pub fn end(&self, Reply { status, code, check, .. }: Reply, path: Path, stall: Option<&Stall>) {
+        let took_ns = clock::steady_ns().saturating_sub(self.started.steady_ns);
+        REQUESTS.own().record(code, check, path, took_ns);
+        stall.iter().for_each(|stall| stall.tally.requests.own().record(code, check, path, took_ns));
+        if let Some((client, method, path)) = self.sampled.as_deref() {
+            let (request_id, check) = (self.id.escape_ascii(), check.map(|check| check.name()));
+            tracing::info!(target: "access", %request_id, %client, method, path, status, code = code.name(), check, micros = took_ns / 1000, "request");
+        }
+    }
+
+    /// Every header of a reply but its date and its framing.
+    #[inline]
+    pub fn headers(&self, reply: Reply, config: &Config, mut put: impl FnMut(&'static str, &[u8])) {
+        let (content_type, cache_control) = match reply.kind {
+            Kind::Json | Kind::Preflight => ("application/json", "no-store"),
+            Kind::EventStream => ("text/event-stream", "no-store"),
+            Kind::Asset { content_type } => (content_type, "public, max-age=300"),
+        };
+        put("content-type", content_type.as_bytes());
+        put("cache-control", cache_control.as_bytes());
+        put("x-request-id", &self.id);
+        if reply.retry_after > 0 {
+            put("retry-after", itoa::Buffer::new().format(reply.retry_after).as_bytes());
+        }
+        if reply.code == Code::Unauthenticated {
+            put("www-authenticate", b"Bearer");
+        }
+        if let Kind::Asset { .. } = reply.kind {
+            // Public, and cached without regard to who asked.
+            return put("access-control-allow-origin", b"*");
+        }
+        let Some(origin) = self.cors.and_then(|at| config.policy.cors_origins.get(at)) else { return };
+        put("access-control-allow-origin", origin.as_bytes());
+        put("access-control-allow-credentials", b"true");
+        put("vary", b"Origin");
+        if reply.kind == Kind::Preflight {
+            put("access-control-allow-methods", b"GET, POST");
+            put(
+                "access-control-allow-headers",
+                b"Authorization, Content-Type, X-Drop-Token, X-Drop-Entry, X-Drop-Challenge",
+            );
+            put("access-control-max-age", b"7200");
+        } else {
+            put("access-control-expose-headers", b"Retry-After, X-Request-Id");
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! An HTTP/2 connection's loop. Pingora checks each stream; a refusal is then answered on the spot, and
+//! only a request that has to wait gets a task.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Waker};
+
+use pingora::protocols::Digest;
+use pingora::protocols::http::ServerSession;
+use pingora::protocols::http::v2::server::{self, H2Accept, HttpSession};
+use tokio::time::Instant;
+
+use super::conn::{Lent, Socket};
+use super::exchange::Exchange;
+use super::threads::Shift;
+use super::{handover, session};
+use crate::clock::{self, Now};
+use crate::gate::facts::Peer;
+use crate::gate::route;
+
+const MOST_STREAMS: u32 = 100;
+/// A reset frees a stream at once but not our work on it, so a flood of resets runs into this.
+const MOST_TASKS: usize = 2 * MOST_STREAMS as usize;
+/// Pingora's own loop allows as many.
+const MOST_MALFORMED: usize = 32;
+
+pub async fn serve(shift: &'static Shift, socket: Socket, peer: Peer) -> Option<()> {
+    let (timeouts, header_size) = {
+        let config = &shift.gateway.rules.load().config;
+        (config.timeouts, config.bounds.header.0)
+    };
+    let mut options = server::default_h2_options();
+    options.max_concurrent_streams(MOST_STREAMS).max_header_list_size(header_size as u32);
+    let mut deadline = Instant::now() + timeouts.header.0;
+    let handshake = server::handshake(Box::new(Lent::new(socket, 0, timeouts.write.0)), Some(options));
+    let mut connection = tokio::time::timeout_at(deadline, handshake).await.ok()?.ok()?;
+
+    let (digest, tasks) = (Arc::new(Digest::default()), Arc::new(()));
+    let mut timer = pin!(tokio::time::sleep_until(deadline));
+    let mut drain = pin!(shift.drain.notified());
+    let (mut malformed, mut closing) = (0, false);
+    loop {
+        if !closing && shift.gateway.is_draining() {
+            connection.graceful_shutdown();
+            closing = true;
+        }
+        let accepted = tokio::select! {
+            biased;
+            accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => accepted.ok()??,
+            () = &mut drain, if !closing => continue,
+            () = &mut timer => {
+                if Arc::strong_count(&tasks) > 1 {
+                    deadline = Instant::now() + timeouts.idle.0;
+                } else if deadline <= timer.deadline() {
+                    // GOAWAY tells the client which requests it may safely send again.
+                    connection.abrupt_shutdown(h2::Reason::NO_ERROR);
+                    return futures_util::FutureExt::now_or_never(connection.accept()).map(drop);
+                }
+                timer.as_mut().reset(deadline);
+                continue;
+            }
+        };
+        let H2Accept::Session(stream) = accepted else {
+            malformed = Some(malformed + 1).filter(|count| *count < MOST_MALFORMED)?;
+            continue;
+        };
+        let now = Now::read();
+        deadline = Instant::from(clock::instant(now.steady_ns)) + timeouts.idle.0;
+        if deadline < timer.deadline() {
+            timer.as_mut().reset(deadline);
+        }
+        let Some(work) = start(shift, stream, peer, now) else { continue };
+        let held = Some(tasks.clone()).filter(|tasks| Arc::strong_count(tasks) <= MOST_TASKS)?;
+        tokio::spawn(async move { (work.await, held) });
+    }
+}
+
+type Work = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// Returns what is left to do, if anything.
+fn start(shift: &'static Shift, stream: HttpSession, peer: Peer, now: Now) -> Option<Work> {
+    let (gateway, mut stream) = (shift.gateway, ServerSession::new_http2(stream));
+    let rules = gateway.rules.load();
+    if !stream.is_body_done() || route::under_prefix(stream.req_header().raw_path(), &rules.config.prefix).is_none() {
+        return Some(Box::pin(async move { _ = handover::serve(shift, stream, peer, false).await }));
+    }
+    let (mut exchange, mut body) = (Exchange::start(now), Vec::with_capacity(192));
+    let next = exchange.ask_gate(gateway, &rules, &session::facts(&rules.config, peer, stream.req_header()), &mut body);
+    let mut work: Work = Box::pin(async move {
+        let patience = rules.config.timeouts.write.0;
+        stream.set_write_timeout(Some(patience));
+        // A failure means that the client has gone.
+        let _ = session::respond(gateway, &rules, &exchange, next, body, &mut stream).await;
+    });
+    work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending().then_some(work)
+}

@@ -1,0 +1,262 @@
+//! Pingora's proxy to the site, and the gate for requests that are not plain enough for the lane.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::header;
+use pingora::cache::key::HashBinary;
+use pingora::cache::{CacheKey, CacheMeta, CacheOptionOverrides, CachePhase, RespCacheable};
+use pingora::http::{RequestHeader, ResponseHeader};
+use pingora::upstreams::peer::HttpPeer;
+use pingora::{Error, ErrorSource, ErrorType, OkOrErr, Result};
+use pingora_proxy::{FailToProxy, ProxyHttp, Session};
+
+use super::Gateway;
+use super::cache_policy::{self, Lookup};
+use super::exchange::{BODY_TOO_LARGE, Exchange, Next};
+use super::forward::Forwarding;
+use super::handover::LOAN;
+use super::origins::Backend;
+use super::session;
+use crate::clock::Now;
+use crate::gate::reply::Refusal;
+use crate::gate::{Rules, route};
+use crate::telemetry::counts::CacheResult;
+
+const IDLE_ORIGIN_CONNECTION: Duration = Duration::from_secs(30);
+const TOO_LARGE: ErrorType = ErrorType::HTTPStatus(413);
+
+pub struct SiteProxy(pub &'static Gateway);
+
+pub struct Visit {
+    rules: Arc<Rules>,
+    exchange: Exchange,
+    /// Set for a request that the gate has passed on to the site.
+    forwarding: Option<Forwarding>,
+    /// The page's key, and whether the request has credentials.
+    cached_as: Option<(CacheKey, bool)>,
+    backend: Option<Arc<Backend>>,
+    body_bytes: usize,
+}
+
+impl Visit {
+    fn count_body(&mut self, chunk: Option<&Bytes>, is_last: bool) -> Result<()> {
+        self.body_bytes += chunk.map_or(0, Bytes::len);
+        if is_last {
+            LOAN.with(|loan| loan.body_is_read.set(true));
+        }
+        if self.body_bytes > self.rules.config.bounds.body.0 { Err(Error::new_down(TOO_LARGE)) } else { Ok(()) }
+    }
+
+    async fn refuse(&mut self, refusal: Refusal, session: &mut Session) -> Result<()> {
+        let mut body = Vec::new();
+        self.forwarding = None;
+        session::write(&self.exchange, self.exchange.refuse(refusal, &mut body), &self.rules.config, body, session)
+            .await
+    }
+
+    /// A reply of our own in the site's place.
+    async fn stand_in(
+        &self,
+        status: u16,
+        extra: (header::HeaderName, &[u8]),
+        body: Bytes,
+        session: &mut Session,
+    ) -> Result<()> {
+        let mut reply = ResponseHeader::build(status, Some(5))?;
+        reply.insert_header(header::CONTENT_TYPE, "text/html; charset=utf-8")?;
+        reply.insert_header(header::CACHE_CONTROL, "no-store")?;
+        reply.insert_header(header::CONTENT_LENGTH, body.len())?;
+        reply.insert_header("x-request-id", &self.exchange.id[..])?;
+        reply.insert_header(extra.0, extra.1)?;
+        session::send(reply, body, session).await
+    }
+
+    async fn fall_back(&self, session: &mut Session) -> Result<()> {
+        let page =
+            self.rules.config.site.fallback.clone().unwrap_or(Bytes::from_static(crate::web::FALLBACK.as_bytes()));
+        self.stand_in(503, (header::RETRY_AFTER, b"5"), page, session).await
+    }
+}
+
+fn https_location(host: &[u8], port: u16, target: &[u8]) -> Option<Vec<u8>> {
+    let authority = http::uri::Authority::try_from(host).ok().filter(|_| target.starts_with(b"/"))?;
+    let port = if port == 443 { String::new() } else { format!(":{port}") };
+    Some([format!("https://{}{port}", authority.host()).as_bytes(), target].concat())
+}
+
+#[async_trait]
+impl ProxyHttp for SiteProxy {
+    type CTX = Visit;
+
+    fn new_ctx(&self) -> Visit {
+        let (rules, exchange) = (self.0.rules.load_full(), Exchange::start(Now::read()));
+        Visit { rules, exchange, forwarding: None, cached_as: None, backend: None, body_bytes: 0 }
+    }
+
+    /// Leaves out the compression module, which would sit idle in every request.
+    fn init_downstream_modules(&self, _: &mut pingora::modules::http::HttpModules) {}
+
+    async fn request_filter(&self, session: &mut Session, visit: &mut Visit) -> Result<bool> {
+        let (gateway, rules) = (self.0, visit.rules.clone());
+        let config = &*rules.config;
+        let (peer, is_last) = LOAN.with(|loan| (loan.peer, loan.is_last));
+        if is_last || gateway.is_draining() {
+            session.set_keepalive(None);
+        }
+        let declared =
+            session.get_header(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+        if declared.is_some_and(|length| length > config.bounds.body.0) {
+            return Err(Error::new_down(TOO_LARGE));
+        }
+        visit.count_body(None, session.is_body_empty())?;
+        if route::under_prefix(session.req_header().raw_path(), &config.prefix).is_some() {
+            // The API ignores a body, but one left unread would cost the connection.
+            if session.get_header(header::EXPECT).is_some() && !session.is_body_empty() {
+                session.write_continue_response().await?;
+            }
+            while !session.is_body_done() && !session.is_body_empty() {
+                let chunk = session.read_request_body().await?;
+                visit.count_body(chunk.as_ref(), chunk.is_none() || session.is_body_done())?;
+            }
+        }
+
+        let facts = session::facts(config, peer, session.req_header());
+        if let Some(https) = config.listen.https.filter(|_| config.listen.redirect && !facts.https) {
+            let location =
+                https_location(facts.host, https.port(), facts.target).or_err(ErrorType::HTTPStatus(400), "no host")?;
+            visit.exchange.end_at_site(308, CacheResult::Pass);
+            return visit.stand_in(308, (header::LOCATION, &location), Bytes::new(), session).await.map(|()| true);
+        }
+        let mut body = Vec::new();
+        let next = visit.exchange.ask_gate(gateway, &rules, &facts, &mut body);
+        if !matches!(next, Next::Site) {
+            return session::respond(gateway, &rules, &visit.exchange, next, body, session).await;
+        }
+        if config.site.origins.is_empty() && !config.site.maintenance {
+            return visit.refuse(route::NOT_FOUND, session).await.map(|()| true);
+        }
+        let lookup = Lookup::of(config, &facts, session::fields(session.req_header()));
+        visit.cached_as = lookup.map(|lookup| {
+            let mut key = CacheKey::new(lookup.target, "");
+            key.set_primary_bin_override(gateway.cache.key(&lookup));
+            (key, lookup.has_credentials)
+        });
+        let (client, https, host) = (facts.client, facts.https, facts.host.into());
+        // A body could shape the reply, and is no part of the key.
+        visit.cached_as.take_if(|_| !session.is_body_empty());
+        let without_cookies = config.cache.ignore_cookies && visit.cached_as.is_some();
+        visit.forwarding = Some(Forwarding { client, https, host, without_cookies });
+        if config.site.maintenance { visit.fall_back(session).await.map(|()| true) } else { Ok(false) }
+    }
+
+    async fn request_body_filter(
+        &self,
+        session: &mut Session,
+        chunk: &mut Option<Bytes>,
+        is_last: bool,
+        visit: &mut Visit,
+    ) -> Result<()> {
+        if session.was_upgraded() { Ok(()) } else { visit.count_body(chunk.as_ref(), is_last) }
+    }
+
+    fn request_cache_filter(&self, session: &mut Session, visit: &mut Visit) -> Result<()> {
+        if visit.cached_as.is_some() {
+            let (cache, mut waiting) = (&self.0.cache, CacheOptionOverrides::default());
+            waiting.wait_timeout = Some(visit.rules.config.timeouts.origin.0);
+            session.cache.enable(cache, None, None, Some(&cache.lock), Some(waiting));
+            session.cache.set_max_file_size_bytes(visit.rules.config.cache.max_object.0);
+        }
+        Ok(())
+    }
+
+    fn cache_key_callback(&self, _: &Session, visit: &mut Visit) -> Result<CacheKey> {
+        visit.cached_as.as_ref().map(|(key, _)| key.clone()).or_err(ErrorType::InternalError, "no cache key")
+    }
+
+    fn response_cache_filter(&self, _: &Session, reply: &ResponseHeader, visit: &mut Visit) -> Result<RespCacheable> {
+        Ok(cache_policy::judge(
+            &visit.rules.config,
+            visit.cached_as.as_ref().is_none_or(|(_, credentials)| *credentials),
+            reply,
+        ))
+    }
+
+    fn cache_vary_filter(&self, meta: &CacheMeta, _: &mut Visit, request: &RequestHeader) -> Option<HashBinary> {
+        self.0.cache.variance(&cache_policy::varies_on(meta.response_header()), || session::fields(request))
+    }
+
+    async fn upstream_peer(&self, _: &mut Session, visit: &mut Visit) -> Result<Box<HttpPeer>> {
+        let backend = self.0.origins.pick().ok_or_else(|| Error::new_up(ErrorType::ConnectNoRoute))?;
+        let mut peer = HttpPeer::new(backend.address, backend.url.scheme() == "https", backend.host().into());
+        let (options, timeouts) = (&mut peer.options, visit.rules.config.timeouts);
+        options.connection_timeout = Some(timeouts.origin_connect.0);
+        options.total_connection_timeout = Some(2 * timeouts.origin_connect.0);
+        (options.read_timeout, options.write_timeout) = (Some(timeouts.origin.0), Some(timeouts.origin.0));
+        options.idle_timeout = Some(IDLE_ORIGIN_CONNECTION);
+        visit.backend = Some(backend);
+        Ok(Box::new(peer))
+    }
+
+    fn fail_to_connect(&self, _: &mut Session, _: &HttpPeer, visit: &mut Visit, mut error: Box<Error>) -> Box<Error> {
+        visit.backend.iter().for_each(|backend| backend.mark(Err(anyhow::anyhow!(error.etype().as_str().to_owned()))));
+        error.set_retry(self.0.origins.any_healthy());
+        error
+    }
+
+    async fn upstream_request_filter(
+        &self,
+        _: &mut Session,
+        request: &mut RequestHeader,
+        visit: &mut Visit,
+    ) -> Result<()> {
+        let forwarding = visit.forwarding.as_ref().or_err(ErrorType::InternalError, "the gate was not asked")?;
+        forwarding.apply(&visit.rules.config, &visit.exchange.id, request)
+    }
+
+    async fn response_filter(&self, _: &mut Session, reply: &mut ResponseHeader, visit: &mut Visit) -> Result<()> {
+        reply.insert_header("x-request-id", &visit.exchange.id[..])
+    }
+
+    async fn fail_to_proxy(&self, session: &mut Session, error: &Error, visit: &mut Visit) -> FailToProxy {
+        let is_gone =
+            matches!(error.etype(), ErrorType::ReadError | ErrorType::WriteError | ErrorType::ConnectionClosed);
+        let by_client =
+            *error.esource() == ErrorSource::Downstream || matches!(error.etype(), ErrorType::HTTPStatus(400..500));
+        if !by_client {
+            // Only the kind: the error's text may quote the request.
+            tracing::warn!(request_id = %visit.exchange.id.escape_ascii(), "the origin failed: {}", error.etype().as_str());
+        }
+        if session.response_written().is_none_or(|reply| reply.status.is_informational()) && !(by_client && is_gone) {
+            session.set_keepalive(None);
+            let _ = match error.etype() {
+                ErrorType::HTTPStatus(413) => visit.refuse(BODY_TOO_LARGE, session).await,
+                _ if by_client => visit.refuse(Refusal::bad_request("the request cannot be read"), session).await,
+                _ => visit.fall_back(session).await,
+            };
+        }
+        FailToProxy {
+            error_code: session.response_written().map_or(0, |reply| reply.status.as_u16()),
+            can_reuse_downstream: false,
+        }
+    }
+
+    fn suppress_error_log(&self, _: &Session, _: &Visit, _: &Error) -> bool {
+        true
+    }
+
+    async fn logging(&self, session: &mut Session, _: Option<&Error>, visit: &mut Visit) {
+        if visit.forwarding.is_some() {
+            let cache = match session.cache.phase() {
+                CachePhase::Hit | CachePhase::Revalidated => CacheResult::Hit,
+                CachePhase::Stale | CachePhase::StaleUpdating => CacheResult::Stale,
+                CachePhase::Miss | CachePhase::Expired => CacheResult::Miss,
+                _ => CacheResult::Pass,
+            };
+            // 499 is the usual mark of a client that left first.
+            visit.exchange.end_at_site(session.response_written().map_or(499, |reply| reply.status.as_u16()), cache);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! The serving threads. Each has a runtime, a proxy and connections of its own, and shares no lock.
+
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use anyhow::Result;
+use pingora::server::configuration::ServerConf;
+use pingora_proxy::HttpProxy;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, watch};
+
+use super::proxy::SiteProxy;
+use super::{Gateway, accept, tls};
+use crate::tasks::Task;
+
+const IDLE_ORIGIN_CONNECTIONS: usize = 256;
+const ORIGIN_TRIES: usize = 4;
+
+pub struct Listener {
+    pub socket: TcpListener,
+    pub tls: bool,
+}
+
+/// What one thread's connections share.
+pub struct Shift {
+    pub gateway: &'static Gateway,
+    pub runtime: Handle,
+    pub proxy: Arc<HttpProxy<SiteProxy>>,
+    pub tls: tokio_rustls::TlsAcceptor,
+    /// Wakes idle connections when draining starts.
+    pub drain: Notify,
+    /// Pingora's view of the same; it stays false, as we close connections ourselves.
+    pub shutdown: watch::Sender<bool>,
+}
+
+pub struct Threads {
+    gateway: &'static Gateway,
+    shifts: Arc<[&'static Shift]>,
+    acceptors: Vec<Task>,
+}
+
+impl Threads {
+    pub fn start(gateway: &'static Gateway, listeners: &[Listener]) -> Result<Threads> {
+        let config = gateway.rules.load().config.clone();
+        let conf = Arc::new(ServerConf {
+            ca_file: config.site.ca.as_ref().map(|path| path.display().to_string()),
+            upstream_keepalive_pool_size: IDLE_ORIGIN_CONNECTIONS,
+            max_retries: ORIGIN_TRIES,
+            ..ServerConf::default()
+        });
+        let tls = tls::acceptor(gateway)?;
+        let mut shifts = Vec::new();
+        for number in 0..if listeners.is_empty() { 0 } else { config.threads } {
+            let (started, handle) = std::sync::mpsc::channel();
+            std::thread::Builder::new().name(format!("edge-{number}")).spawn(move || {
+                match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+                    Ok(runtime) => runtime.block_on(async {
+                        let _ = started.send(Ok(Handle::current()));
+                        std::future::pending::<()>().await;
+                    }),
+                    Err(error) => _ = started.send(Err(error)),
+                }
+            })?;
+            shifts.push(&*Box::leak(Box::new(Shift {
+                gateway,
+                runtime: handle.recv()??,
+                proxy: Arc::new(pingora_proxy::http_proxy(&conf, SiteProxy(gateway))),
+                tls: tls.clone(),
+                drain: Notify::new(),
+                shutdown: watch::Sender::new(false),
+            })));
+        }
+        let mut threads = Threads { gateway, shifts: shifts.into(), acceptors: Vec::new() };
+        for (shift, listener) in
+            threads.shifts.iter().flat_map(|shift| listeners.iter().map(move |listener| (shift, listener)))
+        {
+            let _on_that_thread = shift.runtime.enter();
+            let socket = tokio::net::TcpStream::from_std(OwnedFd::from(listener.socket.try_clone()?).into())?;
+            threads.acceptors.push(Task::spawn(accept::run(socket, listener.tls, threads.shifts.clone())));
+        }
+        Ok(threads)
+    }
+
+    /// Returns once every thread has run a task.
+    pub fn ping(&self) -> impl Future<Output = ()> + Send + use<> {
+        let pings: Vec<_> = self.shifts.iter().map(|shift| shift.runtime.spawn(async {})).collect();
+        async { _ = futures_util::future::join_all(pings).await }
+    }
+
+    /// Accepts no more, and waits for the open connections to end, for at most `patience`.
+    pub async fn drain(mut self, patience: Duration) {
+        self.acceptors.clear();
+        self.ping().await;
+        self.gateway.draining.store(true, SeqCst);
+        self.shifts.iter().for_each(|shift| shift.drain.notify_waiters());
+        let emptied = async {
+            while self.gateway.connections.count() > 0 {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+        };
+        let _ = tokio::time::timeout(patience, emptied).await;
+    }
+}

@@ -1,0 +1,147 @@
+//! Exact rate limits (GCRA) in bounded memory.
+//!
+//! A key holds, for each meter, the time at which its allowance is whole again; after the last of these
+//! the key says nothing and may go. How it fails: when a shard is full of live keys, those nearest their
+//! end are forgotten early. So a limit may be lenient, but a newcomer is never refused.
+
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use hashbrown::HashTable;
+use parking_lot::Mutex;
+
+use crate::config::values::Rate;
+
+const SHARDS: usize = 1536;
+/// What 2,048 slots of 33 bytes hold. In all: 2,752,512 keys in 99 MiB.
+const KEYS_PER_SHARD: usize = 1792;
+
+/// Requests that are counted apart.
+#[derive(Clone, Copy)]
+pub enum Meter {
+    Token,
+    Buy,
+    Other,
+}
+
+/// Threads read the clock before they take their turn, so a due time may seem this far too late.
+const CLOCK_SLACK_NS: u64 = 100_000_000;
+
+/// The new due time, and how long to wait if the request is refused.
+fn spend(due_ns: u64, rate: Rate, now_ns: u64) -> (u64, Result<(), u64>) {
+    let limit = now_ns + rate.window_ns();
+    // A due time beyond the limit is from a stricter rate, which a reload has replaced.
+    let due_ns = if due_ns > limit + CLOCK_SLACK_NS { limit } else { due_ns };
+    let next = due_ns.max(now_ns) + rate.interval_ns;
+    if next <= limit { (next, Ok(())) } else { (due_ns, Err(next - limit)) }
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    hash: u64,
+    due_ns: [u64; 3],
+}
+
+impl Entry {
+    fn end_ns(&self) -> u64 {
+        self.due_ns.into_iter().fold(0, u64::max)
+    }
+}
+
+#[derive(Default)]
+#[repr(align(64))]
+struct Shard(Mutex<HashTable<Entry>>);
+
+pub struct Limiter {
+    shards: Box<[Shard]>,
+    hasher: foldhash::quality::RandomState,
+    evictions: AtomicU64,
+}
+
+impl Default for Limiter {
+    fn default() -> Limiter {
+        Limiter {
+            shards: (0..SHARDS).map(|_| Shard::default()).collect(),
+            hasher: Default::default(),
+            evictions: 0.into(),
+        }
+    }
+}
+
+impl Limiter {
+    /// The error is how long to wait, in nanoseconds.
+    pub fn charge(&self, key: u64, meter: Meter, rate: Rate, now_ns: u64) -> Result<(), u64> {
+        self.with_entry(key, now_ns, |entry| {
+            let verdict;
+            (entry.due_ns[meter as usize], verdict) = spend(entry.due_ns[meter as usize], rate, now_ns);
+            verdict
+        })
+    }
+
+    pub fn block(&self, key: u64, now_ns: u64, until_ns: u64) {
+        self.with_entry(key, now_ns, |entry| entry.due_ns = [until_ns; 3]);
+    }
+
+    /// How much longer the key is blocked.
+    pub fn blocked(&self, key: u64, now_ns: u64) -> Option<u64> {
+        let (hash, shard) = self.shard(key);
+        shard.lock().find(hash, |entry| entry.hash == hash)?.end_ns().checked_sub(now_ns)
+    }
+
+    pub fn keys(&self) -> usize {
+        self.shards.iter().map(|shard| shard.0.lock().len()).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.shards.iter().map(|shard| size_of::<Shard>() + shard.0.lock().allocation_size()).sum()
+    }
+
+    pub fn evictions(&self) -> u64 {
+        self.evictions.load(Relaxed)
+    }
+
+    fn shard(&self, key: u64) -> (u64, &Mutex<HashTable<Entry>>) {
+        let hash = self.hasher.hash_one(key);
+        // The table itself uses the lowest bits and the highest.
+        (hash, &self.shards[(hash >> 24) as u32 as usize % SHARDS].0)
+    }
+
+    fn with_entry<T>(&self, key: u64, now_ns: u64, work: impl FnOnce(&mut Entry) -> T) -> T {
+        let (hash, shard) = self.shard(key);
+        let mut table = shard.lock();
+        if let Some(entry) = table.find_mut(hash, |entry| entry.hash == hash) {
+            return work(entry);
+        }
+        if table.len() == table.capacity() {
+            self.make_room(&mut table, now_ns);
+        }
+        work(table.insert_unique(hash, Entry { hash, due_ns: [0; 3] }, |entry| entry.hash).into_mut())
+    }
+
+    /// Frees at least an eighth of the table, so that the cost is spread over many newcomers.
+    #[cold]
+    fn make_room(&self, table: &mut HashTable<Entry>, now_ns: u64) {
+        let mut live: Vec<Entry> = table.iter().filter(|entry| entry.end_ns() > now_ns).copied().collect();
+        let most = KEYS_PER_SHARD * 7 / 8;
+        if live.len() > most {
+            live.select_nth_unstable_by_key(most, |entry| std::cmp::Reverse(entry.end_ns()));
+            self.evictions.fetch_add((live.len() - most) as u64, Relaxed);
+            live.truncate(most);
+        }
+        *table = HashTable::with_capacity((live.len() * 8 / 7 + 8).min(KEYS_PER_SHARD));
+        live.into_iter().for_each(|entry| _ = table.insert_unique(entry.hash, entry, |entry| entry.hash));
+    }
+}
+
+/// One allowance for everyone. A refusal only reads it.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Bucket(AtomicU64);
+
+impl Bucket {
+    pub fn charge(&self, rate: Rate, now_ns: u64) -> Result<(), u64> {
+        let next = |due| Some(spend(due, rate, now_ns).0).filter(|next| *next != due);
+        let (Ok(due) | Err(due)) = self.0.fetch_update(Relaxed, Relaxed, next);
+        spend(due, rate, now_ns).1
+    }
+}

@@ -1,0 +1,63 @@
+//! Step 5: who is calling.
+
+use super::claims;
+use super::jwt::Jwt;
+use super::reply::Refusal;
+use super::visit::Visit;
+use crate::codes::{Check, Code};
+use crate::config::lists::UserSet;
+use crate::ids::{UserId, stable_hash};
+
+pub struct Caller<'a> {
+    pub user: UserId,
+    /// The same on every gateway.
+    pub hash: u64,
+    pub jwt: Jwt<'a>,
+    /// Skips the limits and the random drop.
+    pub allowed: bool,
+}
+
+impl<'a> Visit<'a> {
+    pub fn login(&self) -> Result<Caller<'a>, Refusal> {
+        let verified = self.jwt().filter(|jwt| self.rehearsal || self.is_genuine(jwt));
+        let found = verified.and_then(|jwt| Some((jwt, self.claimed_user(&jwt)?)));
+        let (jwt, user) = found.ok_or(Refusal::new(Code::Unauthenticated, Check::Login))?;
+        if self.facts.bearer.is_none() && self.facts.method == "POST" && self.is_cross_site() {
+            return Err(Refusal::new(Code::Denied, Check::Login));
+        }
+        self.deny_user(&user)?;
+        let hash = stable_hash(&user);
+        self.stall.iter().for_each(|stall| stall.tally.saw(hash));
+        Ok(Caller { allowed: self.config.policy.allowed_users.contains(&user), user, hash, jwt })
+    }
+
+    /// For steps that come before the login. Only a token that claims to be listed costs a verification.
+    pub fn is_listed_in(&self, users: &UserSet) -> bool {
+        let claims_to_be = |jwt: &Jwt<'_>| self.claimed_user(jwt).is_some_and(|user| users.contains(&user));
+        !users.is_empty() && self.jwt().is_some_and(|jwt| claims_to_be(&jwt) && self.is_genuine(&jwt))
+    }
+
+    pub fn jwt(&self) -> Option<Jwt<'a>> {
+        Jwt::split(self.facts.jwt()?)
+    }
+
+    fn is_genuine(&self, jwt: &Jwt<'_>) -> bool {
+        self.gate.verifier.verify(jwt, &self.rules.secrets, &self.config.auth)
+    }
+
+    fn claimed_user(&self, jwt: &Jwt<'_>) -> Option<UserId> {
+        let auth = if self.rehearsal { &self.rules.rehearsal_auth } else { &self.config.auth };
+        jwt.with_claims(|json| claims::user(json, auth, self.now.wall as f64 / 1000.0))
+    }
+
+    /// A browser attaches cookies to requests that other sites make, but it also says who made them.
+    fn is_cross_site(&self) -> bool {
+        let is_ours =
+            |origin: &[u8]| origin.strip_suffix(self.facts.host).is_some_and(|scheme| scheme.ends_with(b"://"));
+        let foreign = match (self.facts.fetch_site, self.facts.origin) {
+            (Some(site), _) => site != b"same-origin" && site != b"none",
+            (None, origin) => origin.is_some_and(|origin| !is_ours(origin)),
+        };
+        foreign && self.facts.allowed_origin(self.config).is_none()
+    }
+}

@@ -1,0 +1,82 @@
+//! Step 9: thins the crowd. A user's roll is fixed for a slot of time, so asking again within it is useless.
+
+use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::login::Caller;
+use super::reply::Refusal;
+use super::visit::Visit;
+use crate::clock::Millis;
+use crate::codes::Check;
+use crate::config::Product;
+use crate::config::values::DropRule;
+use crate::deduct::Stall;
+
+const SLOT: Millis = 5000;
+/// `auto` passes this many purchases a second for each unit left, and never fewer than the least.
+const PER_UNIT: f64 = 3.0;
+const LEAST_PER_SECOND: f64 = 50.0;
+/// Past this many a second, one purchase in [`SAMPLE`] is counted, as the counter is shared by all threads.
+const SAMPLED_FROM: u64 = 1024;
+const SAMPLE: u64 = 16;
+const COUNT_MASK: u64 = (1 << 24) - 1;
+
+impl Visit<'_> {
+    pub fn random_drop(&self, stall: &Stall, product: &Product, caller: &Caller<'_>) -> Result<(), Refusal> {
+        let passing = match stall.sale.drop {
+            DropRule::Share(share) => 1.0 - share,
+            DropRule::Auto => self.passing_share(stall, product),
+        };
+        // Someone who may hold an order is asking for it, not competing.
+        if passing >= 1.0 || caller.allowed || stall.view.may_hold(&product.id, &caller.user) {
+            return Ok(());
+        }
+        // Each user's slots start at a time of their own, so the dropped do not return together.
+        let own_time = self.now.wall + (caller.hash % SLOT as u64) as Millis;
+        let mut dice = self.rules.dice;
+        (&stall.sale.id, &product.id, &caller.user, own_time / SLOT).hash(&mut dice);
+        if (dice.finish() as f64) < passing * u64::MAX as f64 {
+            return Ok(());
+        }
+        Err(Refusal::wait(Check::Drop, (SLOT - own_time % SLOT) as u64 * 1_000_000))
+    }
+
+    fn passing_share(&self, stall: &Stall, product: &Product) -> f64 {
+        let (last_second, this_second) = count(stall.view.demand(product), self.now.steady_ns / 1_000_000_000);
+        let for_stock =
+            stall.view.level(product).map_or(f64::MAX, |level| (level.left as f64 * PER_UNIT).max(LEAST_PER_SECOND));
+        let budget = self
+            .config
+            .policy
+            .limits
+            .global
+            .map_or(for_stock, |global| for_stock.min(global.per_second().max(global.burst as f64)));
+        let share = (budget / last_second.max(this_second)).min(1.0);
+        // A surge has no past to judge by. The square keeps its first second to twice the budget.
+        let share = if this_second > 2.0 * last_second { share * share } else { share };
+        let room = 1.0 - self.gate.in_flight.count() as f64 / self.config.bounds.in_flight as f64;
+        share * (2.0 * room).min(1.0)
+    }
+}
+
+/// Counts a purchase. From the top, the word holds the second, the count before it and the count in it.
+fn count(demand: &AtomicU64, second: u64) -> (f64, f64) {
+    let (word, second) = (demand.load(Relaxed), second & 0xffff);
+    let (last, this) = match second.wrapping_sub(word >> 48) & 0xffff {
+        0 | 0xffff => (word >> 24 & COUNT_MASK, word & COUNT_MASK),
+        1 => (word & COUNT_MASK, 0),
+        _ => (0, 0),
+    };
+    let weight = if this < SAMPLED_FROM { 1 } else { SAMPLE };
+    if fastrand::u64(..weight) == 0 {
+        // Losing a race loses one sample, which an estimate can bear.
+        let second = if this == 0 { second } else { word >> 48 };
+        let _ = demand.compare_exchange(
+            word,
+            second << 48 | last << 24 | (this + weight).min(COUNT_MASK),
+            Relaxed,
+            Relaxed,
+        );
+    }
+    (last as f64, (this + 1) as f64)
+}

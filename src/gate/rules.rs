@@ -1,0 +1,60 @@
+//! One configuration made ready to serve: its keys prepared and its sales joined to their stock.
+
+use std::sync::Arc;
+
+use siphasher::sip::SipHasher13;
+
+use super::jwt::Secrets;
+use super::signer::Signer;
+use crate::clock::{self, Millis};
+use crate::config::Config;
+use crate::config::auth::Auth;
+use crate::config::values::Secret;
+use crate::deduct::{Stall, Store};
+use crate::ids::SaleId;
+
+pub struct Rules {
+    pub config: Arc<Config>,
+    pub stalls: foldhash::HashMap<SaleId, Arc<Stall>>,
+    pub(super) signer: Signer,
+    pub(super) secrets: Secrets,
+    /// A rehearsal's logins have no issuer or audience.
+    pub(super) rehearsal_auth: Auth,
+    pub(super) dice: SipHasher13,
+    /// Secrets that reloads have replaced, until the tokens that they signed have expired.
+    retired: Vec<(Secret, Millis)>,
+}
+
+impl Rules {
+    pub fn new(config: Arc<Config>, store: &Store, before: Option<&Rules>) -> Rules {
+        let now = clock::wall();
+        let mut retired = Vec::new();
+        if let Some(before) = before {
+            let replaced = Some(&before.config.secrets[0]).filter(|secret| !config.secrets.contains(secret));
+            retired.extend(before.retired.iter().filter(|(_, until)| *until > now).cloned());
+            retired.extend(replaced.map(|secret| (secret.clone(), now + before.config.token_ttl.millis() + 2000)));
+        }
+        let mut signer = Signer::new(&config.secrets);
+        retired.iter().for_each(|(secret, until)| signer.accept_until(secret.as_ref(), *until));
+        let dice_key = signer.sign(&[], b"dice");
+
+        let stall = |sale: &Arc<crate::config::Sale>| {
+            let earlier = before.and_then(|before| before.stalls.get(&sale.id));
+            (sale.id.clone(), Arc::new(store.stall(sale.clone(), earlier.map(Arc::as_ref))))
+        };
+        Rules {
+            stalls: config.sales.iter().map(stall).collect(),
+            secrets: Secrets::new(&config),
+            rehearsal_auth: Auth { user_claim: "sub".into(), ..Auth::default() },
+            dice: SipHasher13::new_with_key(&std::array::from_fn(|at| dice_key[at])),
+            signer,
+            retired,
+            config,
+        }
+    }
+
+    /// The file's sales, in its order, without their practice twins.
+    pub fn real_stalls(&self) -> impl Iterator<Item = &Arc<Stall>> {
+        self.config.sales.iter().filter(|sale| !sale.id.is_practice()).filter_map(|sale| self.stalls.get(&sale.id))
+    }
+}

@@ -1,0 +1,245 @@
+//! One request on its way through the checks.
+
+use std::hash::Hasher;
+use std::sync::Arc;
+
+use super::challenge::{self, Scope};
+use super::errand::{Errand, Job};
+use super::facts::Facts;
+use super::limiter::Meter;
+use super::login::Caller;
+use super::reply::{Json, Kind, Refusal, Reply};
+use super::route::{self, Action, Route};
+use super::{Gate, Rules, Verdict, eligibility, entry, notices, product};
+use crate::clock::Now;
+use crate::codes::{Check, Code};
+use crate::config::file::{Before, Shadowed};
+use crate::config::sale::Proof;
+use crate::config::{Config, Product};
+use crate::deduct::Stall;
+use crate::deduct::fleet_limits::Spender;
+use crate::ids::{OrderId, PRACTICE_SUFFIX};
+use crate::orders::order::Purchase;
+use crate::tasks::Permit;
+use crate::telemetry::counts::REQUESTS;
+
+pub struct Visit<'a> {
+    pub gate: &'a Gate,
+    pub rules: &'a Arc<Rules>,
+    pub config: &'a Config,
+    pub facts: &'a Facts<'a>,
+    pub now: Now,
+    /// What addresses that share a limit have in common, hashed alike on every gateway.
+    pub address: u64,
+    pub stall: Option<&'a Arc<Stall>>,
+    /// The login is a rehearsal's, and verified.
+    pub rehearsal: bool,
+    pub tester: bool,
+}
+
+type Step<'a> = Result<Verdict<'a>, Refusal>;
+
+impl<'a> Visit<'a> {
+    pub fn new(gate: &'a Gate, rules: &'a Arc<Rules>, facts: &'a Facts<'a>, now: Now) -> Visit<'a> {
+        let mut address = siphasher::sip::SipHasher13::new();
+        address.write_u128(rules.config.policy.address_key(facts.client));
+        Visit {
+            gate,
+            rules,
+            config: &rules.config,
+            facts,
+            now,
+            address: address.finish(),
+            stall: None,
+            rehearsal: false,
+            tester: false,
+        }
+    }
+
+    pub fn decide(&mut self, body: &mut Vec<u8>) -> Step<'a> {
+        self.deny_client()?; // 1
+        let call = match route::parse(self.facts.method, self.facts.target, &self.config.prefix)? {
+            Route::Site => return Ok(Verdict::Site),
+            Route::Asset(name) => return Ok(Verdict::Asset(name)),
+            Route::Preflight => {
+                return Ok(Verdict::Reply(Reply { status: 204, kind: Kind::Preflight, ..Reply::of(Code::Ok) }));
+            }
+            Route::Api(call) => call,
+        };
+        self.rehearsal =
+            call.sale.ends_with(PRACTICE_SUFFIX) && self.jwt().is_some_and(|jwt| self.rules.secrets.is_rehearsal(&jwt));
+        self.flood_guard()?;
+        let stall = self.find_sale(&call)?; // 2
+        let product = call.product.as_deref().map(|id| product::find(stall, id)).transpose()?;
+        match (call.action, product) {
+            (Action::Buy { quantity }, Some(product)) => self.buy(stall, product, quantity),
+            (action, product) => self.other(action, stall, product, body),
+        }
+    }
+
+    fn buy(&self, stall: &Arc<Stall>, product: &Product, quantity: u32) -> Step<'a> {
+        product::window(stall, self.now)?; // 3
+        self.address_limit(Meter::Buy)?; // 4
+        let (caller, claims) = self.eligible_caller(stall)?; // 5
+        self.user_limit(&caller, Meter::Buy)?; // 6
+        let ticket = self.ticket(stall, product, &caller)?; // 7
+        entry::turn_still_on(stall, ticket.place, &product.id, &caller.user)?;
+        self.sold_out(stall, product, &caller)?; // 8
+        self.random_drop(stall, product, &caller)?; // 9
+        self.global_limit(&caller)?; // 10
+        let permit = self.in_flight()?;
+
+        let spender = (!caller.allowed)
+            .then_some(Spender { user: caller.hash, address: (!self.rehearsal).then_some(self.address) });
+        let purchase = Purchase {
+            id: ticket.order,
+            product: product.id.clone(),
+            user: caller.user,
+            quantity,
+            place: ticket.place,
+            claims,
+        };
+        Ok(self.errand(stall, Job::Buy { purchase, spender }, None, permit))
+    }
+
+    fn other(&self, action: Action, stall: &Arc<Stall>, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
+        match (action, product) {
+            (Action::State, Some(product)) => Ok(Verdict::Reply(notices::state(stall, product, self.now, body))),
+            (Action::Details, Some(product)) => Ok(Verdict::Reply(notices::details(stall, product, body))),
+            (Action::Draw, _) => notices::draw(stall, body).map(Verdict::Reply),
+            (Action::Place, _) => self.write_place(stall, &self.login()?, body).map(Verdict::Reply),
+            (Action::Token, Some(product)) => self.token(stall, product, body),
+            (Action::Orders | Action::Events, Some(product)) => {
+                self.orders(stall, product, action == Action::Events, body)
+            }
+            (Action::Challenge, _) => self.work(stall, product, body),
+            (Action::Enter, _) => self.enter(stall),
+            _ => Err(route::NOT_FOUND),
+        }
+    }
+
+    fn token(&self, stall: &Arc<Stall>, product: &Product, body: &mut Vec<u8>) -> Step<'a> {
+        product::window(stall, self.now)?;
+        self.address_limit(Meter::Token)?;
+        let (caller, _) = self.eligible_caller(stall)?;
+        // Asking too early, or without the solution, spends none of the user's allowance.
+        let place = self.turn(stall, &caller)?;
+        let challenge = self.challenge(stall, Before::Token)?;
+        self.user_limit(&caller, Meter::Token)?;
+        self.sold_out_for_good(stall, product, &caller)?;
+        let scope = Scope { sale: &stall.sale.id, product: &product.id, user: &caller.user };
+        let order = match challenge {
+            None => OrderId::generate(self.now.wall),
+            Some((Proof::Work { .. }, solution)) => self.check_work(scope, solution)?,
+            Some((Proof::Captcha(_), response)) => {
+                return self.after_captcha(
+                    stall,
+                    Job::Token { product: product.id.clone(), user: caller.user, place },
+                    response,
+                );
+            }
+        };
+        Ok(Verdict::Reply(super::token::write(self.rules, scope, order, place, self.now, body)))
+    }
+
+    fn orders(&self, stall: &Arc<Stall>, product: &Product, stream: bool, body: &mut Vec<u8>) -> Step<'a> {
+        self.address_limit(Meter::Other)?;
+        let caller = self.login()?;
+        self.user_limit(&caller, Meter::Other)?;
+        if !stream && stall.view.sold_out_for(product, &caller.user, self.now).is_some() {
+            return Ok(Verdict::Reply(Json::new(body, Code::Ok).orders(&[], false).end()));
+        }
+        let streams = || {
+            self.gate.streams.try_enter(self.config.bounds.event_streams).ok_or(Refusal::unavailable(Check::InFlight))
+        };
+        let permit = if stream { streams()? } else { self.in_flight_behind_purchases()? };
+        Ok(self.errand(stall, Job::Orders { product: product.id.clone(), user: caller.user, stream }, None, permit))
+    }
+
+    fn work(&self, stall: &Stall, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
+        let before = if product.is_some() { Before::Token } else { Before::Entry };
+        let Some(&Proof::Work { difficulty }) = stall.sale.proof_before(before) else { return Err(route::NOT_FOUND) };
+        if product.is_some() {
+            // Otherwise a script could have its solution ready at the opening.
+            product::window(stall, self.now)?;
+        }
+        self.address_limit(Meter::Other)?;
+        let (caller, _) = self.eligible_caller(stall)?;
+        self.user_limit(&caller, Meter::Other)?;
+        let scope =
+            Scope { sale: &stall.sale.id, product: product.map_or("", |product| &product.id), user: &caller.user };
+        Ok(Verdict::Reply(challenge::write_work(&self.rules.signer, scope, difficulty, self.now, body)))
+    }
+
+    fn enter(&self, stall: &Arc<Stall>) -> Step<'a> {
+        let sale = &stall.sale;
+        if !(sale.entry.opens..sale.terms.closes).contains(&self.now.wall) {
+            return Err(Refusal::new(
+                if self.now.wall < sale.entry.opens { Code::NotOpen } else { Code::Closed },
+                Check::Window,
+            ));
+        }
+        self.address_limit(Meter::Other)?;
+        let (caller, _) = self.eligible_caller(stall)?;
+        // Once entries have closed this only finds an earlier one, which needs no second proof.
+        let may_join = self.now.wall < sale.entry.closes;
+        let challenge = if may_join { self.challenge(stall, Before::Entry)? } else { None };
+        self.user_limit(&caller, Meter::Other)?;
+        let job = Job::Enter { user: caller.user.clone(), may_join };
+        match challenge {
+            None => {}
+            Some((Proof::Work { .. }, solution)) => {
+                _ = self.check_work(Scope { sale: &sale.id, product: "", user: &caller.user }, solution)?
+            }
+            Some((Proof::Captcha(_), response)) => return self.after_captcha(stall, job, response),
+        }
+        Ok(self.errand(stall, job, None, self.in_flight_behind_purchases()?))
+    }
+
+    fn eligible_caller(&self, stall: &Stall) -> Result<(Caller<'a>, String), Refusal> {
+        let caller = self.login()?;
+        if stall.sale.id.is_practice() && !self.tester {
+            return Err(eligibility::NOT_ELIGIBLE);
+        }
+        eligibility::check(&stall.sale, &caller, self.now).map(|claims| (caller, claims))
+    }
+
+    /// The proof that the sale asks for at this step, and what the caller sent for it.
+    fn challenge<'s>(&self, stall: &'s Stall, step: Before) -> Result<Option<(&'s Proof, &'a [u8])>, Refusal> {
+        let with_solution = |proof| self.facts.solution.map(|solution| (proof, solution)).ok_or(challenge::REQUIRED);
+        stall.sale.proof_before(step).map(with_solution).transpose()
+    }
+
+    fn check_work(&self, scope: Scope<'_>, solution: &[u8]) -> Result<OrderId, Refusal> {
+        challenge::check_work(&self.rules.signer, scope, solution, self.now).ok_or(challenge::REQUIRED)
+    }
+
+    fn after_captcha(&self, stall: &Arc<Stall>, job: Job, response: &[u8]) -> Step<'a> {
+        let response = challenge::captcha_response(response).ok_or(challenge::REQUIRED)?;
+        let permit = self
+            .gate
+            .captchas
+            .try_enter(challenge::MOST_CAPTCHAS_IN_FLIGHT)
+            .ok_or(Refusal::unavailable(Check::InFlight))?;
+        Ok(self.errand(stall, job, Some((response, self.facts.client)), permit))
+    }
+
+    fn errand(
+        &self,
+        stall: &Arc<Stall>,
+        job: Job,
+        captcha: Option<(String, std::net::IpAddr)>,
+        permit: Permit,
+    ) -> Verdict<'a> {
+        Verdict::Errand(Errand { rules: self.rules.clone(), stall: stall.clone(), job, captcha, _permit: permit })
+    }
+
+    /// A check in shadow only counts what it would have refused.
+    pub fn enforce(&self, check: Shadowed, refusal: Refusal) -> Result<(), Refusal> {
+        if !self.config.policy.in_shadow(check) {
+            return Err(refusal);
+        }
+        REQUESTS.own().shadow[refusal.check() as usize].add(1);
+        Ok(())
+    }
+}
