@@ -1,0 +1,115 @@
+//! The operators' port: metrics, the operator API and the dashboard.
+
+mod error;
+mod export;
+mod operations;
+mod scrape;
+mod status;
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Path, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use tokio::sync::{mpsc, oneshot};
+
+use self::error::ApiError;
+use crate::edge::Gateway;
+use crate::web::{self, Asset};
+
+const POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'";
+
+/// What only the process's main loop can do. A signal has nobody to tell when it is `done`.
+pub enum Command {
+    Reload { force: bool, done: Option<oneshot::Sender<anyhow::Result<Vec<String>>>> },
+    Upgrade { done: Option<oneshot::Sender<anyhow::Result<u32>>> },
+}
+
+#[derive(Clone)]
+struct Admin {
+    gateway: &'static Gateway,
+    role: &'static str,
+    commands: mpsc::Sender<Command>,
+}
+
+pub struct Server {
+    stop: oneshot::Sender<()>,
+    serving: tokio::task::JoinHandle<std::io::Result<()>>,
+}
+
+impl Server {
+    /// Started last, so any answer at all means that the process is ready.
+    pub fn start(
+        socket: std::net::TcpListener,
+        gateway: &'static Gateway,
+        role: &'static str,
+        commands: mpsc::Sender<Command>,
+    ) -> anyhow::Result<Server> {
+        let (stop, stopped) = oneshot::channel();
+        let serve = axum::serve(tokio::net::TcpListener::from_std(socket)?, router(Admin { gateway, role, commands }));
+        Ok(Server {
+            stop,
+            serving: tokio::spawn(serve.with_graceful_shutdown(async { _ = stopped.await }).into_future()),
+        })
+    }
+
+    pub async fn drain(self, patience: Duration) {
+        drop(self.stop);
+        let _ = tokio::time::timeout(patience, self.serving).await;
+    }
+}
+
+fn router(admin: Admin) -> Router {
+    let openapi = Asset { content_type: "application/json", text: include_str!("../../conf/openapi.json") };
+    Router::new()
+        .route("/status", get(status::status))
+        .route("/orders/{order}/{step}", post(operations::settle))
+        .route("/sales/{sale}/pause", post(operations::set_paused::<true>))
+        .route("/sales/{sale}/resume", post(operations::set_paused::<false>))
+        .route("/sales/{sale}/audit", get(operations::audit))
+        .route("/sales/{sale}/orders", get(export::orders))
+        .route("/sales/{sale}/report", get(operations::report))
+        .route("/sales/{sale}/draw", post(operations::mix))
+        .route("/sales/{sale}/practice/reset", post(operations::reset_practice))
+        .route("/users/{user}", get(operations::user))
+        .route("/reload", post(operations::reload))
+        .route("/upgrade", post(operations::upgrade))
+        .route("/cache/purge", post(operations::purge))
+        .route_layer(middleware::from_fn_with_state(admin.clone(), authorise))
+        .route("/metrics", get(scrape::scrape))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(async || "ready\n"))
+        .route("/", get(async || page(web::dashboard(""))))
+        .route("/assets/{name}", get(async |Path(name): Path<String>| page(web::dashboard(&name))))
+        .route("/openapi.json", get(async move || page(Some(openapi))))
+        .fallback(async || ApiError::not_found("there is no such path"))
+        .with_state(admin)
+}
+
+pub fn page(asset: Option<Asset>) -> Response {
+    let Some(asset) = asset else { return ApiError::not_found("there is no such file").into_response() };
+    let headers = [
+        (header::CONTENT_TYPE, asset.content_type),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    (headers, asset.text).into_response()
+}
+
+async fn authorise(State(admin): State<Admin>, request: Request, next: Next) -> Response {
+    let given =
+        request.headers().get(header::AUTHORIZATION).and_then(|value| crate::gate::facts::bearer(value.as_bytes()));
+    let token = admin.gateway.rules.load().config.admin.token.clone();
+    if given.is_none_or(|given| aws_lc_rs::constant_time::verify_slices_are_equal(given, token.as_ref()).is_err()) {
+        let refusal = ApiError::new(
+            StatusCode::UNAUTHORIZED,
+            "unauthenticated",
+            "send `Authorization: Bearer` and the admin token",
+        );
+        return ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response();
+    }
+    ([(header::CACHE_CONTROL, "no-store")], next.run(request).await).into_response()
+}

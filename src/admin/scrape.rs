@@ -1,0 +1,160 @@
+//! `/metrics`: the threads' counters and the current stock, read at each scrape, beside the standing metrics.
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, MetricFamily, MetricType};
+
+use super::Admin;
+use super::error::ApiError;
+use crate::codes::{Check, Code};
+use crate::edge::Gateway;
+use crate::telemetry::counts::{BOUNDS_US, CacheResult, Counts, Path, REQUESTS};
+use crate::telemetry::metrics::METRICS;
+
+/// For each sale, so that a large catalogue adds no series.
+const MOST_PRODUCTS: usize = 20;
+
+pub async fn scrape(State(admin): State<Admin>) -> Result<impl IntoResponse, ApiError> {
+    let mut page = Page(METRICS.registry.gather());
+    page.requests();
+    page.gateway(admin.gateway);
+    let text = prometheus::TextEncoder::new().encode_to_string(&page.0).map_err(anyhow::Error::from)?;
+    Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+}
+
+struct Page(Vec<MetricFamily>);
+
+impl Page {
+    fn requests(&mut self) {
+        fn total(counter: impl Fn(&Counts) -> &crate::telemetry::counts::Counter) -> f64 {
+            REQUESTS.total(counter) as f64
+        }
+        for &code in Code::ALL {
+            self.add(
+                "requests_total",
+                "Requests by the reply's code.",
+                &[("code", code.name())],
+                total(|counts| &counts.codes[code as usize]),
+            );
+        }
+        for &check in Check::ALL {
+            let labels = [("check", check.name())];
+            self.add(
+                "refusals_total",
+                "Refusals by the check that made them.",
+                &labels,
+                total(|counts| &counts.checks[check as usize]),
+            );
+            self.add(
+                "shadow_refusals_total",
+                "What checks in shadow would have refused.",
+                &labels,
+                total(|counts| &counts.shadow[check as usize]),
+            );
+        }
+        for class in 2..=5 {
+            let count = total(|counts| &counts.site_classes[class]);
+            self.add(
+                "site_responses_total",
+                "Replies for the site, by status.",
+                &[("class", &format!("{class}xx"))],
+                count,
+            );
+        }
+        for &result in CacheResult::ALL {
+            let count = total(|counts| &counts.cache[result as usize]);
+            self.add(
+                "cache_requests_total",
+                "Requests for the site, by what the cache did.",
+                &[("result", result.name())],
+                count,
+            );
+        }
+        for &path in Path::ALL {
+            let (mut histogram, mut buckets, mut count) = (Histogram::default(), Vec::new(), 0);
+            for at in 0..=BOUNDS_US.len() {
+                count += REQUESTS.total(|counts| &counts.latency[path as usize][at]);
+                buckets.extend(BOUNDS_US.get(at).map(|bound| {
+                    let mut bucket = Bucket::default();
+                    bucket.set_upper_bound(*bound as f64 / 1e6);
+                    bucket.set_cumulative_count(count);
+                    bucket
+                }));
+            }
+            histogram.set_bucket(buckets);
+            histogram.set_sample_count(count);
+            histogram.set_sample_sum(total(|counts| &counts.latency_ns[path as usize]) / 1e9);
+            let help = "Time from a request's header to its reply.";
+            self.series("request_duration_seconds", help, MetricType::HISTOGRAM, &[("path", path.name())])
+                .set_histogram(histogram);
+        }
+    }
+
+    fn gateway(&mut self, gateway: &Gateway) {
+        let rules = gateway.rules.load();
+        self.add("config_info", "Carries the hash of the rules.", &[("hash", &rules.config.hash)], 1.0);
+        self.add("connections", "Open connections from buyers.", &[], gateway.connections.count() as f64);
+        for (table, limiter) in [("user", &gateway.gate.users), ("ip", &gateway.gate.addresses)] {
+            let labels = [("table", table)];
+            self.add("limiter_keys", "Keys in a limiter's table.", &labels, limiter.keys() as f64);
+            self.add("limiter_bytes", "Memory of a limiter's table.", &labels, limiter.bytes() as f64);
+            self.add(
+                "limiter_evictions_total",
+                "Live keys forgotten because a table was full.",
+                &labels,
+                limiter.evictions() as f64,
+            );
+        }
+        for stall in rules.real_stalls() {
+            let (sale, view) = (("sale", stall.sale.id.as_str()), &stall.view);
+            self.add("stock_units", "A sale's total stock.", &[sale], stall.sale.catalogue.total_stock as f64);
+            view.total()
+                .iter()
+                .for_each(|level| self.add("stock_left", "Units on sale now.", &[sale], level.left as f64));
+            view.line()
+                .iter()
+                .for_each(|line| self.add("entries", "Entries to a sale.", &[sale], line.standing.entries as f64));
+            for product in stall.sale.catalogue.products().iter().take(MOST_PRODUCTS) {
+                let labels = [sale, ("product", product.id.as_str())];
+                view.level(product).iter().for_each(|level| {
+                    self.add("product_stock_left", "Units of a product on sale now.", &labels, level.left as f64)
+                });
+            }
+        }
+    }
+
+    /// A counter if the name says so, else a gauge.
+    fn add(&mut self, name: &str, help: &str, labels: &[(&str, &str)], value: f64) {
+        if name.ends_with("_total") {
+            let mut counter = Counter::default();
+            counter.set_value(value);
+            self.series(name, help, MetricType::COUNTER, labels).set_counter(counter);
+        } else {
+            let mut gauge = Gauge::default();
+            gauge.set_value(value);
+            self.series(name, help, MetricType::GAUGE, labels).set_gauge(gauge);
+        }
+    }
+
+    fn series(&mut self, name: &str, help: &str, kind: MetricType, labels: &[(&str, &str)]) -> &mut Metric {
+        let name = format!("dropgate_{name}");
+        let at = self.0.iter().position(|family| family.name() == name).unwrap_or_else(|| {
+            let mut family = MetricFamily::default();
+            family.set_name(name);
+            family.set_help(help.into());
+            family.set_field_type(kind);
+            self.0.push(family);
+            self.0.len() - 1
+        });
+        let pair = |(name, value): &(&str, &str)| {
+            let mut pair = LabelPair::default();
+            pair.set_name((*name).into());
+            pair.set_value((*value).into());
+            pair
+        };
+        let mut metric = Metric::default();
+        metric.set_label(labels.iter().map(pair).collect());
+        self.0[at].mut_metric().push_mut(metric)
+    }
+}

@@ -1,0 +1,66 @@
+//! The process and its sales at a glance, for `dropgate status` and the dashboard.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use serde_json::{Value, json};
+
+use super::Admin;
+use crate::clock::{Now, Stamp};
+use crate::config::Product;
+use crate::deduct::Stall;
+use crate::gate::product;
+use crate::orders::sales::OrderCounts;
+use crate::telemetry::counts::REQUESTS;
+use crate::telemetry::metrics::METRICS;
+
+const MOST_PRODUCTS: usize = 100;
+/// The rest of the status matters most when the ledger is away.
+const LEDGER_PATIENCE: Duration = Duration::from_millis(500);
+
+pub async fn status(State(admin): State<Admin>) -> Json<Value> {
+    let (gateway, rules) = (admin.gateway, admin.gateway.rules.load_full());
+    let counted = futures_util::future::join_all(rules.real_stalls().map(async |stall| {
+        let row = tokio::time::timeout(LEDGER_PATIENCE, gateway.store.ledger()?.sale(&stall.sale.id)).await;
+        Some(row.ok()?.ok()??.state.orders)
+    }));
+    let (counted, now) = (counted.await, Now::read());
+    let mut requests = json!(REQUESTS.summary());
+    requests["connections"] = gateway.connections.count().into();
+    let has_queue = gateway.store.has_redis() && gateway.store.ledger().is_some();
+    Json(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "pid": std::process::id(),
+        "role": admin.role,
+        "store": if gateway.store.has_redis() { "redis" } else { "ledger" },
+        "config_hash": rules.config.hash,
+        "now": Stamp(now.wall),
+        "gateway": requests,
+        "queue": has_queue.then(|| json!({"depth": METRICS.queue_depth.get(), "age": METRICS.queue_age.get()})),
+        "sales": rules.real_stalls().zip(counted).map(|(stall, orders)| sale(stall, orders, now)).collect::<Vec<_>>(),
+    }))
+}
+
+fn sale(stall: &Stall, orders: Option<OrderCounts>, now: Now) -> Value {
+    let (sale, level, line) = (&stall.sale, stall.view.total(), stall.view.line());
+    let product = |product: &Product| {
+        let left = stall.view.level(product).map(|level| level.left);
+        json!({"id": product.id, "name": product.name, "stock": product.stock, "left": left})
+    };
+    json!({
+        "id": sale.id,
+        "mode": sale.terms.mode,
+        "state": product::state(stall, level, now),
+        "paused": stall.view.pause().is_on(),
+        "opens": Stamp(sale.terms.opens),
+        "closes": Stamp(sale.terms.closes),
+        "product_count": sale.catalogue.products().len(),
+        "stock": sale.catalogue.total_stock,
+        "left": level.map(|level| level.left),
+        "entries": line.as_ref().map_or(0, |line| line.standing.entries),
+        "frontier": line.as_ref().map_or(0, |line| line.standing.frontier),
+        "orders": orders,
+        "products": sale.catalogue.products().iter().take(MOST_PRODUCTS).map(product).collect::<Vec<_>>(),
+    })
+}

@@ -1,0 +1,72 @@
+//! Calls the operator API of the running process.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use reqwest::{Method, RequestBuilder, Response};
+use serde_json::Value;
+
+use crate::config::Admin;
+
+/// For each wait on the process, which may be loading a large catalogue or starting its successor.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+pub struct Operator {
+    http: reqwest::Client,
+    admin: Admin,
+}
+
+/// Where to reach a listener from its own machine.
+pub fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    address
+}
+
+impl Operator {
+    pub fn new(config: &Path) -> Result<Operator> {
+        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).connect_timeout(Duration::from_secs(5));
+        Ok(Operator { http: http.read_timeout(PATIENCE).build()?, admin: Admin::load(config)? })
+    }
+
+    /// Each part of `path` is one segment, whatever it holds.
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let segments = path.iter().map(|part| percent_encoding::utf8_percent_encode(part, SEGMENT).to_string());
+        let url = format!("http://{}/{}", reachable(self.admin.listen), segments.collect::<Vec<_>>().join("/"));
+        self.http.request(method, url).bearer_auth(self.admin.token.reveal())
+    }
+
+    /// Any reply, a refusal too.
+    pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
+        let reply =
+            request.send().await.map_err(|error| anyhow::anyhow!("{}", anyhow::Error::from(error).root_cause()));
+        reply.with_context(|| format!("cannot reach the operator API at {}; is Dropgate running?", self.admin.listen))
+    }
+
+    pub async fn get(&self, path: &[&str]) -> Result<Value> {
+        Ok(accepted(self.send(self.request(Method::GET, path)).await?, false).await?.json().await?)
+    }
+
+    pub async fn post(&self, path: &[&str]) -> Result<Value> {
+        Ok(accepted(self.send(self.request(Method::POST, path)).await?, false).await?.json().await?)
+    }
+}
+
+const SEGMENT: &percent_encoding::AsciiSet =
+    &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+/// Turns a refusal into an error with its message. With `echo`, its JSON is printed first.
+pub async fn accepted(reply: Response, echo: bool) -> Result<Response> {
+    let status = reply.status();
+    if status.is_success() {
+        return Ok(reply);
+    }
+    let body: Value = reply.json().await.with_context(|| format!("the operator API answered {status}"))?;
+    if echo {
+        super::say(&body)?;
+    }
+    bail!("{}", body["message"].as_str().unwrap_or(status.as_str()))
+}

@@ -1,0 +1,156 @@
+//! The demo's sales. A new round is a changed file and a reload, as it would be for an operator.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::cli::client::Operator;
+use crate::cli::setup::fresh_secret;
+use crate::clock::{self, Millis, Stamp};
+use crate::config::file::Mode;
+use crate::crowd::{Crowd, Goal, Logins, Target};
+use crate::gate::jwt::Jwt;
+
+const FIRST_OPENING: Millis = 60_000;
+const NEXT_OPENING: Millis = 20_000;
+const LOGIN_SECONDS: i64 = 86_400;
+
+#[derive(Clone, Copy)]
+pub struct Addresses {
+    pub public: SocketAddr,
+    pub admin: SocketAddr,
+    pub origin: SocketAddr,
+}
+
+#[derive(Clone, serde::Serialize)]
+pub struct Round {
+    id: String,
+    mode: Mode,
+    product: &'static str,
+    #[serde(skip)]
+    number: u32,
+    #[serde(skip)]
+    opens: Millis,
+}
+
+impl Round {
+    fn new(mode: Mode, number: u32, opens_in: Millis) -> Round {
+        let (name, product) = match mode {
+            Mode::FirstCome => ("launch", "phone"),
+            Mode::Queue => ("queue", "sneakers"),
+            Mode::Lottery => ("lottery", "tickets"),
+        };
+        let id = if number == 1 { name.into() } else { format!("{name}-{number}") };
+        Round { id, mode, product, number, opens: clock::wall() + if mode == Mode::FirstCome { 0 } else { opens_in } }
+    }
+
+    fn sale(&self) -> Value {
+        let (name, stock, price) = match self.mode {
+            Mode::FirstCome => ("Phone", 1000, 49_900),
+            Mode::Queue => ("Sneakers", 200, 15_900),
+            Mode::Lottery => ("Concert tickets", 50, 8900),
+        };
+        json!({
+            "id": self.id, "mode": self.mode, "opens": Stamp(self.opens), "pay_within": "2m", "admit": "10/s", "turn": "1m",
+            "currency": "EUR", "checkout": "/checkout?order={order}",
+            "challenge": (self.mode == Mode::Lottery).then(|| json!({"kind": "pow", "difficulty": 5000})),
+            "products": [{"id": self.product, "name": name, "stock": stock, "price": price}],
+        })
+    }
+}
+
+pub struct Demo {
+    pub config: PathBuf,
+    pub addresses: Addresses,
+    pub admin_token: String,
+    pub crowd: u32,
+    login_secret: String,
+    settings: Value,
+    rounds: Mutex<[Round; 3]>,
+}
+
+impl Demo {
+    pub fn new(config: PathBuf, addresses: Addresses, redis: Option<String>, crowd: u32) -> Result<Demo> {
+        let (admin_token, login_secret) = (fresh_secret(), fresh_secret());
+        let settings = json!({
+            "listen": {"http": addresses.public},
+            "admin": {"listen": addresses.admin, "token": admin_token},
+            "origin": format!("http://{}", addresses.origin),
+            "redis": redis,
+            "redis_prefix": format!("dropgate-demo-{}", &fresh_secret()[..8]),
+            "secret": fresh_secret(),
+            "auth": {"secret": login_secret, "cookie": "session"},
+            // Every buyer here comes from one address, and one person tries three sales in a row.
+            "limits": {"ip": "off", "user": "5/5s"},
+        });
+        let rounds =
+            Mutex::new([Mode::FirstCome, Mode::Queue, Mode::Lottery].map(|mode| Round::new(mode, 1, FIRST_OPENING)));
+        let demo = Demo { config, addresses, admin_token, crowd, login_secret, settings, rounds };
+        demo.write(&demo.rounds())?;
+        Ok(demo)
+    }
+
+    fn write(&self, rounds: &[Round]) -> Result<()> {
+        let mut settings = self.settings.clone();
+        settings["sales"] = rounds.iter().map(Round::sale).collect();
+        let draft = self.config.with_extension("new");
+        std::fs::write(&draft, serde_yaml::to_string(&settings)?)?;
+        Ok(std::fs::rename(draft, &self.config)?)
+    }
+
+    pub fn rounds(&self) -> [Round; 3] {
+        self.rounds.lock().clone()
+    }
+
+    pub fn login(&self, user: &str) -> Result<String> {
+        crate::gate::jwt::hs256(
+            self.login_secret.as_bytes(),
+            &json!({"sub": user, "exp": clock::wall() / 1000 + LOGIN_SECONDS}),
+        )
+    }
+
+    pub fn has_signed(&self, jwt: &Jwt<'_>) -> bool {
+        jwt.is_signed_by(self.login_secret.as_bytes())
+    }
+
+    pub async fn next_round(&self, mode: Mode) -> Result<()> {
+        let round = {
+            let mut rounds = self.rounds.lock();
+            rounds[mode as usize] = Round::new(mode, rounds[mode as usize].number + 1, NEXT_OPENING);
+            self.write(&*rounds)?;
+            rounds[mode as usize].clone()
+        };
+        Operator::new(&self.config)?.post(&["reload"]).await?;
+        self.send_crowd(&round);
+        Ok(())
+    }
+
+    /// The simulated buyers never pay, so their units come back.
+    pub fn send_crowd(&self, round: &Round) {
+        let goal = Goal::new("/drop", &round.id, round.product);
+        let crowd = Crowd {
+            target: Target::plain(self.addresses.public),
+            goals: vec![if round.mode == Mode::FirstCome { goal } else { goal.with_entry() }],
+            people: self.crowd,
+            bots: 0,
+            clicks: 5,
+            within: Duration::from_secs(if round.mode == Mode::FirstCome { 300 } else { 15 }),
+            think: Duration::from_secs(2),
+            connections: 32,
+            timeout: Duration::from_secs(900),
+            seed: fastrand::u64(..),
+        };
+        let (logins, expires) =
+            (Logins::new(self.login_secret.as_bytes()), (clock::wall() / 1000 + LOGIN_SECONDS) as u64);
+        if self.crowd > 0 {
+            let play = async move {
+                Ok(drop(crowd.play(|number| logins.mint(&format!("visitor-{number}"), expires), |_| ()).await))
+            };
+            std::thread::spawn(move || crate::cli::block_on(play));
+        }
+    }
+}

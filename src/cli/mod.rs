@@ -1,0 +1,107 @@
+//! The commands. Exit status: 0 done, 1 failed, 2 wrong usage.
+
+pub mod client;
+mod demo;
+mod draw;
+mod operate;
+mod setup;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::process::{self, Role};
+
+/// A flash-sale gateway: refuses hopeless requests at the edge and turns the rest into orders.
+#[derive(Parser)]
+#[command(name = "dropgate", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+pub struct ConfigFile {
+    /// The configuration file
+    #[arg(short, long, value_name = "FILE", default_value = "dropgate.yaml")]
+    pub config: PathBuf,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a demo shop with open sales, on loopback
+    Demo(demo::Args),
+    /// Write a commented configuration with fresh secrets
+    Init {
+        #[arg(default_value = ".")]
+        dir: PathBuf,
+    },
+    /// Run in the foreground; SIGHUP reloads, SIGUSR2 upgrades, SIGTERM drains
+    Run {
+        #[command(flatten)]
+        file: ConfigFile,
+        #[arg(long, value_enum, default_value = "all")]
+        role: Role,
+    },
+    /// Validate the configuration and change nothing
+    Check(ConfigFile),
+    /// Print a login token for trying things (shared-secret auth only)
+    Jwt(setup::JwtArgs),
+    #[command(flatten)]
+    Operate(operate::Command),
+    /// Check a draw, or supply its public value
+    #[command(subcommand)]
+    Draw(draw::Command),
+    /// Print the JSON Schema of the configuration
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+pub fn main() -> ExitCode {
+    // More than one library brings a provider, so rustls will not choose by itself.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    match dispatch(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // As in `dropgate orders launch | head`.
+        Err(error)
+            if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == std::io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            let _ = writeln!(std::io::stderr(), "dropgate: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(command: Command) -> Result<()> {
+    match command {
+        Command::Demo(args) => demo::run(args),
+        Command::Init { dir } => setup::init(&dir),
+        Command::Run { file, role } => process::run(&file.config, role, || ()),
+        Command::Check(file) => setup::check(&file.config),
+        Command::Jwt(args) => setup::jwt(args),
+        Command::Operate(command) => block_on(operate::run(command)),
+        Command::Draw(command) => block_on(draw::run(command)),
+        Command::Schema => say(serde_json::to_string_pretty(&schemars::schema_for!(crate::config::file::File))?),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "dropgate", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+    }
+}
+
+fn block_on(work: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+/// Unlike `println!`, this does not panic when the reader has gone.
+pub fn say(line: impl std::fmt::Display) -> Result<()> {
+    Ok(writeln!(std::io::stdout(), "{line}")?)
+}

@@ -1,0 +1,79 @@
+//! The commands that need no running process: `init`, `check` and `jwt`.
+
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{ConfigFile, say};
+use crate::clock::{self, Stamp};
+use crate::config::Config;
+use crate::config::values::Span;
+use crate::ids::{self, UserId};
+
+const SECRET_FILES: [&str; 3] = ["secret.key", "jwt.key", "admin.token"];
+
+pub fn fresh_secret() -> String {
+    hex::encode(ids::random::<32>())
+}
+
+pub fn init(dir: &Path) -> Result<()> {
+    let config = dir.join("dropgate.yaml");
+    let mut files: Vec<_> = SECRET_FILES.iter().map(|name| (dir.join(name), fresh_secret() + "\n", 0o600)).collect();
+    files.push((config.clone(), include_str!("../../conf/dropgate.yaml").into(), 0o644));
+    for (path, ..) in files.iter().rev() {
+        ensure!(!path.exists(), "{} is already there; nothing was written", path.display());
+    }
+    std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    for (path, content, mode) in files {
+        let file = std::fs::OpenOptions::new().write(true).create_new(true).mode(mode).open(&path);
+        file.and_then(|mut file| file.write_all(content.as_bytes()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    say(format_args!("Wrote {0} and its secrets. Start it with: dropgate run -c {0}", config.display()))
+}
+
+pub fn check(path: &Path) -> Result<()> {
+    let config = Config::load(path)?;
+    say(format_args!("{} is valid (rules {}).", path.display(), config.hash))?;
+    for sale in config.sales.iter().filter(|sale| !sale.id.is_practice()) {
+        let time = |at, unset: &str| json!(Stamp(at)).as_str().unwrap_or(unset).to_owned();
+        let (products, units) = (sale.catalogue.products().len(), sale.catalogue.total_stock);
+        let (opens, closes) = (time(sale.terms.opens, "at once"), time(sale.terms.closes, "never"));
+        say(format_args!("  {}: products {products}, units {units}, opens {opens}, closes {closes}", sale.id))?;
+    }
+    Ok(())
+}
+
+#[derive(clap::Args)]
+pub struct JwtArgs {
+    #[command(flatten)]
+    file: ConfigFile,
+    user: String,
+    /// How long the token lasts
+    #[arg(long, default_value = "1h")]
+    ttl: Span,
+    /// A further claim; a value that is not JSON is taken as text
+    #[arg(long, value_name = "NAME=JSON", value_parser = claim)]
+    claim: Vec<(String, Value)>,
+}
+
+fn claim(text: &str) -> Result<(String, Value), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("expected NAME=JSON")?;
+    Ok((name.into(), serde_json::from_str(value).unwrap_or_else(|_| value.into())))
+}
+
+pub fn jwt(args: JwtArgs) -> Result<()> {
+    let auth = Config::load(&args.file.config)?.auth;
+    let secret =
+        auth.secrets.first().context("`jwt` needs `auth.secret`; with public keys, only the shop can sign logins")?;
+    let user = UserId::new(&args.user).context("a user id is 1 to 255 bytes of plain text")?;
+    let mut claims = json!({auth.user_claim: user, "exp": (clock::wall() + args.ttl.millis()) / 1000});
+    let expected = [("iss", auth.issuer), ("aud", auth.audience)]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.into(), value?.into())));
+    expected.chain(args.claim).for_each(|(name, value): (String, Value)| claims[name] = value);
+    say(crate::gate::jwt::hs256(secret.as_ref(), &claims)?)
+}

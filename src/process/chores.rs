@@ -1,0 +1,80 @@
+//! Periodic work that needs both the rules and the store: the audit, and sending tallies for reports.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+
+use crate::edge::Gateway;
+use crate::ids::SaleId;
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::tally::TallySheet;
+
+const TALLY_EVERY: Duration = Duration::from_secs(2);
+const FIRST_AUDIT: Duration = Duration::from_secs(2);
+const AUDIT_EVERY: Duration = Duration::from_secs(60);
+
+pub struct Tallies {
+    sent: foldhash::HashMap<SaleId, TallySheet>,
+}
+
+/// Returns the tallies, to be sent once more at the end.
+pub fn start(gateway: &'static Gateway) -> Arc<Mutex<Tallies>> {
+    let tallies = Arc::new(Mutex::new(Tallies { sent: Default::default() }));
+    let sending = tallies.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::time::sleep(TALLY_EVERY).await;
+            sending.lock().await.send(gateway).await;
+        }
+    });
+    tokio::spawn(audit(gateway));
+    tallies
+}
+
+impl Tallies {
+    pub async fn send(&mut self, gateway: &Gateway) {
+        let rules = gateway.rules.load_full();
+        for (id, stall) in &rules.stalls {
+            let sheet = stall.tally.sheet();
+            if sheet.requests.codes.is_empty() || self.sent.get(id) == Some(&sheet) {
+                continue;
+            }
+            match gateway.store.send_tally(&stall.sale, stall.tally.source, &serde_json::json!(sheet).to_string()).await
+            {
+                Ok(()) => _ = self.sent.insert(id.clone(), sheet),
+                Err(error) => tracing::warn!("sending the tally of `{id}`: {error:#}"),
+            }
+        }
+        self.sent.retain(|id, _| rules.stalls.contains_key(id));
+    }
+}
+
+async fn audit(gateway: &'static Gateway) {
+    let Some(ledger) = gateway.store.ledger() else { return };
+    tokio::time::sleep(FIRST_AUDIT).await;
+    let audit_all = async || {
+        let mut results = Vec::new();
+        for sale in ledger.active_sales().await? {
+            match gateway.store.audit(ledger, &sale.id).await {
+                Ok(audit) => results.extend(audit),
+                Err(error) => tracing::warn!("cannot audit `{}`: {error:#}", sale.id),
+            }
+        }
+        METRICS.audit_ok.reset();
+        for audit in results {
+            audit
+                .problems
+                .iter()
+                .for_each(|problem| tracing::error!("the audit of `{}` failed: {problem}", audit.sale.id));
+            if !audit.sale.id.is_practice() {
+                METRICS.audit_ok.with_label_values(&[audit.sale.id.as_str()]).set(audit.ok.into());
+            }
+        }
+        anyhow::Ok(())
+    };
+    loop {
+        audit_all().await.unwrap_or_else(|error| tracing::warn!("cannot audit: {error:#}"));
+        tokio::time::sleep(AUDIT_EVERY).await;
+    }
+}

@@ -1,0 +1,48 @@
+//! Readiness and the watchdog, for `Type=notify`. Outside systemd both do nothing.
+
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+use tokio::time::Instant;
+
+use crate::edge::Threads;
+
+pub fn notify(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::warn!("cannot notify systemd: {error}");
+    }
+}
+
+/// The time between feedings, and when the next is due.
+pub struct Watchdog(Option<(Duration, Instant)>);
+
+impl Watchdog {
+    pub fn new() -> Watchdog {
+        // Not `WATCHDOG_PID`, which names the first process of a line of upgrades.
+        let micros = std::env::var("WATCHDOG_USEC").ok().and_then(|micros| micros.parse::<u32>().ok());
+        Watchdog(
+            micros
+                .filter(|micros| *micros > 0)
+                .map(|micros| (Duration::from_micros(micros.into()) / 3, Instant::now())),
+        )
+    }
+
+    /// Waits until the next feeding, which happens only if every serving thread is alive.
+    pub async fn feed(&mut self, threads: &Threads) {
+        let Some((every, due)) = &mut self.0 else { return std::future::pending().await };
+        tokio::time::sleep_until(*due).await;
+        threads.ping().await;
+        notify(&[NotifyState::Watchdog]);
+        *due = Instant::now() + *every;
+    }
+
+    pub async fn during<T>(&mut self, threads: &Threads, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                done = &mut work => return done,
+                () = self.feed(threads) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The browser code and pages, embedded in the binary.
+
+#[derive(Clone, Copy)]
+pub struct Asset {
+    pub content_type: &'static str,
+    pub text: &'static str,
+}
+
+const HTML: &str = "text/html; charset=utf-8";
+const CSS: &str = "text/css; charset=utf-8";
+const JS: &str = "text/javascript; charset=utf-8";
+
+pub const FALLBACK: &str = include_str!("fallback.html");
+
+/// One script, so that a shop needs one tag.
+const WIDGET: &str = concat!(
+    "(() => {\n\"use strict\";\n",
+    include_str!("widget/messages.js"),
+    include_str!("widget/client.js"),
+    include_str!("widget/purchase.js"),
+    include_str!("widget/view.js"),
+    include_str!("widget/dropgate.js"),
+    "})();\n"
+);
+const CHART_CSS: &str = include_str!("vendor/uplot.css");
+const CHART_JS: &str = include_str!("vendor/uplot.js");
+const ADMIN_CSS: &str = include_str!("admin/admin.css");
+const CHARTS: &str = include_str!("admin/charts.js");
+
+fn asset((content_type, text): (&'static str, &'static str)) -> Option<Asset> {
+    Some(Asset { content_type, text })
+}
+
+pub fn widget(name: &str) -> Option<Asset> {
+    asset(match name {
+        "dropgate.js" => (JS, WIDGET),
+        "dropgate.css" => (CSS, include_str!("widget/dropgate.css")),
+        "pow.js" => (JS, include_str!("widget/pow.js")),
+        _ => return None,
+    })
+}
+
+pub fn dashboard(name: &str) -> Option<Asset> {
+    asset(match name {
+        "" => (HTML, include_str!("admin/dashboard.html")),
+        "dashboard.js" => (JS, include_str!("admin/dashboard.js")),
+        "admin.css" => (CSS, ADMIN_CSS),
+        "charts.js" => (JS, CHARTS),
+        "uplot.js" => (JS, CHART_JS),
+        "uplot.css" => (CSS, CHART_CSS),
+        _ => return None,
+    })
+}
+
+pub fn shop(path: &str) -> Option<Asset> {
+    asset(match path {
+        "/" | "/checkout" => (HTML, include_str!("shop/index.html")),
+        "/shop.js" => (JS, include_str!("shop/shop.js")),
+        "/shop.css" => (CSS, include_str!("shop/shop.css")),
+        _ => return None,
+    })
+}
+
+/// The data goes in last, and with no `<`, so nothing in it can be taken for markup or a placeholder.
+pub fn report(data: &serde_json::Value) -> String {
+    include_str!("admin/report.html")
+        .replace("/*STYLES*/", &[CHART_CSS, ADMIN_CSS].join("\n"))
+        .replace("/*SCRIPTS*/", &[CHART_JS, CHARTS, include_str!("admin/report.js")].join("\n"))
+        .replace("/*DATA*/", &data.to_string().replace('<', "\\u003c"))
+}
