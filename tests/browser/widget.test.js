@@ -232,6 +232,16 @@ describe("the widget", { concurrency: 4 }, () => {
     await page.finish();
   });
 
+  it("keeps showing a new order that another gateway has not heard of yet", async () => {
+    await gateway.addSale({ id: "lag" });
+    const { page, gate } = await visit("lag", "roamer");
+    await page.route(/\/events$/, (route) => route.fulfill({ contentType: "text/event-stream", body: 'data: {"orders":[]}\n\n' }), { times: 1 });
+    await win(gate);
+    await until("it asks again", () => page.sent("GET", /\/events$/).length > 1);
+    assert.equal(await gate.element.getAttribute("state"), "held");
+    await page.finish();
+  });
+
   it("solves the proof of work in a worker, for a reservation", async () => {
     await gateway.addSale({ id: "work", entry: { required: true }, challenge: { kind: "pow" } });
     const { page, gate } = await visit("work", "solver");

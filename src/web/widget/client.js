@@ -27,7 +27,7 @@ const API_BASE = new URL(".", ownScript?.src || new URL("/drop/", location.href)
  * @param {number} ms
  */
 function jitter(ms) {
-  return ms * (1 + Math.random() * 0.3);
+  return ms + Math.random() * Math.min(ms * 0.3, 3_000);
 }
 
 /**

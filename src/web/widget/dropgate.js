@@ -77,7 +77,7 @@ class DropGate extends HTMLElement {
     super();
     const { name, price, stock, quantity, button, link, order } = this.#parts;
     const slot = Object.assign(document.createElement("slot"), { name: "captcha" });
-    this.#card.append(part("div", "header", name, price, stock), this.#status, this.#figure, slot, part("div", "controls", quantity, button, link), order);
+    this.#card.append(part("div", "header", name, price, stock), this.#status, this.#figure, order, slot, part("div", "controls", quantity, button, link));
     this.#status.setAttribute("role", "status");
     this.#status.tabIndex = -1;
     this.#figure.setAttribute("role", "timer");

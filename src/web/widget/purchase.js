@@ -29,6 +29,7 @@
  */
 
 const MAX_BACKOFF_MS = 15_000;
+const MISSING_ORDER_GRACE_MS = 10_000;
 
 /** @param {Order} order */
 const isUnsettled = (order) => order.status === "queued" || order.status === "held";
@@ -61,6 +62,7 @@ class Purchase {
   #failures = { stock: 0, standing: 0, orders: 0, buy: 0 };
   #streamAfter = 0;
   #ordersVersion = 0;
+  #orderedAt = -Infinity;
 
   /**
    * @param {string} sale
@@ -153,6 +155,7 @@ class Purchase {
       this.#coolDown(this.#host.cooldownMs());
       if (reply.code === "ordered") {
         this.ticket.value = null;
+        this.#orderedAt = performance.now();
         const { order, status, quantity, pay_by, test } = reply.body;
         this.#takeOrders([...this.orders.filter((known) => known.order !== order), { order, status, quantity, pay_by, test }]);
         this.#pollers.orders.wake();
@@ -321,11 +324,12 @@ class Purchase {
   #takeOrders(orders) {
     if (this.#stop.signal.aborted) return;
     const before = new Map(this.orders.map((order) => [order.order, order.status]));
-    // The store may lose an order that is only queued. Its buyer is told, and can buy again.
-    const lost = this.orders
-      .filter((known) => ["queued", "rejected"].includes(known.status) && !orders.some(({ order }) => order === known.order))
-      .map((known) => ({ ...known, status: "rejected" }));
-    this.orders = [...lost, ...orders];
+    // Another gateway may not have heard of a new order yet. Later, a missing order is one that
+    // the store lost while it was only queued: its buyer is told, and can buy again.
+    const fresh = performance.now() - this.#orderedAt < MISSING_ORDER_GRACE_MS;
+    const missing = this.orders.filter((known) => !orders.some(({ order }) => order === known.order));
+    const lost = missing.filter(({ status }) => status === "queued" || status === "rejected").map((order) => ({ ...order, status: "rejected" }));
+    this.orders = [...(fresh ? missing : lost), ...orders];
     this.#ordersVersion += 1;
     for (const order of this.orders.filter(({ order: id, status }) => before.get(id) !== status)) {
       this.refusal = null;

@@ -27,7 +27,7 @@ function viewOf(purchase) {
     if (!fault) return { phase: "loading" };
     return fault === "unknown_product" || fault === "not_found" ? { phase: "unknown", tone: "bad" } : { phase: "offline", hint: "offline.hint" };
   }
-  if (busy) return { phase: busy, hint: `${busy}.hint`, action: { does: "wait", label: "wait.button" } };
+  if (busy && !purchase.orders.some(isUnsettled)) return { phase: busy, hint: `${busy}.hint`, action: { does: "wait", label: "wait.button" } };
   const view = (signedIn && orderView(purchase)) || saleView(purchase, details, stock);
   const last = purchase.orders.at(-1)?.status ?? "";
   if (fault) view.notice = "offline.hint";
@@ -51,7 +51,8 @@ function orderView(purchase) {
   }
   if (queued) return { phase: "confirming", hint: "confirming.hint", order: queued, action: { does: "wait", label: "wait.button" } };
   if (!paid) return null;
-  const more = purchase.allowance > 0 && purchase.state === "open" && purchase.standing?.turn !== false && purchase.refusal !== "limit_reached";
+  const admitted = purchase.details?.mode === "first_come" || purchase.standing?.turn;
+  const more = admitted && purchase.allowance > 0 && purchase.state === "open" && purchase.refusal !== "limit_reached";
   return { phase: "paid", hint: "paid.hint", tone: "good", order: paid, action: more ? { does: "buy", label: "more.button" } : undefined };
 }
 
