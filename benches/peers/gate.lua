@@ -24,10 +24,11 @@ local SIGNED = "token\n" .. settings.sale .. "\n"
 local LIMIT_SECONDS = 900
 local DENIED_USERS = { [settings.denied_user] = true }
 local token_key = crypto.hmac_key(settings.secret)
-local login_key = settings.rs256 and crypto.rsa_key(read("login.pem")) or crypto.hmac_key(settings.login_secret)
-local verify_login = settings.rs256 and crypto.rsa_verify or crypto.hmac_verify
+local RS256 = settings.rs256 == 1
+local login_key = RS256 and crypto.rsa_key(read("login.pem")) or crypto.hmac_key(settings.login_secret)
+local verify_login = RS256 and crypto.rsa_verify or crypto.hmac_verify
 -- RSA is slow enough that remembering verified logins pays; for HMAC it does not.
-local verified = settings.rs256 and lrucache.new(100000)
+local verified = RS256 and lrucache.new(100000)
 
 local left = {}
 for product, units in read("products.map"):gmatch("(%S+) (%d+)") do

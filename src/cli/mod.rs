@@ -4,6 +4,7 @@ pub mod client;
 mod demo;
 mod draw;
 mod operate;
+mod rehearse;
 mod setup;
 
 use std::io::Write;
@@ -52,6 +53,8 @@ enum Command {
     Jwt(setup::JwtArgs),
     #[command(flatten)]
     Operate(operate::Command),
+    /// Play a crowd against your own deployment, on practice stock
+    Rehearse(rehearse::Args),
     /// Check a draw, or supply its public value
     #[command(subcommand)]
     Draw(draw::Command),
@@ -83,10 +86,11 @@ fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Demo(args) => demo::run(args),
         Command::Init { dir } => setup::init(&dir),
-        Command::Run { file, role } => process::run(&file.config, role, || ()),
+        Command::Run { file, role } => process::run(&file.config, role, process::Upgrades::Allowed, || ()),
         Command::Check(file) => setup::check(&file.config),
         Command::Jwt(args) => setup::jwt(args),
         Command::Operate(command) => block_on(operate::run(command)),
+        Command::Rehearse(args) => block_on(rehearse::run(args)),
         Command::Draw(command) => block_on(draw::run(command)),
         Command::Schema => say(serde_json::to_string_pretty(&schemars::schema_for!(crate::config::file::File))?),
         Command::Completions { shell } => {

@@ -4,19 +4,20 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{self, WebPkiSupportedAlgorithms};
-use rustls::pki_types::pem::PemObject;
+use rustls::crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
 
-/// Settings that accept only the first certificate in `pem`.
-pub fn pinned(pem: &[u8]) -> anyhow::Result<ClientConfig> {
-    let certificate = CertificateDer::from_pem_slice(pem).context("no certificate in the PEM file")?;
-    let provider = Arc::new(crypto::aws_lc_rs::default_provider());
+/// Settings that accept only this certificate.
+pub fn pinned(certificate: CertificateDer<'static>) -> Result<ClientConfig, Error> {
+    pinned_with(certificate, crypto::aws_lc_rs::default_provider())
+}
+
+/// The same with a choice of ciphers and key exchanges.
+pub fn pinned_with(certificate: CertificateDer<'static>, provider: CryptoProvider) -> Result<ClientConfig, Error> {
     let pin = Pin { certificate, algorithms: provider.signature_verification_algorithms };
-    Ok(ClientConfig::builder_with_provider(provider)
+    Ok(ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(pin))

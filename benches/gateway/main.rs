@@ -1,0 +1,91 @@
+//! Dropgate beside nginx + Lua and HAProxy, through real sockets. docs/performance.md gives the method.
+
+mod contest;
+mod load;
+mod machine;
+mod report;
+mod rows;
+#[path = "../../tests/suite/harness/servers/mod.rs"]
+mod servers;
+mod shop;
+mod subjects;
+
+use std::net::SocketAddr;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+use clap::Parser;
+use clap::builder::PossibleValuesParser;
+
+use machine::Core;
+use report::Report;
+use rows::{Fronts, ROWS};
+
+#[derive(Parser)]
+pub struct Options {
+    /// Rows to run; all of them by default
+    #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.0)))]
+    rows: Vec<String>,
+    /// Rounds for each server in a compared row
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Length of a round: five eighths at full speed, the rest at a fixed rate
+    #[arg(long, default_value_t = 0.8)]
+    seconds: f64,
+    /// The dropgate binary to measure
+    #[arg(long, default_value = env!("CARGO_BIN_EXE_dropgate"))]
+    binary: PathBuf,
+    /// Leave out the peers and floors, as when profiling
+    #[arg(long)]
+    alone: bool,
+    /// Divide the numbers of users, products and orders by this, to try the benchmark itself
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
+    shrink: u32,
+    /// Put the results between the two `results` comments of this Markdown file
+    #[arg(long, value_name = "FILE")]
+    update: Option<PathBuf>,
+    /// Be the epoll floor
+    #[arg(long, hide = true)]
+    floor: Option<SocketAddr>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+impl Options {
+    /// A number of users, products or orders, after `--shrink`.
+    fn size(&self, full: usize) -> usize {
+        full / self.shrink as usize
+    }
+}
+
+/// What a row works with.
+pub struct Bench<'a> {
+    options: &'a Options,
+    report: Report,
+    fronts: Fronts,
+}
+
+fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    if let Some(address) = options.floor {
+        match subjects::serve_floor(address)? {}
+    }
+    machine::prepare()?;
+    Core::Load.pin();
+    let mut bench = Bench { options: &options, report: Report::default(), fronts: Fronts::default() };
+    let started = Instant::now();
+    for (name, row) in ROWS.iter().filter(|row| options.rows.is_empty() || options.rows.iter().any(|n| n == row.0)) {
+        bench.report.begin(name);
+        let outcome = catch_unwind(AssertUnwindSafe(|| row(&mut bench)));
+        if let Err(error) = outcome.unwrap_or_else(|_| Err(anyhow!("a server did not start or answer"))) {
+            bench.report.fail(&error);
+            Core::Load.pin();
+        }
+        eprintln!("[{name} ended at {:.0} s]", started.elapsed().as_secs_f64());
+    }
+    bench.report.finish(&options)
+}

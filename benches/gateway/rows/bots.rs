@@ -1,0 +1,75 @@
+//! What speed buys in each mode: the same crowd of people and bots, and the bots' share of the wins.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use dropgate::crowd::{self, Crowd};
+use serde_json::json;
+use tokio::sync::Notify;
+
+use crate::Bench;
+use crate::report::Goal;
+use crate::shop::{self, LOGINS, SALE, Shop, User};
+use crate::subjects::{self, Gateway, block_on};
+
+const PEOPLE: u32 = 10_000;
+const BOTS: u32 = 100;
+const UNITS: u32 = 1000;
+/// Everyone is there before the sale opens.
+const OPENS_AFTER: Duration = Duration::from_secs(3);
+
+pub fn row(bench: &mut Bench) -> Result<()> {
+    bench.clear_the_core();
+    // A fair sale draws its winners from the accounts without replacement.
+    let (accounts, units) = (f64::from(PEOPLE + BOTS), f64::from(UNITS));
+    let fair = f64::from(BOTS) / accounts;
+    let deviation = (fair * (1.0 - fair) / units * (accounts - units) / (accounts - 1.0)).sqrt();
+    bench.report.figure("100 bots' share of the accounts, among 10,000 people", fair * 100.0, "%", Goal::None);
+    for mode in ["first_come", "queue", "lottery"] {
+        let goal = if mode == "first_come" { Goal::None } else { Goal::AtMost((fair + 3.0 * deviation) * 100.0) };
+        let share = f64::from(bot_wins(bench, mode)?) / units;
+        bench.report.figure(&format!("Their share of 1,000 wins in `{mode}`"), share * 100.0, "%", goal);
+    }
+    Ok(())
+}
+
+fn bot_wins(bench: &Bench, mode: &str) -> Result<u32> {
+    let shop = Shop::new(1, UNITS);
+    let mut settings = subjects::settings(&shop);
+    // The default limit for a user; none for an address, which the whole crowd shares.
+    settings["limits"] = json!({ "ip": "off" });
+    settings["sales"][0]["mode"] = mode.into();
+    settings["sales"][0]["opens"] = json!(jiff::Timestamp::now() + OPENS_AFTER);
+    let gateway = Gateway::open(&bench.options.binary, &shop, &settings)?;
+    let goal = crowd::Goal::new("/drop", SALE, &shop::product_id(0));
+    let crowd = Crowd {
+        target: gateway.subject.http.clone(),
+        goals: vec![if mode == "first_come" { goal } else { goal.with_entry() }],
+        people: PEOPLE,
+        bots: BOTS,
+        clicks: 30,
+        within: OPENS_AFTER / 2,
+        think: Duration::from_secs(1),
+        connections: 256,
+        timeout: Duration::from_secs(45),
+        seed: 1,
+    };
+    let (mut wins, mut bot_wins, sold_out) = (0, 0, Notify::new());
+    let login = |account| LOGINS.sign(&User::new(account as usize).claims());
+    let play = crowd.play(login, |win| {
+        wins += u32::from(win.is_some());
+        bot_wins += u32::from(win.is_some_and(|win| win.bot));
+        if wins == UNITS {
+            sold_out.notify_one();
+        }
+    });
+    block_on(async {
+        tokio::select! {
+            _ = play => {}
+            () = sold_out.notified() => {}
+        }
+    })?;
+    ensure!(wins == UNITS, "{mode} sold {wins} of {UNITS} units");
+    gateway.audit(SALE)?;
+    Ok(bot_wins)
+}

@@ -1,0 +1,51 @@
+//! Start-up and reload, with a small catalogue and a large one.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::CATALOGUE;
+use super::front::FEW_USERS;
+use crate::Bench;
+use crate::load::{Expect, Load, Script};
+use crate::report::{Goal, count};
+use crate::shop::{Shop, User, users};
+use crate::subjects::{self, Gateway};
+
+const TOKENS_A_SECOND: f64 = 5000.0;
+
+pub fn row(bench: &mut Bench) -> Result<()> {
+    bench.clear_the_core();
+    let tokens = Script::http1(Expect::code(200, "ok"), users(0..FEW_USERS, 1).map(User::token));
+    for products in [1, bench.options.size(CATALOGUE)] {
+        let mut shop = Shop::new(products, 10);
+        let settings = subjects::settings(&shop);
+        let mut gateway = Gateway::prepare(&bench.options.binary, &shop, &settings)?;
+        let first = gateway.start("all")?;
+        gateway.await_left(shop.units())?;
+        gateway.stop();
+        let again = gateway.start("all")?;
+        gateway.await_left(shop.units())?;
+
+        shop.stock.iter_mut().step_by(100).for_each(|units| *units += 1);
+        gateway.configure(&shop, &settings)?;
+        let reload = || {
+            let started = Instant::now();
+            gateway.call("POST", "/reload").map(|_| started.elapsed())
+        };
+        let (run, reload) =
+            Load::new(&gateway.subject.http, &tokens).warm_pool()?.run_during(TOKENS_A_SECOND, reload)?;
+        gateway.await_left(shop.units())?;
+
+        let size = if products == 1 { "one product".into() } else { format!("{} products", count(products)) };
+        for (what, took, goal) in [
+            (format!("First start with {size}, until ready"), first, Goal::AtMost(2000.0)),
+            ("A restart".into(), again, Goal::AtMost(2000.0)),
+            ("A reload that restocks one product in a hundred".into(), reload, Goal::AtMost(2000.0)),
+            ("The slowest of 5,000 requests a second during it".into(), run.latency.quantile(1.0), Goal::None),
+        ] {
+            bench.report.figure(&what, took.as_secs_f64() * 1e3, " ms", goal);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! Every row of the benchmark, in the order of a full run.
+
+mod agreement;
+mod bots;
+mod entries;
+mod front;
+mod ledger;
+mod lifecycle;
+mod memory;
+mod purchase;
+mod refusal;
+mod transport;
+
+use anyhow::Result;
+
+use crate::Bench;
+use crate::contest::{self, Entrant, Standings};
+use crate::servers::Database;
+pub use front::Fronts;
+
+const CROWD: usize = 200_000;
+const MILLION: usize = 1_000_000;
+const CATALOGUE: usize = 200_000;
+
+type Row = fn(&mut Bench) -> Result<()>;
+
+pub const ROWS: &[(&str, Row)] = &[
+    ("agreement", agreement::row),
+    ("refusal", refusal::sold_out),
+    ("forged", refusal::forged),
+    ("unknown", refusal::unknown_product),
+    ("state", refusal::state),
+    ("token", refusal::token),
+    ("connections", transport::connections),
+    ("reconnect", transport::reconnect),
+    ("tls", transport::tls),
+    ("http2", transport::http2),
+    ("handshake", transport::handshake),
+    ("cache", transport::cached_page),
+    ("proxy", transport::proxied_page),
+    ("million", refusal::million),
+    ("rs256", refusal::rs256),
+    ("purchase", purchase::one_product),
+    ("purchase-wide", purchase::catalogue),
+    ("sqlite", |bench| ledger::intake(bench, "SQLite", None)),
+    ("postgres", |bench| ledger::intake(bench, "PostgreSQL", Some(Database::postgres))),
+    ("mariadb", |bench| ledger::intake(bench, "MariaDB", Some(Database::mariadb))),
+    ("expiry", ledger::expiry),
+    ("idle", memory::idle_connections),
+    ("limiter", memory::limiter),
+    ("reload", lifecycle::row),
+    ("entries", entries::queue),
+    ("challenge", entries::challenge),
+    ("bots", bots::row),
+];
+
+impl Bench<'_> {
+    fn contest(&mut self, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
+        let standings = contest::run(self.options, entrants)?;
+        self.report.standings(title, &standings);
+        Ok(standings)
+    }
+
+    /// For a row with servers of its own: ends the shared ones, whose timers would run on the same core.
+    fn clear_the_core(&mut self) {
+        self.fronts = Fronts::default();
+    }
+}

@@ -1,0 +1,79 @@
+//! Purchases that win, each by a new user. Redis shares the gateway's core, and its CPU and memory count.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::{CATALOGUE, MILLION};
+use crate::Bench;
+use crate::contest::Entrant;
+use crate::load::{Load, Script};
+use crate::machine::Core;
+use crate::report::{Goal, count};
+use crate::servers::{Redis, RedisCluster};
+use crate::shop::{self, Shop, User, users};
+use crate::subjects::{self, Gateway, Role, Subject};
+
+pub fn one_product(bench: &mut Bench) -> Result<()> {
+    row(bench, "one product", &Shop::new(1, 10_000_000))
+}
+
+pub fn catalogue(bench: &mut Bench) -> Result<()> {
+    let products = bench.options.size(CATALOGUE);
+    row(bench, &format!("{} products", count(products)), &Shop::new(products, 1000))
+}
+
+/// A gateway, and the worker that stocked its Redis and then stopped, so that orders stay in the queue.
+pub fn gateway_and_resting_worker(bench: &Bench, shop: &Shop, settings: &Value) -> Result<(Gateway, Gateway)> {
+    let prepare = || Gateway::prepare(&bench.options.binary, shop, settings);
+    let (mut gateway, mut worker) = (prepare()?, prepare()?);
+    worker.start("worker")?;
+    gateway.start("gateway")?;
+    gateway.await_left(shop.units())?;
+    worker.stop();
+    Ok((gateway, worker))
+}
+
+fn row(bench: &mut Bench, what: &str, shop: &Shop) -> Result<()> {
+    bench.clear_the_core();
+    let options = bench.options;
+    let buyers = if options.shrink == 1 { MILLION } else { MILLION / 10 };
+    let script = Script::http1(shop::ordered(), users(0..buyers, shop.stock.len()).map(User::buy));
+    let entrant = |subject: &Subject, stores: &[Redis]| -> Result<Entrant> {
+        let mut entrant = Entrant::new(subject, Load::new(&subject.http, &script).once());
+        for redis in stores {
+            entrant.pids.push(redis.info("process_id").context("Redis gave no pid")?.parse()?);
+        }
+        Ok(entrant)
+    };
+    let on = |redis: Value| {
+        let mut settings = subjects::settings(shop);
+        settings["redis"] = redis;
+        settings
+    };
+
+    let [ours, theirs, whole] = [(); 3].map(|()| [Core::Server.host(Redis::start)]);
+    let (gateway, _) = gateway_and_resting_worker(bench, shop, &on(ours[0].url().into()))?;
+    let mut entrants = vec![entrant(&gateway.subject, &ours)?.named("Dropgate gateway + Redis", Role::Ours)];
+
+    let nginx = (!options.alone).then(|| subjects::nginx_with_redis(shop, &theirs[0])).transpose()?;
+    entrants.extend(nginx.as_ref().map(|nginx| entrant(nginx, &theirs)).transpose()?);
+
+    let cluster = Core::Server.host(|| RedisCluster::start(3, 0, None));
+    let (clustered, _) = gateway_and_resting_worker(bench, shop, &on(cluster.setting()))?;
+    entrants.push(entrant(&clustered.subject, &cluster.nodes)?.named("Dropgate gateway + Cluster of 3", Role::Aside));
+
+    let complete = Gateway::open(&options.binary, shop, &on(whole[0].url().into()))?;
+    let mut to_the_ledger =
+        entrant(&complete.subject, &whole)?.named("Dropgate + Redis + worker + SQLite", Role::Aside);
+    to_the_ledger.settle = Some(Box::new(move |sent| {
+        complete.until("the ledger has every order", || Ok((complete.orders("held")? >= sent).then_some(())))
+    }));
+    entrants.push(to_the_ledger);
+
+    let embedded = Gateway::open(&options.binary, shop, &subjects::settings(shop))?;
+    entrants.push(entrant(&embedded.subject, &[])?.named("Dropgate + SQLite, no Redis", Role::Aside));
+
+    let standings = bench.contest(&format!("winning purchase, {what}"), &mut entrants)?;
+    bench.report.lead(&format!("Winning purchase of {what}, with Redis's CPU"), &standings, Goal::AtLeast(3.0));
+    Ok(())
+}

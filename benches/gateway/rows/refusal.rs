@@ -1,0 +1,116 @@
+//! Requests that end at the gate, over plain keep-alive HTTP/1.1.
+
+use anyhow::Result;
+use aws_lc_rs::encoding::AsDer;
+use aws_lc_rs::rand::SystemRandom;
+use aws_lc_rs::rsa::{KeyPair, KeySize};
+use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use dropgate::crowd::Logins;
+
+use super::front::{FEW_USERS, Front};
+use super::{CATALOGUE, CROWD, MILLION};
+use crate::Bench;
+use crate::contest::{Entrant, Standings};
+use crate::load::{Expect, Load, Request, Script};
+use crate::report::{Goal, count};
+use crate::shop::{self, Shop, User, users};
+use crate::subjects::{self, Gateway, Role};
+
+pub fn sold_out(bench: &mut Bench) -> Result<()> {
+    let large = bench.large()?;
+    let floors = if bench.options.alone { Vec::new() } else { vec![subjects::nginx_return()?, subjects::floor()?] };
+    let mut entrants = large.front.entrants(&large.refusals);
+    entrants.extend(floors.iter().map(|floor| Entrant::new(floor, Load::new(&floor.http, &large.refusals))));
+    let title = format!("sold out after all checks, {} users", count(large.refusals.len()));
+    let standings = bench.contest(&title, &mut entrants)?;
+    bench.report.lead("Refusal after all checks", &standings, Goal::AtLeast(2.5));
+    if let Some(peer_ms) = standings.best_peer(|round| round.latency_ms[1]) {
+        let ratio = standings.ours().latency_ms[1] / peer_ms;
+        bench.report.figure("Its p99 at the same offered rate, over the better peer's", ratio, "×", Goal::AtMost(1.0));
+    }
+    Ok(())
+}
+
+/// One kind of request from many users to the large shop, and from few to Dropgate with a small one.
+fn large_and_small(
+    bench: &mut Bench,
+    title: &str,
+    crowd: usize,
+    expect: &Expect,
+    request: impl Fn(User) -> Request,
+    warm: impl Fn(&Front, &std::rc::Rc<Script>) -> Result<()>,
+) -> Result<Standings> {
+    let (large, small) = (bench.large()?, bench.small()?);
+    let (crowd, products) = (bench.options.size(crowd), bench.options.size(CATALOGUE));
+    let many = Script::http1(expect.clone(), users(0..crowd, products).map(&request));
+    let few = Script::http1(expect.clone(), users(0..FEW_USERS, 1).map(&request));
+    warm(&large.front, &many)?;
+    let mut entrants = large.front.entrants(&many);
+    let aside = Entrant::new(&small.subject, Load::new(&small.subject.http, &few));
+    entrants.push(aside.named("Dropgate, 1,000 users, 1 product", Role::Aside));
+    bench.contest(&format!("{title}, {} users, {} products", count(crowd), count(products)), &mut entrants)
+}
+
+fn without_goal(bench: &mut Bench, title: &str, expect: Expect, request: impl Fn(User) -> Request) -> Result<()> {
+    let standings = large_and_small(bench, &title.to_lowercase(), CROWD, &expect, request, |_, _| Ok(()))?;
+    bench.report.lead(title, &standings, Goal::None);
+    Ok(())
+}
+
+pub fn forged(bench: &mut Bench) -> Result<()> {
+    let forger = Logins::new(b"a key that the shop does not have");
+    let request = |user: User| user.buy().login(&forger.sign(&user.claims()));
+    without_goal(bench, "Forged login", Expect::code(401, "unauthenticated"), request)
+}
+
+pub fn unknown_product(bench: &mut Bench) -> Result<()> {
+    let request = |user: User| User { product: CATALOGUE + user.number, ..user }.buy();
+    without_goal(bench, "Unknown product", Expect::code(404, "unknown_product"), request)
+}
+
+pub fn state(bench: &mut Bench) -> Result<()> {
+    without_goal(bench, "State poll", Expect::text(200, r#""state":"sold_out""#, 0), User::state)
+}
+
+pub fn token(bench: &mut Bench) -> Result<()> {
+    without_goal(bench, "Token issue", Expect::text(200, r#""token":""#, 100), User::token)
+}
+
+pub fn million(bench: &mut Bench) -> Result<()> {
+    let title = "sold out after all checks";
+    let standings = large_and_small(bench, title, MILLION, &shop::sold_out(), User::buy, Front::warm)?;
+    let growth = standings.ours().cpu_us / standings.all[standings.all.len() - 1].median.cpu_us;
+    bench.report.lead("Refusal after all checks, a million users", &standings, Goal::AtLeast(2.5));
+    bench.report.figure("Its CPU, over that with 1,000 users and one product", growth, "×", Goal::AtMost(1.3));
+    bench.report.project("A refusal over HTTP/1.1, a million users", &standings);
+    Ok(())
+}
+
+pub fn rs256(bench: &mut Bench) -> Result<()> {
+    bench.clear_the_core();
+    let key = KeyPair::generate(KeySize::Rsa2048)?;
+    let der = STANDARD.encode(key.public_key().as_der()?.as_ref());
+    let lines: Vec<_> = der.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
+    let pem = format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", lines.join("\n"));
+    let shop = Shop { rsa_key: Some(pem), ..Shop::new(1, 0) };
+
+    let header = URL_SAFE_NO_PAD.encode(r#"{"alg":"RS256","typ":"JWT"}"#);
+    let signed_in = |user: User| -> Result<Request> {
+        let text = format!("{header}.{}", URL_SAFE_NO_PAD.encode(user.claims()));
+        let mut signature = vec![0; key.public_modulus_len()];
+        key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), text.as_bytes(), &mut signature)?;
+        Ok(user.buy().login(&format!("{text}.{}", URL_SAFE_NO_PAD.encode(signature))))
+    };
+    let requests = users(0..bench.options.size(5000), 1).map(signed_in).collect::<Result<Vec<_>>>()?;
+    let script = Script::http1(shop::sold_out(), requests.into_iter());
+
+    let gateway = Gateway::open(&bench.options.binary, &shop, &subjects::settings(&shop))?;
+    let front = Front::beside(bench.options, gateway, &shop)?;
+    front.warm(&script)?;
+    let title = format!("refusal with RS256 logins, {} returning users", count(script.len()));
+    let standings = bench.contest(&title, &mut front.entrants(&script))?;
+    bench.report.lead("RS256 with returning users", &standings, Goal::AtLeast(2.5));
+    Ok(())
+}

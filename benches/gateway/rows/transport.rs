@@ -1,0 +1,83 @@
+//! The same refusal over other connections, and the site's pages.
+
+use std::rc::Rc;
+
+use anyhow::Result;
+
+use super::CROWD;
+use super::front::{FEW_USERS, PAGE_SIZES};
+use crate::Bench;
+use crate::contest::{Entrant, Standings};
+use crate::load::{Expect, Load, Script};
+use crate::report::{Goal, count};
+use crate::shop::{self, User, users};
+use crate::subjects::{PAGE_MARK, Subject};
+
+/// `load` aims the refusals at one server.
+fn compare(
+    bench: &mut Bench,
+    title: &str,
+    goal: Goal,
+    load: impl Fn(&Subject, &Rc<Script>) -> Result<Load>,
+) -> Result<Standings> {
+    let large = bench.large()?;
+    let entrants = large.front.subjects().map(|one| Ok(Entrant::new(one, load(one, &large.refusals)?)));
+    let standings =
+        bench.contest(&(title[..1].to_lowercase() + &title[1..]), &mut entrants.collect::<Result<Vec<_>>>()?)?;
+    bench.report.lead(title, &standings, goal);
+    Ok(standings)
+}
+
+pub fn connections(bench: &mut Bench) -> Result<()> {
+    for connections in [64, 8000] {
+        let title = format!("Refusal over {} connections", count(connections));
+        compare(bench, &title, Goal::None, |one, script| Ok(Load::new(&one.http, script).over(connections)))?;
+    }
+    Ok(())
+}
+
+pub fn reconnect(bench: &mut Bench) -> Result<()> {
+    let load = |one: &Subject, script: &Rc<Script>| Ok(Load::new(&one.http, script).over(64).reconnecting());
+    compare(bench, "A new connection for each refusal", Goal::None, load).map(drop)
+}
+
+pub fn tls(bench: &mut Bench) -> Result<()> {
+    let load = |one: &Subject, script: &Rc<Script>| Ok(Load::new(&one.https("http/1.1")?, script));
+    let standings = compare(bench, "Refusal over HTTP/1.1 with TLS", Goal::AtLeast(1.8), load)?;
+    bench.report.project("A refusal over HTTP/1.1 with TLS", &standings);
+    Ok(())
+}
+
+pub fn http2(bench: &mut Bench) -> Result<()> {
+    let script = Script::build(shop::sold_out(), users(0..bench.options.size(CROWD), 1).map(User::buy), true);
+    let load = |one: &Subject, _: &Rc<Script>| Ok(Load::new(&one.https("h2")?, &script));
+    let standings = compare(bench, "Refusal over HTTP/2 with TLS", Goal::AtLeast(1.3), load)?;
+    bench.report.project("A refusal over HTTP/2 with TLS", &standings);
+    Ok(())
+}
+
+pub fn handshake(bench: &mut Bench) -> Result<()> {
+    let load =
+        |one: &Subject, script: &Rc<Script>| Ok(Load::new(&one.https("http/1.1")?, script).over(64).reconnecting());
+    let standings = compare(bench, "A full TLS handshake for each refusal", Goal::AtLeast(1.2), load)?;
+    bench.report.project("A refusal on a new TLS connection", &standings);
+    Ok(())
+}
+
+fn pages(bench: &mut Bench, kind: &str, goal: Goal) -> Result<()> {
+    for size in PAGE_SIZES {
+        let visits = users(0..FEW_USERS, 1).map(|user| user.visit("GET", format!("/{kind}/{size}.html")));
+        let script = Script::http1(Expect::text(200, PAGE_MARK, size), visits);
+        let title = format!("A {kind} page of {} KiB", size >> 10);
+        compare(bench, &title, goal, |one, _| Ok(Load::new(&one.http, &script).over(64)))?;
+    }
+    Ok(())
+}
+
+pub fn cached_page(bench: &mut Bench) -> Result<()> {
+    pages(bench, "cached", Goal::AtLeast(1.0))
+}
+
+pub fn proxied_page(bench: &mut Bench) -> Result<()> {
+    pages(bench, "proxied", Goal::None)
+}

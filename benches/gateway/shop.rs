@@ -1,0 +1,140 @@
+//! The shop that every server is set up for, and its users' requests.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::LazyLock;
+
+use dropgate::crowd::{Logins, wire};
+use dropgate::gate::{Signer, Ticket};
+use dropgate::ids::OrderId;
+
+use crate::load::{Expect, Request};
+
+pub const SALE: &str = "launch";
+pub const SECRET: &str = "the-benchmark-signs-purchase-tokens-with-this";
+pub const LOGIN_SECRET: &str = "the-benchmark-signs-its-logins-with-this";
+pub const DENIED_USER: &str = "mallory";
+/// Limits are on and every request is counted, but no timed request reaches them.
+const WIDE_BURST: u32 = 100_000;
+
+pub static NOW_S: LazyLock<u64> = LazyLock::new(|| jiff::Timestamp::now().as_second() as u64);
+pub static LOGINS: LazyLock<Logins> = LazyLock::new(|| Logins::new(LOGIN_SECRET.as_bytes()));
+static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::new(&[SECRET.as_bytes()]));
+
+#[derive(Clone)]
+pub struct Shop {
+    /// Units of each product.
+    pub stock: Vec<u32>,
+    /// Requests that one user, or one address, may make.
+    pub burst: u32,
+    /// The public key, in PEM, if logins are RS256.
+    pub rsa_key: Option<String>,
+    pub origin: Option<SocketAddr>,
+}
+
+impl Shop {
+    pub fn new(products: usize, units_each: u32) -> Self {
+        Self { stock: vec![units_each; products], burst: WIDE_BURST, rsa_key: None, origin: None }
+    }
+
+    pub fn units(&self) -> u64 {
+        self.stock.iter().copied().map(u64::from).sum()
+    }
+
+    /// A line for each product: its id, `separator` and its stock.
+    pub fn catalogue(&self, separator: char) -> String {
+        self.stock.iter().enumerate().map(|(n, units)| format!("{}{separator}{units}\n", product_id(n))).collect()
+    }
+}
+
+pub fn opens_s() -> u64 {
+    *NOW_S - 3600
+}
+
+/// When the sale closes, and logins and tokens expire.
+pub fn closes_s() -> u64 {
+    *NOW_S + 7200
+}
+
+pub fn product_id(product: usize) -> String {
+    format!("sku-{product:06}")
+}
+
+pub fn sold_out() -> Expect {
+    Expect::code(409, "sold_out")
+}
+
+pub fn ordered() -> Expect {
+    Expect::code(202, "ordered")
+}
+
+/// A signed-in user with an address of their own, who wants one product.
+#[derive(Clone, Copy)]
+pub struct User {
+    pub number: usize,
+    pub sale: &'static str,
+    pub product: usize,
+}
+
+/// Users who want products scattered over the catalogue, so that neighbours share no cache line.
+pub fn users(numbers: std::ops::Range<usize>, products: usize) -> impl Iterator<Item = User> {
+    numbers.map(move |number| User { product: number * 7919 % products, ..User::new(number) })
+}
+
+impl User {
+    pub fn new(number: usize) -> Self {
+        Self { number, sale: SALE, product: 0 }
+    }
+
+    fn id(self) -> String {
+        format!("user-{:08}", self.number)
+    }
+
+    pub fn claims(self) -> String {
+        format!(r#"{{"sub":"{}","name":"A Buyer","iat":{},"exp":{}}}"#, self.id(), *NOW_S, closes_s())
+    }
+
+    pub fn purchase_token(self, expires: u64) -> String {
+        let ticket = Ticket { order: OrderId::generate(dropgate::clock::wall()), expires: expires as i64, place: 0 };
+        SIGNER.token(self.sale, &product_id(self.product), &self.id(), &ticket)
+    }
+
+    /// As a CDN in front would pass it on.
+    pub fn visit(self, method: &'static str, path: String) -> Request {
+        let address = Ipv4Addr::from_bits(10 << 24 | self.number as u32);
+        Request { method, path, headers: vec![("x-forwarded-for", address.to_string())] }
+    }
+
+    fn product_path(self) -> String {
+        wire::product_path("/drop", self.sale, &product_id(self.product))
+    }
+
+    fn signed_in(self, method: &'static str, path: String) -> Request {
+        self.visit(method, path).login(&LOGINS.sign(&self.claims()))
+    }
+
+    pub fn state(self) -> Request {
+        self.visit("GET", self.product_path())
+    }
+
+    pub fn token(self) -> Request {
+        self.signed_in("POST", self.product_path() + "/token")
+    }
+
+    pub fn buy(self) -> Request {
+        self.signed_in("POST", self.product_path() + "/buy").with("x-drop-token", self.purchase_token(closes_s()))
+    }
+
+    pub fn challenge(self) -> Request {
+        self.signed_in("GET", self.product_path() + "/challenge")
+    }
+
+    pub fn entry(self, method: &'static str) -> Request {
+        self.signed_in(method, wire::sale_path("/drop", self.sale) + "/entry")
+    }
+}
+
+impl Request {
+    pub fn login(self, jwt: &str) -> Self {
+        self.with("authorization", format!("Bearer {jwt}"))
+    }
+}

@@ -1,0 +1,108 @@
+//! The servers under measurement, each a real process with its own folder.
+
+mod floor;
+mod gateway;
+mod peers;
+
+use std::fs;
+use std::net::{SocketAddr, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::sync::{Arc, LazyLock};
+
+use anyhow::Result;
+use dropgate::crowd::{Client, Reply, Target, tls};
+use rustls::client::Resumption;
+use rustls::crypto::aws_lc_rs::{self, cipher_suite, kx_group};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use tempfile::TempDir;
+
+use crate::load::{HOST, Request};
+use crate::machine::{self, Core};
+use crate::servers::{Process, free_address};
+pub use floor::{floor, serve_floor};
+pub use gateway::{Gateway, sale, settings};
+pub use peers::{PAGE_MARK, haproxy, nginx, nginx_return, nginx_with_redis, origin};
+
+/// An ECDSA P-256 certificate and its key, in PEM.
+static IDENTITY: LazyLock<(String, String)> = LazyLock::new(|| {
+    // rcgen's default is P-384, which OpenSSL signs with many times more slowly.
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("P-256 is supported");
+    let cert = rcgen::CertificateParams::new([HOST.to_owned()]).and_then(|params| params.self_signed(&key));
+    (cert.expect("the name is valid").pem(), key.serialize_pem())
+});
+
+/// How a server's figures are used.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Ours,
+    Peer,
+    /// A floor, or Dropgate in another setting.
+    Aside,
+}
+
+pub struct Subject {
+    pub name: &'static str,
+    pub role: Role,
+    pub http: Target,
+    https: SocketAddr,
+    // Before the folder, so that it ends first.
+    process: Option<Process>,
+    dir: TempDir,
+}
+
+impl Subject {
+    fn new(name: &'static str, role: Role) -> Result<Self> {
+        // nginx's worker drops root, and must still get in.
+        let dir = tempfile::Builder::new().prefix("dropgate-bench-").tempdir()?;
+        fs::set_permissions(&dir, fs::Permissions::from_mode(0o755))?;
+        let subject =
+            Self { name, role, http: Target::plain(free_address()), https: free_address(), process: None, dir };
+        let (cert, key) = &*IDENTITY;
+        subject.write("cert.pem", cert)?;
+        subject.write("key.pem", key)?;
+        Ok(subject)
+    }
+
+    pub fn write(&self, name: &str, text: &str) -> Result<()> {
+        Ok(fs::write(self.dir.path().join(name), text)?)
+    }
+
+    fn spawn(&mut self, core: Core, mut command: Command) -> &mut Process {
+        command.current_dir(&self.dir);
+        self.process.insert(core.host(|| Process::spawn(command, &self.dir.path().join("log"))))
+    }
+
+    fn launch(mut self, core: Core, command: Command) -> Self {
+        let http = self.http.clone();
+        let probe = Request { method: "GET", path: "/drop/".into(), headers: Vec::new() };
+        self.spawn(core, command)
+            .await_ready(|| TcpStream::connect(http.address).is_ok() && ask(&http, &probe).is_ok());
+        self
+    }
+
+    pub fn pids(&self) -> Vec<u32> {
+        self.process.iter().flat_map(|process| machine::family(process.pid())).collect()
+    }
+
+    /// TLS 1.3 with X25519 and AES-128-GCM, which every server here has, and no resumption.
+    pub fn https(&self, protocol: &str) -> Result<Target> {
+        let mut provider = aws_lc_rs::default_provider();
+        provider.cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
+        provider.kx_groups = vec![kx_group::X25519];
+        let mut config = tls::pinned_with(CertificateDer::from_pem_slice(IDENTITY.0.as_bytes())?, provider)?;
+        config.alpn_protocols = vec![protocol.into()];
+        config.resumption = Resumption::disabled();
+        Ok(Target { address: self.https, tls: Some(Arc::new(config)) })
+    }
+}
+
+pub fn block_on<T>(future: impl Future<Output = T>) -> Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(future))
+}
+
+/// One request outside any timing.
+pub fn ask(target: &Target, request: &Request) -> Result<Reply> {
+    let mut client = Client::new(target.clone());
+    Ok(block_on(client.send(request.method, &request.path, &request.header_refs()))??)
+}

@@ -1,0 +1,71 @@
+//! `dropgate rehearse`, and with it the crowd's client.
+
+use crate::harness::*;
+
+const SMALL_CROWD: [&str; 8] = [
+    "rehearse",
+    "--users=300",
+    "--bots=2",
+    "--clicks=2",
+    "--within=200ms",
+    "--connections=8",
+    "--timeout=2m",
+    "--json",
+];
+
+/// The checks that failed, but for latency, which a loaded machine decides.
+fn failures(result: &Value) -> Vec<&str> {
+    let failed = result["checks"].as_array().unwrap().iter().filter(|check| check["ok"] == false);
+    failed.map(|check| check["what"].as_str().unwrap()).filter(|what| !what.contains("% of")).collect()
+}
+
+async fn each_rehearsal_sells_the_practice_stock_and_no_real_unit(store: Store) {
+    let lottery = merged(sale(20), json!({"mode": "lottery", "opens": time_in(3600.0)}));
+    let limits = json!({"ip": "2/min", "user": "1/5s"});
+    let node = Node::start(store.config(json!({"sales": [lottery], "limits": limits}))).await;
+    for _ in 0..2 {
+        let output = node.cli(&SMALL_CROWD).await;
+        let result = output.json();
+        assert_eq!(failures(&result), [""; 0], "{result}");
+        assert_eq!(output.code == 0, result["pass"] == true);
+        assert_eq!(result["orders"], 20);
+        assert_eq!(result["units"], json!({"stock": 20, "available": 0, "queued": 0, "held": 2, "paid": 18}));
+        assert!(result["codes"]["rate_limited"].as_u64().unwrap() > 0, "{result}");
+    }
+    assert_eq!(node.ledger_orders(SALE).await, [Value::Null; 0]);
+}
+on_both_stores!(each_rehearsal_sells_the_practice_stock_and_no_real_unit);
+
+#[tokio::test]
+async fn rehearsal_over_tls_trusts_only_the_configured_certificate() {
+    let authority = Authority::generate();
+    let listen = |pair: Certificate| json!({"listen": {"https": {"cert": pair.cert, "key": pair.key}}});
+    let address = json!({"listen": {"https": {"address": free_address()}}});
+    let mut node = Node::start(config(merged(address, listen(authority.issue(&["shop.test"]))))).await;
+    let result = node.cli(&SMALL_CROWD).await.json();
+    assert_eq!((failures(&result), &result["orders"]), (vec![], &json!(10)));
+
+    node.patch(listen(authority.issue(&["shop.test"])));
+    let output = node.cli(&SMALL_CROWD).await;
+    assert!(output.code == 1 && output.stderr.contains("certificate"), "{output:?}");
+}
+
+#[tokio::test]
+async fn rehearsal_that_runs_out_of_time_fails() {
+    let node = Node::start(config(json!({}))).await;
+    let output = node.cli(&["rehearse", "--users=50", "--within=1h", "--timeout=300ms"]).await;
+    assert_eq!(output.code, 1);
+    assert!(output.stdout.contains("FAILED  every buyer finished in time"), "{output:?}");
+}
+
+#[tokio::test]
+async fn rehearsal_is_bounded_and_needs_one_known_sale() {
+    let node = Node::new(config(json!({"sales": [sale(1), merged(sale(1), json!({"id": "second"}))]})));
+    for beyond in ["--users=5000001", "--users=0", "--connections=10001", "--timeout=2h", "--within=-1s"] {
+        assert_eq!(node.cli(&["rehearse", beyond]).await.code, 2, "{beyond}");
+    }
+    for args in [&["rehearse"][..], &["rehearse", "third"]] {
+        let output = node.cli(args).await;
+        assert!(output.code == 1 && output.stderr.contains("launch, second"), "{output:?}");
+    }
+}
