@@ -56,7 +56,10 @@ pub struct Stamp(pub Millis);
 
 impl Stamp {
     pub fn text(self) -> Option<[u8; 24]> {
-        let at = jiff::Timestamp::from_millisecond(self.0).ok().filter(|_| self.0 > ALWAYS)?;
+        if self.0 <= ALWAYS || self.0 == NEVER {
+            return None;
+        }
+        let at = jiff::Timestamp::from_millisecond(self.0).ok()?;
         let mut text = [0; 24];
         let printer = jiff::fmt::temporal::DateTimePrinter::new().precision(Some(3));
         printer.print_timestamp(&at, jiff::fmt::StdIoWrite(&mut text[..])).ok()?;
@@ -67,5 +70,11 @@ impl Stamp {
 impl serde::Serialize for Stamp {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.text().as_ref().and_then(|text| std::str::from_utf8(text).ok()).serialize(serializer)
+    }
+}
+
+impl std::fmt::Display for Stamp {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.pad(self.text().as_ref().and_then(|text| std::str::from_utf8(text).ok()).unwrap_or("-"))
     }
 }
