@@ -1,7 +1,8 @@
 -- Applies a stretch of the ledger's stock log to a shelf. An order that the shelf has lost is put back.
 -- KEYS: shelf, feed
 -- ARGV: epoch, the stretch's start (exclusive) and end, '1' if limits span products, milliseconds to hold
---       stock that reappears, then a line per entry: seq, reason, units, order, pay_by, claims, product, user
+--       stock that reappears, then a line per entry: seq, reason, units, order, pay_by, claims, buckets,
+--       product, user
 -- Result: the number of the last entry applied, or -1 if the shelf is not where the caller thinks.
 -- Safe to repeat: entries up to the shelf's `applied` are skipped.
 local FIRST = 6
@@ -16,16 +17,16 @@ end
 
 local entries, fields, was_empty = {}, {}, {}
 for at = FIRST, #ARGV do
-  local entry = { string.match(ARGV[at], '^(%d*)\t(%a*)\t(%S*)\t(%x*)\t(%d*)\t([^\t]*)\t(([^\t]*)\t(.*))') }
+  local entry = { string.match(ARGV[at], '^(%d*)\t(%a*)\t(%S*)\t(%x*)\t(%d*)\t([^\t]*)\t(%d*)\t(([^\t]*)\t(.*))') }
   if entry[1] + 0 > applied then
     entries[#entries + 1] = entry
-    local product = entry[8]
+    local product = entry[9]
     if was_empty[product] == nil then
       was_empty[product] = false
       fields[#fields + 1] = 's:' .. product
     end
     if entry[4] ~= '' then
-      fields[#fields + 1] = 'b:' .. entry[7]
+      fields[#fields + 1] = 'b:' .. entry[8]
     end
   end
 end
@@ -46,10 +47,10 @@ end
 
 local buyers, queued = {}, shelf.number('queued')
 for _, entry in ipairs(entries) do
-  local _, reason, units, id, pay_by, claims, buyer, product, user = unpack(entry)
+  local _, reason, units, id, pay_by, claims, buckets, buyer, product, user = unpack(entry)
   local stock = shelf.change_stock(product)
   if id == '' then
-    stock.net = stock.net + units
+    stock.net, stock.buckets = stock.net + units, buckets
   else
     local field = 'b:' .. buyer
     local orders, record = shelf.get(field) or '', id .. ',' .. reason .. ',' .. units .. ',' .. pay_by .. ';'

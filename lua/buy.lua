@@ -1,7 +1,7 @@
 -- Admits a batch of purchases: repeat check, limits, stock check, deduction and queueing in one step.
 -- KEYS: shelf, feed, queue
 -- ARGV: sale, most queued orders, most orders per buyer, sale-wide cap or 0, '1' if limits span products,
---       then a line per purchase: id, quantity, per-user limit, place, claims, product, user
+--       then a line per purchase: id, quantity, per-user limit, buckets, place, claims, product, user
 -- Result: per purchase the bucket's net stock if admitted, else {why, buyer's orders, number, may return}.
 --         Empty while the shelf is not open.
 -- Safe to repeat: an id that the buyer already has changes nothing.
@@ -10,9 +10,10 @@ local sale, backlog, most_orders, cap, together = ARGV[1], ARGV[2] + 0, ARGV[3] 
 
 local asks, fields, wanted = {}, { 'server', 'pause', 'queued', 'news' }, {}
 for at = FIRST, #ARGV do
-  local id, quantity, limit, claims, buyer = string.match(ARGV[at], '^(%x*)\t(%d*)\t(%d*)\t%d*\t([^\t]*)\t(.*)')
+  local id, quantity, limit, buckets, claims, buyer =
+    string.match(ARGV[at], '^(%x*)\t(%d*)\t(%d*)\t(%d*)\t%d*\t([^\t]*)\t(.*)')
   local product = string.match(buyer, '^[^\t]*')
-  asks[#asks + 1] = { id, quantity, limit, claims, buyer, product, 'b:' .. buyer }
+  asks[#asks + 1] = { id, quantity, limit, claims, buyer, product, 'b:' .. buyer, buckets }
   fields[#fields + 1] = asks[#asks][7]
   if not wanted[product] then
     wanted[product] = true
@@ -48,17 +49,19 @@ end
 local paused, queued = shelf.number('pause') % 2 == 1, shelf.number('queued')
 local results, admitted, buyers = {}, {}, {}
 for at, ask in ipairs(asks) do
-  local id, quantity, limit, claims, buyer, product, field = unpack(ask)
+  local id, quantity, limit, claims, buyer, product, field, buckets = unpack(ask)
   local orders, stock, units = shelf.get(field) or '', shelf.stock(product), quantity + 0
   local user = together and string.sub(buyer, #product + 2)
   local why, number
   if orders ~= '' and string.find(orders, id, 1, true) then
     why = 'repeat'
-  elseif not stock then
+  elseif not stock or stock.buckets ~= buckets then
+    -- With another bucket count than the ledger's, a gateway would look for the buyer's orders on the wrong shelf.
     why = 'unavailable'
   elseif paused then
     why = 'paused'
-  elseif (orders ~= '' and over_own_limit(orders, units, limit + 0)) or (user and over_sale_limit(user, units, claims)) then
+  elseif (orders ~= '' and over_own_limit(orders, units, limit + 0))
+    or (user and over_sale_limit(user, units, claims)) then
     why = 'limit'
   elseif stock.net + stock.moved < units then
     why, number = 'empty', stock.net + stock.moved

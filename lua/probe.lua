@@ -16,8 +16,8 @@ if emptied then
   shelf.flush()
 end
 local open = not emptied and shelf.is_current()
-if not open and shelf.get('ledger') == ARGV[1] then
-  redis.call('HDEL', KEYS[1], 'server')
+if not open and shelf.get('ledger') == ARGV[1] and (redis.call('HDEL', KEYS[1], 'server') == 1 or emptied) then
+  redis.call('HSET', KEYS[1], 'closed', shelf.now())
 end
 
 local length, age = redis.call('XLEN', KEYS[3]), 0

@@ -7,6 +7,7 @@ local shelf = {}
 
 local CHUNK = 2000 -- `unpack` fails at 8,000 values
 local FEED_LENGTH = 10000
+local STOCK = '^(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)$'
 local values, written, writes = {}, {}, {}
 local stocks, changed = {}, {}
 local now_ms, server_id
@@ -65,15 +66,19 @@ function shelf.stock(product)
   local stock = stocks[product]
   local text = not stock and shelf.get('s:' .. product)
   if text then
-    local net, queued, held, paid, moved, hold = string.match(text, '^(%S+) (%S+) (%S+) (%S+) (%S+) (%S+)$')
-    stock = { net = net + 0, queued = queued + 0, held = held + 0, paid = paid + 0, moved = moved + 0, hold = hold + 0 }
+    local net, queued, held, paid, moved, hold, buckets = string.match(text, STOCK)
+    stock = {
+      net = net + 0, queued = queued + 0, held = held + 0, paid = paid + 0, moved = moved + 0, hold = hold + 0,
+      buckets = buckets,
+    }
     stocks[product] = stock
   end
   return stock
 end
 
 function shelf.change_stock(product)
-  stocks[product] = shelf.stock(product) or { net = 0, queued = 0, held = 0, paid = 0, moved = 0, hold = 0 }
+  stocks[product] = shelf.stock(product)
+    or { net = 0, queued = 0, held = 0, paid = 0, moved = 0, hold = 0, buckets = '1' }
   changed[product] = stocks[product]
   return stocks[product]
 end
@@ -86,8 +91,9 @@ end
 function shelf.flush(buyers)
   local news = {}
   for product, s in pairs(changed) do
-    shelf.set('s:' .. product, string.format('%d %d %d %d %d %d', s.net, s.queued, s.held, s.paid, s.moved, s.hold))
-    news[#news + 1] = product .. '\t' .. values['s:' .. product]
+    local text = string.format('%d %d %d %d %d %d %s', s.net, s.queued, s.held, s.paid, s.moved, s.hold, s.buckets)
+    shelf.set('s:' .. product, text)
+    news[#news + 1] = product .. '\t' .. text
   end
   if buyers and #news > 0 then
     local number = shelf.number('news') + 1

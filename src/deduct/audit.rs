@@ -90,10 +90,8 @@ fn roll_forward(stock: &mut Stock, entry: &LogEntry, units: i64) {
     let (held, paid) = entry.effect();
     // An order admitted after the reading is not among its queued units.
     let dequeued = if order.brief.status.comes_from() == Status::Queued { units.min(stock.queued) } else { 0 };
-    *stock = Stock {
-        net: stock.net + dequeued - held - paid,
-        queued: stock.queued - dequeued,
-        held: stock.held + held,
-        paid: stock.paid + paid,
-    };
+    stock.net += dequeued - held - paid;
+    stock.queued -= dequeued;
+    stock.held += held;
+    stock.paid += paid;
 }

@@ -104,7 +104,9 @@ impl ShelfFollower {
     }
 
     fn hear_stock(&self, product: &str, stock: &str) {
-        if let Some(stock) = Stock::parse(stock) {
+        if let Some(stock) =
+            Stock::parse(stock).filter(|stock| stock.buckets == i64::from(self.view.layout().buckets(product)))
+        {
             let bucket = self.view.layout().bucket_in(product, self.partition);
             self.view.update(product, bucket, |_, _| (stock.net, stock.queued + stock.held));
         }

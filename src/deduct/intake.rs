@@ -12,7 +12,7 @@ use super::scripts::{ACKNOWLEDGE, PULL};
 use super::wire::Message;
 use crate::ids::SaleId;
 use crate::orders::order::Purchase;
-use crate::orders::{Clerk, Entrant, Submission};
+use crate::orders::{Clerk, Entrant, Ledger, Submission};
 use crate::tasks::AFTER_FAILURE;
 use crate::telemetry::metrics::METRICS;
 
@@ -60,9 +60,27 @@ async fn drain(link: &Link, clerk: &Clerk, partition: usize) -> Result<usize> {
     }
     let mut orders: foldhash::HashMap<SaleId, Vec<Purchase>> = Default::default();
     let mut entrants = Vec::new();
-    let mut unreadable = Vec::new();
+    let (mut unreadable, mut done, mut bytes) = (Vec::new(), Vec::new(), 0);
+    let mut foreign: foldhash::HashMap<SaleId, bool> = Default::default();
     for (id, fields) in &pulled {
-        match Message::parse(fields) {
+        let message = Message::parse(fields);
+        if let Some((sale, _)) = &message {
+            if !foreign.contains_key(sale) {
+                let is_foreign = is_foreign(link, &clerk.ledger, sale, partition).await?;
+                if is_foreign {
+                    tracing::warn!(
+                        "messages of `{sale}` are left for another ledger, which shares this `redis_prefix`"
+                    );
+                }
+                foreign.insert(sale.clone(), is_foreign);
+            }
+            if foreign[sale] {
+                continue;
+            }
+        }
+        done.push(id);
+        bytes += fields.iter().map(Vec::len).sum::<usize>().max(1);
+        match message {
             Some((sale, Message::Orders(purchases))) => orders.entry(sale).or_default().extend(purchases),
             Some((sale, Message::Entries(users))) => {
                 entrants.extend(users.into_iter().map(|user| Entrant { sale: sale.clone(), user, may_join: true }));
@@ -85,7 +103,15 @@ async fn drain(link: &Link, clerk: &Clerk, partition: usize) -> Result<usize> {
         METRICS.set_aside.inc();
         tracing::warn!("message {id} cannot be read and is set aside in {aside}");
     }
-    let ids: Vec<&String> = pulled.iter().map(|(id, _)| id).collect();
-    link.run::<()>(&ACKNOWLEDGE, &queue, ids).await?;
-    Ok(pulled.iter().flat_map(|(_, fields)| fields).map(Vec::len).sum::<usize>().max(1))
+    if !done.is_empty() {
+        link.run::<()>(&ACKNOWLEDGE, &queue, done).await?;
+    }
+    Ok(bytes)
+}
+
+/// Whether the sale's shelf follows another ledger. Two ledgers that took one shelf's orders would each sell the stock.
+pub async fn is_foreign(link: &Link, ledger: &Ledger, sale: &str, partition: usize) -> Result<bool> {
+    let [shelf, ..] = link.keys.shelf(sale, partition);
+    let owner: Option<i64> = link.query(redis::cmd("HGET").arg(shelf).arg("ledger")).await?;
+    Ok(owner.is_some_and(|owner| owner != ledger.id))
 }

@@ -6,31 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
-use redis::aio::{ConnectionLike, MultiplexedConnection};
-use redis::cluster::ClusterClientBuilder;
-use redis::cluster_async::ClusterConnection;
-use redis::io::tcp::TcpSettings;
-use redis::{
-    Cmd, ConnectionAddr, ConnectionInfo, FromRedisValue, IntoConnectionInfo, RedisError, RedisResult, ToRedisArgs,
-    Value,
-};
+use redis::aio::ConnectionLike;
+use redis::{Cmd, FromRedisValue, RedisError, RedisResult, ToRedisArgs, Value};
 use tokio::sync::{Notify, watch};
 
+use super::connect::{self, Connection, TIMEOUT};
 use super::scripts::{Keys, Script};
-use crate::config::services::{Redis, RedisServers};
-use crate::config::values::Secret;
+use crate::config::services::Redis;
 use crate::tasks::Task;
 use crate::telemetry::metrics::METRICS;
 
-pub const TIMEOUT: Duration = Duration::from_millis(800);
-const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 const BETWEEN_CONNECTS: Duration = Duration::from_millis(100);
-
-#[derive(Clone)]
-enum Connection {
-    One(MultiplexedConnection),
-    Cluster(ClusterConnection),
-}
 
 /// The result of the latest attempt to connect.
 struct Attempt {
@@ -53,9 +39,16 @@ impl Link {
         let reconnect = Arc::new(Notify::new());
         let (wanted, own_settings) = (reconnect.clone(), settings.clone());
         let connector = Task::spawn(async move {
+            let mut master = None;
             loop {
-                wanted.notified().await;
-                let connection = connect(&own_settings).await;
+                tokio::select! {
+                    () = wanted.notified() => {}
+                    () = connect::master_replaced(&own_settings, master.take()) => {}
+                }
+                let connection = connect::connect(&own_settings).await.map(|(connection, named)| {
+                    master = named;
+                    connection
+                });
                 attempts.send_modify(|latest| {
                     latest.number += 1;
                     // The old connection to a cluster still serves its healthy nodes.
@@ -157,67 +150,4 @@ fn needs_new_connection(error: &RedisError) -> bool {
     error.is_io_error()
         || error.is_unrecoverable_error()
         || matches!(error.code(), None | Some("READONLY" | "MASTERDOWN" | "WRONGPASS" | "NOAUTH"))
-}
-
-async fn connect(settings: &Redis) -> RedisResult<Connection> {
-    let info = |url: &Secret| url.reveal().into_connection_info();
-    match &settings.servers {
-        RedisServers::Single(url) => connect_one(info(url)?, settings).await.map(Connection::One),
-        RedisServers::Cluster(urls) => {
-            let mut cluster = ClusterClientBuilder::new(urls.iter().map(info).collect::<RedisResult<Vec<_>>>()?)
-                .connection_timeout(CONNECT_TIMEOUT)
-                .response_timeout(TIMEOUT)
-                .retries(3)
-                .min_retry_wait(10)
-                .max_retry_wait(100)
-                .tcp_settings(TcpSettings::default().set_nodelay(true));
-            if let Some(certificates) = certificates(settings) {
-                cluster = cluster.certs(certificates);
-            }
-            cluster.build()?.get_async_connection().await.map(Connection::Cluster)
-        }
-        RedisServers::Sentinel { sentinels, master, username, password } => {
-            let through = async |url: &Secret| {
-                let sentinel = info(url)?;
-                let mut connection = connect_one(sentinel.clone(), settings).await?;
-                let question = redis::cmd("SENTINEL").arg("get-master-addr-by-name").arg(master).clone();
-                let answer = tokio::time::timeout(CONNECT_TIMEOUT, question.query_async(&mut connection)).await;
-                let found: Option<(String, u16)> = answer.map_err(std::io::Error::from)??;
-                let (host, port) =
-                    found.ok_or((redis::ErrorKind::Client, "the sentinels know no master of that name"))?;
-                let address = match sentinel.addr() {
-                    ConnectionAddr::TcpTls { .. } => {
-                        ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
-                    }
-                    _ => ConnectionAddr::Tcp(host, port),
-                };
-                let mut login = redis::RedisConnectionInfo::default();
-                if let Some(username) = username {
-                    login = login.set_username(username);
-                }
-                if let Some(password) = password {
-                    login = login.set_password(password.reveal());
-                }
-                connect_one(sentinel.set_addr(address).set_redis_settings(login), settings).await
-            };
-            // All are asked at once, so a frozen sentinel delays nothing. A wrong answer ends in READONLY.
-            let first = futures_util::future::select_ok(sentinels.iter().map(|url| Box::pin(through(url)))).await?;
-            Ok(Connection::One(first.0))
-        }
-    }
-}
-
-async fn connect_one(info: ConnectionInfo, settings: &Redis) -> RedisResult<MultiplexedConnection> {
-    let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    let client = match certificates(settings) {
-        Some(certificates) => redis::Client::build_with_tls(info, certificates)?,
-        None => redis::Client::open(info)?,
-    };
-    let timeouts =
-        redis::AsyncConnectionConfig::new().set_connection_timeout(Some(CONNECT_TIMEOUT)).set_response_timeout(None);
-    client.get_multiplexed_async_connection_with_config(&timeouts).await
-}
-
-fn certificates(settings: &Redis) -> Option<redis::TlsCertificates> {
-    settings.ca_pem.clone().map(|pem| redis::TlsCertificates { client_tls: None, root_cert: Some(pem.into_bytes()) })
 }

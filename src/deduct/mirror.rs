@@ -129,14 +129,18 @@ impl Mirror {
             return raise_epoch(&self.ledger, &self.sale.id, shelf.epoch).await.map(|()| false);
         }
         shelves.retain(|shelf| shelf.epoch == epoch);
-        if shelves.iter().any(|shelf| !shelf.open || shelf.applied < head) {
+        if shelves.iter().any(|shelf| !shelf.open) {
+            // A rebuilt bucket has forgotten its transfers, and would sell what it has given away.
+            self.balance_at = Some(Instant::now());
+        } else if shelves.iter().any(|shelf| shelf.applied < head) {
             self.balance_at.get_or_insert(Instant::now() + BALANCE_EVERY);
         }
 
         failure = self.replay(&mut shelves).await.and(failure);
         let published = join_all(shelves.iter().map(|shelf| self.publish(shelf))).await;
-        published.into_iter().collect::<Result<()>>().and(failure)?;
-        if self.balance_at.is_some_and(|at| at <= Instant::now()) {
+        let all_open = published.into_iter().collect::<Result<Vec<bool>>>()?.into_iter().all(|open| open);
+        failure?;
+        if all_open && self.balance_at.is_some_and(|at| at <= Instant::now()) {
             let layout = &self.sale.terms.layout;
             for product in layout.split.keys() {
                 Split { link: &self.link, sale: &self.sale.id, layout, product }.balance(&[]).await?;
@@ -198,7 +202,8 @@ impl Mirror {
         Ok(())
     }
 
-    async fn publish(&self, shelf: &Shelf) -> Result<()> {
+    /// Returns whether the shelf is open.
+    async fn publish(&self, shelf: &Shelf) -> Result<bool> {
         let SaleRow { id, terms, state, .. } = &self.sale;
         let mut line = String::new();
         if shelf.partition == terms.layout.home {
@@ -211,12 +216,13 @@ impl Mirror {
             }
             line = serde_json::to_string(&state.line.standing(terms))?;
         }
-        if !shelf.open || shelf.pause < state.pause.0 || shelf.line != line {
-            let generation = hex::encode(ids::random::<8>());
-            let args = (shelf.epoch, state.last_seq, &shelf.server, generation, state.pause.0, state.version, line);
-            self.link.run::<bool>(&PUBLISH, &shelf.keys[..1], args).await?;
+        if shelf.open && shelf.pause >= state.pause.0 && shelf.line == line {
+            return Ok(true);
         }
-        Ok(())
+        let generation = hex::encode(ids::random::<8>());
+        let hold = state.first_order_at.map_or(0, |_| clock::millis(HOLD));
+        let args = (shelf.epoch, state.last_seq, &shelf.server, generation, state.pause.0, state.version, line, hold);
+        self.link.run(&PUBLISH, &shelf.keys[..1], args).await
     }
 
     async fn retire(&self) -> Result<bool> {
@@ -256,9 +262,10 @@ fn lines_by_partition(entries: &[LogEntry], layout: &Layout) -> [Vec<(i64, Strin
             Some(order) => (order.brief.id.as_str(), order.brief.pay_by, order.claims.as_str(), order.user.as_str()),
             None => ("", 0, "", ""),
         };
+        let buckets = layout.buckets(product);
         for (partition, units) in shares(entry, layout) {
-            lines[partition]
-                .push((*seq, format!("{seq}\t{reason}\t{units}\t{id}\t{pay_by}\t{claims}\t{product}\t{user}")));
+            let line = format!("{seq}\t{reason}\t{units}\t{id}\t{pay_by}\t{claims}\t{buckets}\t{product}\t{user}");
+            lines[partition].push((*seq, line));
         }
     }
     lines

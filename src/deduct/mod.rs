@@ -2,6 +2,7 @@
 
 mod audit;
 mod buckets;
+mod connect;
 mod desk;
 pub mod fleet_limits;
 mod follow;
@@ -66,6 +67,9 @@ impl Store {
             redis = Some(Backend::Redis { settings: settings.clone(), link, fleet: Arc::default() });
         }
         let ledger = if with_ledger { Some(Ledger::open(&config.database).await?) } else { None };
+        if let (Some(Backend::Redis { link, .. }), Some(ledger)) = (&redis, &ledger) {
+            refuse_foreign_shelves(link, ledger, config).await?;
+        }
         let clerk = ledger.map(|ledger| Arc::new(Clerk::spawn(Arc::new(ledger))));
         let backend = redis.or(clerk.clone().map(Backend::Ledger)).context("the `gateway` role needs `redis`")?;
         Ok(Store { backend, clerk, desks: ThreadLocal::new() })
@@ -166,6 +170,20 @@ impl Store {
 
 /// Keeps tallies from piling up in Redis while no worker is running.
 const MOST_QUEUED_FOR_TALLY: usize = 1000;
+
+/// If Redis is away now, the worker's tasks keep off such shelves later.
+async fn refuse_foreign_shelves(link: &Link, ledger: &Ledger, config: &Config) -> Result<()> {
+    for sale in &config.sales {
+        let Ok(foreign) = intake::is_foreign(link, ledger, &sale.id, sale.terms.layout.home).await else { break };
+        ensure!(
+            !foreign,
+            "redis: the keys of `{}` belong to another ledger. Processes that share a sale must share `ledger`; \
+             a separate deployment needs its own `redis_prefix`",
+            sale.id
+        );
+    }
+    Ok(())
+}
 
 async fn vet_later(link: Arc<Link>) {
     loop {

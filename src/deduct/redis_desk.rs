@@ -88,7 +88,7 @@ impl RedisDesk {
         let (units, seen) = (i64::from(purchase.quantity), stall.view.followed(product, bucket));
         let mut total: Option<Total> = None;
         for refills in 0.. {
-            let ask = Ask { stall: stall.clone(), text: wire::purchase_line(purchase, product.per_user), backlog };
+            let ask = Ask { stall: stall.clone(), text: wire::purchase_line(purchase, product), backlog };
             let (why, orders, number, unpaid): (String, String, i64, i64) =
                 match self.partitions[partition].buy.ask(ask).await?? {
                     redis::Value::Int(left) => {

@@ -32,6 +32,8 @@ struct Cell {
     /// Like `left`, but also set by this gateway's own sales, ahead of the follower.
     shown: AtomicI32,
     unpaid: AtomicI32,
+    /// When `left` last changed.
+    changed_ns: AtomicU64,
 }
 
 pub struct View {
@@ -64,7 +66,7 @@ pub struct Level {
 
 impl View {
     pub fn new(sale: &Sale) -> View {
-        let unknown = |_| Cell { left: UNKNOWN.into(), shown: UNKNOWN.into(), unpaid: 0.into() };
+        let unknown = |_| Cell { left: UNKNOWN.into(), shown: UNKNOWN.into(), unpaid: 0.into(), changed_ns: 0.into() };
         View {
             catalogue: sale.catalogue.clone(),
             layout: sale.terms.layout.clone(),
@@ -119,9 +121,13 @@ impl View {
         // Read first: what is read afterwards is then at least as new.
         let first = self.layout.partition(&product.id, 0);
         let until = |bucket: usize| self.trusted_until_ns[(first + bucket) % PARTITIONS].load(Acquire);
-        let trusted = (0..product.buckets.into()).all(|bucket| until(bucket) > now.steady_ns);
-        let level = self.sum(product, |cell| &cell.left).filter(|level| trusted && level.left == 0)?;
-        (!self.may_hold(&product.id, user)).then_some(level)
+        let until = (0..product.buckets.into()).map(until).min().filter(|until| *until > now.steady_ns)?;
+        let level = self.sum(product, |cell| &cell.left).filter(|level| level.left == 0)?;
+        // Buckets are read at different moments, and can add up to a zero that never was. It is real once
+        // all of them have been read again without a change.
+        let read_again = |cell: &Cell| cell.changed_ns.load(Relaxed) + clock::nanos(TRUST) <= until;
+        let is_real = product.buckets == 1 || self.cells_of(product).iter().all(read_again);
+        (is_real && !self.may_hold(&product.id, user)).then_some(level)
     }
 
     pub fn may_hold(&self, product: &str, user: &str) -> bool {
@@ -154,6 +160,9 @@ impl View {
         let before = Some(cell.left.load(Relaxed)).filter(|left| *left != UNKNOWN).unwrap_or(0);
         let unpaid_before = cell.unpaid.load(Relaxed);
         let (left, unpaid) = change(before.into(), unpaid_before.into());
+        if left != i64::from(before) {
+            cell.changed_ns.store(clock::steady_ns(), Relaxed);
+        }
         cell.unpaid.store(unpaid as i32, Relaxed);
         cell.left.store(left as i32, Release);
         cell.shown.store(left as i32, Release);

@@ -2,21 +2,27 @@
 
 use std::fmt::Write;
 
-use crate::config::catalogue::MOST_QUANTITY;
+use crate::config::catalogue::{MOST_QUANTITY, Product};
 use crate::ids::{OrderId, ProductId, SaleId, UserId};
 use crate::orders::order::{Brief, Purchase, Status};
 use crate::orders::sales::Pause;
 use crate::telemetry::tally::TallySheet;
 
-pub fn purchase_line(purchase: &Purchase, per_user: u32) -> String {
+pub fn purchase_line(purchase: &Purchase, &Product { per_user, buckets, .. }: &Product) -> String {
     let Purchase { id, product, user, quantity, place, claims } = purchase;
     let mut line = String::with_capacity(64 + claims.len() + product.len() + user.len());
-    let _ = write!(line, "{}\t{quantity}\t{per_user}\t{place}\t{claims}\t{}\t{}", id.as_str(), &**product, &**user);
+    let _ = write!(
+        line,
+        "{}\t{quantity}\t{per_user}\t{buckets}\t{place}\t{claims}\t{}\t{}",
+        id.as_str(),
+        &**product,
+        &**user
+    );
     line
 }
 
 fn parse_purchase(line: &str) -> Option<Purchase> {
-    let [id, quantity, _per_user, place, claims, product, user] = fields(line, '\t')?;
+    let [id, quantity, _per_user, _buckets, place, claims, product, user] = fields(line, '\t')?;
     let digests_fit = claims.len() <= 255 && claims.bytes().all(|byte| byte == b',' || byte.is_ascii_hexdigit());
     Some(Purchase {
         id: OrderId::parse(id)?,
@@ -49,12 +55,14 @@ pub struct Stock {
     pub queued: i64,
     pub held: i64,
     pub paid: i64,
+    /// How many buckets the ledger gives the product.
+    pub buckets: i64,
 }
 
 impl Stock {
     pub fn parse(text: &str) -> Option<Stock> {
-        let [net, queued, held, paid, _moved, _hold] = fields(text, ' ')?.map(str::parse);
-        Some(Stock { net: net.ok()?, queued: queued.ok()?, held: held.ok()?, paid: paid.ok()? })
+        let [net, queued, held, paid, _moved, _hold, buckets] = fields(text, ' ')?.map(str::parse);
+        Some(Stock { net: net.ok()?, queued: queued.ok()?, held: held.ok()?, paid: paid.ok()?, buckets: buckets.ok()? })
     }
 }
 

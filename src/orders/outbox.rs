@@ -107,33 +107,34 @@ impl Outbox {
         }
         drop(db);
 
-        let tried_fresh = chains.len() > retried.len();
-        let tried = chains.len();
+        let (tried, tried_fresh) = (chains.len(), chains.len() > retried.len());
         let sent = futures_util::stream::iter(chains).map(|(id, chain)| self.send(id, chain));
         let failed: Vec<_> =
             sent.buffer_unordered(self.sink.concurrency()).filter_map(std::future::ready).collect().await;
-        let is_down = tried_fresh && failed.len() == tried;
-        waiting.extend(failed);
+        if let Some((_, error)) = failed.first() {
+            tracing::warn!("the {name} refused the events of {} of {tried} orders, among them {error:#}", failed.len());
+        }
+        // A few old events that fail again say nothing of the sink, and must not delay the new ones.
+        let is_down = failed.len() == tried && (tried_fresh || tried >= PAGE as usize);
+        waiting.extend(failed.into_iter().map(|(rest, _)| rest));
         self.advance(from, to, &retried, &waiting).await?;
         self.failed_rounds = if is_down { self.failed_rounds + 1 } else { 0 };
         Ok(Duration::from_millis(if is_down { backoff(self.failed_rounds).min(LONGEST_REST) as u64 } else { 0 }))
     }
 
-    /// Returns what is left of the chain, and when to try it again.
-    async fn send(&self, id: OrderId, mut chain: Chain) -> Option<(OrderId, Chain, Millis)> {
-        let name = self.sink.name();
-        while let Some(event) = event(self.ledger.id, chain.entries.first()?) {
+    /// On a failure, returns what is left of the chain, when to try it again, and the cause.
+    async fn send(&self, id: OrderId, mut chain: Chain) -> Option<((OrderId, Chain, Millis), anyhow::Error)> {
+        loop {
+            let event = event(self.ledger.id, chain.entries.first()?)?;
             let result = self.sink.deliver(&event).await;
-            METRICS.events.with_label_values(&[name, if result.is_ok() { "ok" } else { "failed" }]).inc();
+            METRICS.events.with_label_values(&[self.sink.name(), if result.is_ok() { "ok" } else { "failed" }]).inc();
             if let Err(error) = result {
-                tracing::warn!("the {name} did not take {}: {error:#}", event.id);
-                break;
+                chain.attempts += 1;
+                let due = clock::wall() + backoff(chain.attempts);
+                return Some(((id, chain, due), error.context(event.id)));
             }
             chain.entries.remove(0);
         }
-        chain.attempts += 1;
-        let due = clock::wall() + backoff(chain.attempts);
-        Some((id, chain, due))
     }
 
     async fn advance(
