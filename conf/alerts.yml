@@ -98,6 +98,6 @@ groups:
         annotations: {summary: "The order queue held messages that could not be read"}
 
       - alert: DropgateStockLow
-        expr: max by (job, sale) (dropgate_stock_left) / max by (job, sale) (dropgate_stock_total) < 0.1
+        expr: max by (job, sale) (dropgate_stock_left) / max by (job, sale) (dropgate_stock_units) < 0.1
         labels: {severity: info}
         annotations: {summary: "{{ $value | humanizePercentage }} of the stock of sale {{ $labels.sale }} is left"}

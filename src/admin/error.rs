@@ -1,9 +1,11 @@
 //! How the operator API says no.
 
 use axum::Json;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
+
+const MOST_REJECTION_BYTES: usize = 4096;
 
 pub type Answer = Result<Json<Value>, ApiError>;
 
@@ -39,6 +41,20 @@ impl From<anyhow::Error> for ApiError {
     fn from(cause: anyhow::Error) -> ApiError {
         ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", format!("{cause:#}"))
     }
+}
+
+/// axum refuses a wrong method, path, query or body in plain text. This gives those refusals the API's form.
+pub async fn in_json(response: Response) -> Response {
+    let is_json = response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/json");
+    if is_json || !response.status().is_client_error() {
+        return response;
+    }
+    let (mut head, body) = response.into_parts();
+    let text = axum::body::to_bytes(body, MOST_REJECTION_BYTES).await.unwrap_or_default();
+    let message = if text.is_empty() { head.status.to_string() } else { String::from_utf8_lossy(&text).into() };
+    head.headers.remove(header::CONTENT_TYPE);
+    head.headers.remove(header::CONTENT_LENGTH);
+    (head, ApiError::bad_request(message)).into_response()
 }
 
 impl IntoResponse for ApiError {

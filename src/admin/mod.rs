@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Path, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderName, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -21,6 +21,9 @@ use crate::edge::Gateway;
 use crate::web::{self, Asset};
 
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'";
+/// Replies hold what buyers chose, such as their names: nothing may keep them or take them for a page.
+const REPLY_HEADERS: [(HeaderName, &str); 2] =
+    [(header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
 
 /// What only the process's main loop can do. A signal has nobody to tell when it is `done`.
 pub enum Command {
@@ -86,6 +89,7 @@ fn router(admin: Admin) -> Router {
         .route("/assets/{name}", get(async |Path(name): Path<String>| page(web::dashboard(&name))))
         .route("/openapi.json", get(async move || page(Some(openapi))))
         .fallback(async || ApiError::not_found("there is no such path"))
+        .layer(middleware::map_response(async |response| (REPLY_HEADERS, error::in_json(response).await)))
         .with_state(admin)
 }
 
@@ -111,5 +115,5 @@ async fn authorise(State(admin): State<Admin>, request: Request, next: Next) -> 
         );
         return ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response();
     }
-    ([(header::CACHE_CONTROL, "no-store")], next.run(request).await).into_response()
+    next.run(request).await
 }

@@ -18,59 +18,42 @@ const MOST_PRODUCTS: usize = 20;
 pub async fn scrape(State(admin): State<Admin>) -> Result<impl IntoResponse, ApiError> {
     let mut page = Page(METRICS.registry.gather());
     page.requests();
+    page.latency();
     page.gateway(admin.gateway);
     let text = prometheus::TextEncoder::new().encode_to_string(&page.0).map_err(anyhow::Error::from)?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
+}
+
+fn total(counter: impl Fn(&Counts) -> &crate::telemetry::counts::Counter) -> f64 {
+    REQUESTS.total(counter) as f64
 }
 
 struct Page(Vec<MetricFamily>);
 
 impl Page {
     fn requests(&mut self) {
-        fn total(counter: impl Fn(&Counts) -> &crate::telemetry::counts::Counter) -> f64 {
-            REQUESTS.total(counter) as f64
-        }
         for &code in Code::ALL {
-            self.add(
-                "requests_total",
-                "Requests by the reply's code.",
-                &[("code", code.name())],
-                total(|counts| &counts.codes[code as usize]),
-            );
+            let count = total(|counts| &counts.codes[code as usize]);
+            self.add("requests_total", "Requests by the reply's code.", &[("code", code.name())], count);
         }
         for &check in Check::ALL {
             let labels = [("check", check.name())];
-            self.add(
-                "refusals_total",
-                "Refusals by the check that made them.",
-                &labels,
-                total(|counts| &counts.checks[check as usize]),
-            );
-            self.add(
-                "shadow_refusals_total",
-                "What checks in shadow would have refused.",
-                &labels,
-                total(|counts| &counts.shadow[check as usize]),
-            );
+            let refused = total(|counts| &counts.checks[check as usize]);
+            self.add("refusals_total", "Refusals by the check that made them.", &labels, refused);
+            let spared = total(|counts| &counts.shadow[check as usize]);
+            self.add("shadow_refusals_total", "What checks in shadow would have refused.", &labels, spared);
         }
         for class in 2..=5 {
-            let count = total(|counts| &counts.site_classes[class]);
-            self.add(
-                "site_responses_total",
-                "Replies for the site, by status.",
-                &[("class", &format!("{class}xx"))],
-                count,
-            );
+            let (name, count) = (format!("{class}xx"), total(|counts| &counts.site_classes[class]));
+            self.add("site_responses_total", "Replies for the site, by status.", &[("class", &name)], count);
         }
         for &result in CacheResult::ALL {
-            let count = total(|counts| &counts.cache[result as usize]);
-            self.add(
-                "cache_requests_total",
-                "Requests for the site, by what the cache did.",
-                &[("result", result.name())],
-                count,
-            );
+            let (labels, count) = ([("result", result.name())], total(|counts| &counts.cache[result as usize]));
+            self.add("cache_requests_total", "Requests for the site, by what the cache did.", &labels, count);
         }
+    }
+
+    fn latency(&mut self) {
         for &path in Path::ALL {
             let (mut histogram, mut buckets, mut count) = (Histogram::default(), Vec::new(), 0);
             for at in 0..=BOUNDS_US.len() {

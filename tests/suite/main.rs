@@ -2,3 +2,10 @@
 
 #[macro_use]
 mod harness;
+mod config;
+mod fairness;
+mod gate;
+mod ops;
+mod rehearsal;
+mod chaos;
+mod store;

@@ -7,6 +7,7 @@ use super::Redis;
 pub const ADMIN_TOKEN: &str = "admin-token-for-the-tests";
 pub const JWT_SECRET: &str = "jwt-secret-for-the-tests-0123456789abcdef";
 pub const TOKEN_SECRET: &str = "token-secret-for-the-tests-0123456789abcdef";
+pub const WEBHOOK_SECRET: &str = "whsec_c2VjcmV0LWZvci10aGUtd2ViaG9vay10ZXN0cw==";
 pub const SALE: &str = "launch";
 pub const PRODUCT: &str = "phone";
 
