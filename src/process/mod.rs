@@ -45,8 +45,15 @@ impl Role {
     }
 }
 
+/// Whether the process may hand over to the binary on disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Upgrades {
+    Allowed,
+    Refused,
+}
+
 /// Returns when the process has been told to stop, or has handed over. `on_ready` runs once it serves.
-pub fn run(path: &Path, role: Role, on_ready: impl FnOnce()) -> Result<()> {
+pub fn run(path: &Path, role: Role, upgrades: Upgrades, on_ready: impl FnOnce()) -> Result<()> {
     let files = rustix::process::getrlimit(Resource::Nofile);
     // If this fails, the bound on connections follows the limit that there is.
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
@@ -56,13 +63,13 @@ pub fn run(path: &Path, role: Role, on_ready: impl FnOnce()) -> Result<()> {
         .thread_name("control")
         .enable_all()
         .build()?;
-    let result = runtime.block_on(serve(path, role, on_ready));
+    let result = runtime.block_on(serve(path, role, upgrades, on_ready));
     runtime.shutdown_background();
     log::flush();
     result
 }
 
-async fn serve(path: &Path, role: Role, on_ready: impl FnOnce()) -> Result<()> {
+async fn serve(path: &Path, role: Role, upgrades: Upgrades, on_ready: impl FnOnce()) -> Result<()> {
     // First, as an unhandled SIGHUP or SIGUSR2 would end the process.
     let (mut hangup, mut user2) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
     let successor = Successor::new(path, role)?;
@@ -113,8 +120,13 @@ async fn serve(path: &Path, role: Role, on_ready: impl FnOnce()) -> Result<()> {
         match command {
             None => break systemd::notify(&[NotifyState::Stopping]),
             Some(Command::Reload { force, done }) => {
+                systemd::notify_reloading();
                 let result = watchdog.during(&threads, services.reload(gateway, force)).await;
+                systemd::notify(&[NotifyState::Ready]);
                 let _ = done.map(|done| done.send(result));
+            }
+            Some(Command::Upgrade { done }) if upgrades == Upgrades::Refused => {
+                let _ = done.map(|done| done.send(Err(anyhow::anyhow!("only `dropgate run` can be upgraded"))));
             }
             Some(Command::Upgrade { done }) => {
                 let result = watchdog.during(&threads, successor.start(&listeners)).await;

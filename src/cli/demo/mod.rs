@@ -2,15 +2,20 @@
 
 mod rounds;
 mod shop;
+mod visitors;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use redis::Commands;
 
 use self::rounds::Demo;
 use super::say;
-use crate::process::{self, Role};
+use crate::process::{self, Role, Upgrades};
+
+const REDIS_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,22 +44,33 @@ pub fn run(args: Args) -> Result<()> {
         any => free_port(any.unwrap_or(8080))?,
     };
     let addresses = rounds::Addresses { public, admin: free_port(9090)?, origin: origin.local_addr()? };
-    let demo = Arc::new(Demo::new(folder.path().join("dropgate.yaml"), addresses, args.redis, args.crowd)?);
-    let welcome = welcome(&demo)?;
-    process::run(&demo.config.clone(), Role::All, move || {
-        tokio::spawn(async move {
-            if let Err(error) = shop::serve(origin, demo).await {
+    let demo = Arc::new(Demo::new(folder.path().join("dropgate.yaml"), addresses, args.redis.clone(), args.crowd)?);
+    // A successor would have no shop, and would lose its folder as this process ends.
+    process::run(&demo.config, Role::All, Upgrades::Refused, || {
+        let shop = shop::serve(origin, demo.clone());
+        tokio::spawn(async {
+            if let Err(error) = shop.await {
                 tracing::error!("the demo shop stopped: {error:#}");
             }
         });
-        let _ = say(welcome);
-    })
+        let _ = say(welcome(&demo));
+    })?;
+    let Some(url) = args.redis else { return Ok(()) };
+    remove_keys(&url, &demo.redis_prefix)
+        .with_context(|| format!("the keys `{}:*` are left in Redis", demo.redis_prefix))
 }
 
-fn welcome(demo: &Demo) -> Result<String> {
+fn remove_keys(url: &str, prefix: &str) -> Result<()> {
+    let mut redis = redis::Client::open(url)?.get_connection_with_timeout(REDIS_PATIENCE)?;
+    redis.set_read_timeout(Some(REDIS_PATIENCE))?;
+    let keys: Vec<String> = redis.scan_match(format!("{prefix}:*"))?.collect::<Result<_, _>>()?;
+    Ok(keys.iter().try_for_each(|key| redis.unlink(key))?)
+}
+
+fn welcome(demo: &Demo) -> String {
     let rounds::Addresses { public, admin, .. } = demo.addresses;
     let product = format!("http://{public}/drop/sales/launch/products/phone");
-    Ok(format!(
+    format!(
         r#"
 The shop:       http://{public}/
 The dashboard:  http://{admin}/#token={token}
@@ -67,7 +83,7 @@ curl -s -X POST -H "Authorization: Bearer $JWT" -H "X-Drop-Token: $TOKEN" {produ
 
 Operator commands take `-c {config}`. Ctrl-C stops the demo and removes its data."#,
         token = demo.admin_token,
-        jwt = demo.login("demo-buyer")?,
+        jwt = demo.login("demo-buyer"),
         config = demo.config.display(),
-    ))
+    )
 }

@@ -2,17 +2,18 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+use super::visitors::Visitors;
 use crate::cli::client::Operator;
 use crate::cli::setup::fresh_secret;
 use crate::clock::{self, Millis, Stamp};
 use crate::config::file::Mode;
-use crate::crowd::{Crowd, Goal, Logins, Target};
+use crate::crowd::Logins;
 use crate::gate::jwt::Jwt;
 
 const FIRST_OPENING: Millis = 60_000;
@@ -28,9 +29,9 @@ pub struct Addresses {
 
 #[derive(Clone, serde::Serialize)]
 pub struct Round {
-    id: String,
-    mode: Mode,
-    product: &'static str,
+    pub id: String,
+    pub mode: Mode,
+    pub product: &'static str,
     #[serde(skip)]
     number: u32,
     #[serde(skip)]
@@ -50,9 +51,9 @@ impl Round {
 
     fn sale(&self) -> Value {
         let (name, stock, price) = match self.mode {
-            Mode::FirstCome => ("Phone", 1000, 49_900),
-            Mode::Queue => ("Sneakers", 200, 15_900),
-            Mode::Lottery => ("Concert tickets", 50, 8900),
+            Mode::FirstCome => ("Phone, 256 GB", 1000, 49_900),
+            Mode::Queue => ("Sneakers, limited run", 200, 15_900),
+            Mode::Lottery => ("Concert ticket", 50, 8900),
         };
         json!({
             "id": self.id, "mode": self.mode, "opens": Stamp(self.opens), "pay_within": "2m", "admit": "10/s", "turn": "1m",
@@ -68,20 +69,24 @@ pub struct Demo {
     pub addresses: Addresses,
     pub admin_token: String,
     pub crowd: u32,
+    pub redis_prefix: String,
     login_secret: String,
     settings: Value,
     rounds: Mutex<[Round; 3]>,
+    /// Also held while a round starts, so that they start one at a time.
+    visitors: tokio::sync::Mutex<[Option<Visitors>; 3]>,
 }
 
 impl Demo {
     pub fn new(config: PathBuf, addresses: Addresses, redis: Option<String>, crowd: u32) -> Result<Demo> {
         let (admin_token, login_secret) = (fresh_secret(), fresh_secret());
+        let redis_prefix = format!("dropgate-demo-{:08x}", fastrand::u32(..));
         let settings = json!({
             "listen": {"http": addresses.public},
             "admin": {"listen": addresses.admin, "token": admin_token},
             "origin": format!("http://{}", addresses.origin),
             "redis": redis,
-            "redis_prefix": format!("dropgate-demo-{}", &fresh_secret()[..8]),
+            "redis_prefix": redis_prefix,
             "secret": fresh_secret(),
             "auth": {"secret": login_secret, "cookie": "session"},
             // Every buyer here comes from one address, and one person tries three sales in a row.
@@ -89,7 +94,17 @@ impl Demo {
         });
         let rounds =
             Mutex::new([Mode::FirstCome, Mode::Queue, Mode::Lottery].map(|mode| Round::new(mode, 1, FIRST_OPENING)));
-        let demo = Demo { config, addresses, admin_token, crowd, login_secret, settings, rounds };
+        let demo = Demo {
+            config,
+            addresses,
+            admin_token,
+            crowd,
+            redis_prefix,
+            login_secret,
+            settings,
+            rounds,
+            visitors: Default::default(),
+        };
         demo.write(&demo.rounds())?;
         Ok(demo)
     }
@@ -106,51 +121,31 @@ impl Demo {
         self.rounds.lock().clone()
     }
 
-    pub fn login(&self, user: &str) -> Result<String> {
-        crate::gate::jwt::hs256(
-            self.login_secret.as_bytes(),
-            &json!({"sub": user, "exp": clock::wall() / 1000 + LOGIN_SECONDS}),
-        )
+    pub fn login(&self, user: &str) -> String {
+        Logins::new(self.login_secret.as_bytes()).mint(user, (clock::wall() / 1000 + LOGIN_SECONDS) as u64)
     }
 
     pub fn has_signed(&self, jwt: &Jwt<'_>) -> bool {
         jwt.is_signed_by(self.login_secret.as_bytes())
     }
 
-    pub async fn next_round(&self, mode: Mode) -> Result<()> {
-        let round = {
-            let mut rounds = self.rounds.lock();
-            rounds[mode as usize] = Round::new(mode, rounds[mode as usize].number + 1, NEXT_OPENING);
-            self.write(&*rounds)?;
-            rounds[mode as usize].clone()
-        };
+    pub async fn begin(self: &Arc<Self>) {
+        *self.visitors.lock().await = self.rounds().map(|round| self.invite(round));
+    }
+
+    /// The shop shows the new round only once the gateway has loaded it.
+    pub async fn next_round(self: &Arc<Self>, mode: Mode) -> Result<()> {
+        let mut visitors = self.visitors.lock().await;
+        let (mut rounds, slot) = (self.rounds(), mode as usize);
+        rounds[slot] = Round::new(mode, rounds[slot].number + 1, NEXT_OPENING);
+        self.write(&rounds)?;
         Operator::new(&self.config)?.post(&["reload"]).await?;
-        self.send_crowd(&round);
+        visitors[slot] = self.invite(rounds[slot].clone());
+        *self.rounds.lock() = rounds;
         Ok(())
     }
 
-    /// The simulated buyers never pay, so their units come back.
-    pub fn send_crowd(&self, round: &Round) {
-        let goal = Goal::new("/drop", &round.id, round.product);
-        let crowd = Crowd {
-            target: Target::plain(self.addresses.public),
-            goals: vec![if round.mode == Mode::FirstCome { goal } else { goal.with_entry() }],
-            people: self.crowd,
-            bots: 0,
-            clicks: 5,
-            within: Duration::from_secs(if round.mode == Mode::FirstCome { 300 } else { 15 }),
-            think: Duration::from_secs(2),
-            connections: 32,
-            timeout: Duration::from_secs(900),
-            seed: fastrand::u64(..),
-        };
-        let (logins, expires) =
-            (Logins::new(self.login_secret.as_bytes()), (clock::wall() / 1000 + LOGIN_SECONDS) as u64);
-        if self.crowd > 0 {
-            let play = async move {
-                Ok(drop(crowd.play(|number| logins.mint(&format!("visitor-{number}"), expires), |_| ()).await))
-            };
-            std::thread::spawn(move || crate::cli::block_on(play));
-        }
+    fn invite(self: &Arc<Self>, round: Round) -> Option<Visitors> {
+        (self.crowd > 0).then(|| Visitors::send(self.clone(), round))
     }
 }

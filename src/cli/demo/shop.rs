@@ -19,7 +19,7 @@ type Shared = State<Arc<Demo>>;
 type Failure = (StatusCode, Json<Value>);
 
 pub async fn serve(socket: std::net::TcpListener, demo: Arc<Demo>) -> anyhow::Result<()> {
-    demo.rounds().iter().for_each(|round| demo.send_crowd(round));
+    demo.begin().await;
     let router = Router::new()
         .route("/demo/state", get(state))
         .route("/demo/login", post(login))
@@ -53,7 +53,7 @@ async fn state(State(demo): Shared, headers: HeaderMap) -> Json<Value> {
 async fn login(State(demo): Shared, Json(body): Json<Value>) -> Result<Response, Failure> {
     let user = body["user"].as_str().and_then(|name| UserId::new(name.trim()));
     let user = user.ok_or_else(|| failure(anyhow::anyhow!("a name is 1 to 255 bytes of plain text")))?;
-    Ok(session(&demo.login(&user).map_err(failure)?))
+    Ok(session(&demo.login(&user)))
 }
 
 async fn settle(
@@ -61,6 +61,7 @@ async fn settle(
     Path((order, step)): Path<(String, String)>,
 ) -> Result<(StatusCode, Json<Value>), Failure> {
     let relay = async {
+        anyhow::ensure!(step == "pay" || step == "cancel", "the checkout can only pay or cancel");
         let operator = Operator::new(&demo.config)?;
         let reply = operator.send(operator.request(reqwest::Method::POST, &["orders", &order, &step])).await?;
         anyhow::Ok((reply.status(), Json(reply.json().await?)))
@@ -69,6 +70,9 @@ async fn settle(
 }
 
 async fn round(demo: Shared, Path(mode): Path<Mode>, headers: HeaderMap) -> Result<Json<Value>, Failure> {
-    demo.next_round(mode).await.map_err(failure)?;
+    // In a task of its own, so that a visitor who leaves cannot stop it half-way.
+    let shared = demo.0.clone();
+    let started = tokio::spawn(async move { shared.next_round(mode).await }).await;
+    started.unwrap_or_else(|error| Err(error.into())).map_err(failure)?;
     Ok(state(demo, headers).await)
 }
