@@ -28,12 +28,20 @@ pub struct Shop {
     pub burst: u32,
     /// The public key, in PEM, if logins are RS256.
     pub rsa_key: Option<String>,
+    /// The peers keep verified RS256 logins, as Dropgate does.
+    pub peers_remember: bool,
     pub origin: Option<SocketAddr>,
 }
 
 impl Shop {
     pub fn new(products: usize, units_each: u32) -> Self {
-        Self { stock: vec![units_each; products], burst: WIDE_BURST, rsa_key: None, origin: None }
+        Self {
+            stock: vec![units_each; products],
+            burst: WIDE_BURST,
+            rsa_key: None,
+            peers_remember: false,
+            origin: None,
+        }
     }
 
     pub fn units(&self) -> u64 {

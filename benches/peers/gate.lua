@@ -28,7 +28,7 @@ local RS256 = settings.rs256 == 1
 local login_key = RS256 and crypto.rsa_key(read("login.pem")) or crypto.hmac_key(settings.login_secret)
 local verify_login = RS256 and crypto.rsa_verify or crypto.hmac_verify
 -- RSA is slow enough that remembering verified logins pays; for HMAC it does not.
-local verified = RS256 and lrucache.new(100000)
+local verified = settings.remember == 1 and lrucache.new(100000)
 
 local left = {}
 for product, units in read("products.map"):gmatch("(%S+) (%d+)") do

@@ -10,13 +10,13 @@ use tokio::sync::Notify;
 use crate::Bench;
 use crate::report::Goal;
 use crate::shop::{self, LOGINS, SALE, Shop, User};
-use crate::subjects::{self, Gateway, block_on};
+use crate::subjects::{self, Gateway, ask, block_on};
 
 const PEOPLE: u32 = 10_000;
 const BOTS: u32 = 100;
 const UNITS: u32 = 1000;
 /// Everyone is there before the sale opens.
-const OPENS_AFTER: Duration = Duration::from_secs(3);
+const OPENS_AFTER: Duration = Duration::from_secs(4);
 
 pub fn row(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
@@ -48,7 +48,7 @@ fn bot_wins(bench: &Bench, mode: &str) -> Result<u32> {
         people: PEOPLE,
         bots: BOTS,
         clicks: 30,
-        within: OPENS_AFTER / 2,
+        within: OPENS_AFTER / 4,
         think: Duration::from_secs(1),
         connections: 256,
         timeout: Duration::from_secs(45),
@@ -70,6 +70,11 @@ fn bot_wins(bench: &Bench, mode: &str) -> Result<u32> {
         }
     })?;
     ensure!(wins == UNITS, "{mode} sold {wins} of {UNITS} units");
+    if mode != "first_come" {
+        let draw = User::new(0).visit("GET", format!("/drop/sales/{SALE}/draw"));
+        let drawn = ask(&gateway.subject.http, &draw)?.json()["entries"].take();
+        ensure!(drawn == PEOPLE + BOTS, "only {drawn} accounts had entered the {mode} when it opened");
+    }
     gateway.audit(SALE)?;
     Ok(bot_wins)
 }

@@ -107,10 +107,23 @@ pub fn rs256(bench: &mut Bench) -> Result<()> {
     let script = Script::http1(shop::sold_out(), requests.into_iter());
 
     let gateway = Gateway::open(&bench.options.binary, &shop, &subjects::settings(&shop))?;
-    let front = Front::beside(bench.options, gateway, &shop)?;
+    let front = Front::beside(bench.options, gateway, &Shop { peers_remember: true, ..shop.clone() })?;
     front.warm(&script)?;
     let title = format!("refusal with RS256 logins, {} returning users", count(script.len()));
-    let standings = bench.contest(&title, &mut front.entrants(&script))?;
-    bench.report.lead("RS256 with returning users", &standings, Goal::AtLeast(2.5));
+    let mut entrants = front.entrants(&script);
+    // Neither peer remembers logins unless it is made to, so both ways are shown.
+    let forgetful =
+        if bench.options.alone { Vec::new() } else { vec![subjects::nginx(&shop)?, subjects::haproxy(&shop)?] };
+    for peer in &forgetful {
+        let name = format!("{}, verifying each time", peer.name);
+        entrants.push(Entrant::new(peer, Load::new(&peer.http, &script)).named(&name, Role::Aside));
+    }
+    let standings = bench.contest(&title, &mut entrants)?;
+    bench.report.lead("RS256 with returning users, whom the peers remember too", &standings, Goal::AtLeast(2.5));
+    let asides = standings.all.iter().filter(|one| one.role == Role::Aside);
+    if let Some(peer_us) = asides.map(|one| one.median.cpu_us).reduce(f64::min) {
+        let what = "The same when the peers verify each request, as they do by default";
+        bench.report.figure(what, peer_us / standings.ours().cpu_us, "×", Goal::AtLeast(2.5));
+    }
     Ok(())
 }
