@@ -4,8 +4,8 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
-use reqwest::{Method, RequestBuilder, Response};
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 
 use crate::config::Admin;
@@ -68,5 +68,6 @@ pub async fn accepted(reply: Response, echo: bool) -> Result<Response> {
     if echo {
         super::say(&body)?;
     }
+    ensure!(status != StatusCode::UNAUTHORIZED, "the running process has another `admin.token` than this file");
     bail!("{}", body["message"].as_str().unwrap_or(status.as_str()))
 }

@@ -39,10 +39,23 @@ pub fn check(path: &Path) -> Result<()> {
     let config = Config::load(path)?;
     say(format_args!("{} is valid (rules {}).", path.display(), config.hash))?;
     for sale in config.sales.iter().filter(|sale| !sale.id.is_practice()) {
-        let time = |at, unset: &str| json!(Stamp(at)).as_str().unwrap_or(unset).to_owned();
+        let time = |at, unset: &str| Stamp(at).text().map_or(unset.into(), |_| Stamp(at).to_string());
         let (products, units) = (sale.catalogue.products().len(), sale.catalogue.total_stock);
         let (opens, closes) = (time(sale.terms.opens, "at once"), time(sale.terms.closes, "never"));
-        say(format_args!("  {}: products {products}, units {units}, opens {opens}, closes {closes}", sale.id))?;
+        let invited = sale.entry.invited.as_ref().map(|users| format!(", invited {}", users.len())).unwrap_or_default();
+        say(format_args!(
+            "  {}: products {products}, units {units}, opens {opens}, closes {closes}{invited}",
+            sale.id
+        ))?;
+    }
+    if !config.auth.keys.is_empty() {
+        // A key set may hold keys that are passed over, so say which count.
+        let ids: Vec<_> = config.auth.keys.iter().map(|key| key.id.as_deref().unwrap_or("(no kid)")).collect();
+        say(format_args!("  public keys: {}", ids.join(", ")))?;
+    }
+    let (users, ranges) = (config.policy.denied_users.len(), config.policy.denied_ips.ranges());
+    if users + ranges > 0 {
+        say(format_args!("  denied: users {users}, address ranges {ranges}"))?;
     }
     Ok(())
 }

@@ -47,8 +47,10 @@ impl Auth {
         match &written.jwks {
             Some(url) if url.contains("://") => jwks_url = Some(super::http_url(url).context("auth.jwks")?),
             Some(path) => {
-                let json = source.text("auth.jwks", Path::new(path))?;
-                keys.extend(parse_jwks(json.as_bytes()).with_context(|| format!("auth.jwks: {path}"))?);
+                let json = source.read("auth.jwks", Path::new(path))?;
+                let set = parse_jwks(json.as_bytes()).with_context(|| format!("auth.jwks: {path}"))?;
+                set.iter().for_each(|key| source.hide("auth.jwks", &key.fingerprint.to_le_bytes()));
+                keys.extend(set);
             }
             None => {}
         }

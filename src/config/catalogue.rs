@@ -9,13 +9,15 @@ use sha2::{Digest, Sha256};
 
 use super::file;
 use super::layout::PARTITIONS;
-use super::table::Table;
+use super::table::{Table, unrounded};
 use super::values::Text;
 use crate::ids::ProductId;
 
 const MOST_PRODUCTS: usize = 1_000_000;
 const MOST_STOCK: u64 = 1_000_000_000;
 const MOST_PRICE: u64 = 1_000_000_000_000;
+/// What spreadsheets call a row of totals, which would otherwise go on sale.
+const TOTAL_LABELS: [&str; 6] = ["total", "sum", "gesamt", "合计", "总计", "合計"];
 /// The most units in one order.
 pub const MOST_QUANTITY: u32 = 1_000_000;
 
@@ -114,15 +116,26 @@ pub fn read_csv(text: &str, products: &mut Vec<Product>) -> Result<()> {
     let [id, stock, per_user, price, buckets, name] =
         ["id", "stock", "per_user", "price", "buckets", "name"].map(|name| table.column(name));
     let (id, stock, per_user, price, buckets, name) = (id?, stock?, per_user?, price?, buckets?, name?);
+    let first = products.len();
     table.each_row(|row| {
         products.push(Product::try_from(&file::Product {
-            id: Text(row.text(id).context("id: the cell is empty")?.into()),
-            stock: row.whole_number(stock, "stock")?.context("stock: the cell is empty")?,
-            per_user: row.whole_number(per_user, "per_user")?,
-            price: row.whole_number(price, "price")?,
-            buckets: row.whole_number(buckets, "buckets")?,
+            id: Text(unrounded(row.text(id).context("id: the cell is empty")?)?.into()),
+            stock: row.count(stock, "stock")?.context("stock: the cell is empty")?,
+            per_user: row.count(per_user, "per_user")?,
+            price: row.price(price)?,
+            buckets: row.count(buckets, "buckets")?,
             name: row.text(name).map(|name| Text(name.into())),
         })?);
         Ok(())
-    })
+    })?;
+    if let Some((last, above)) = products[first..].split_last() {
+        let is_label = TOTAL_LABELS.iter().any(|label| last.id.to_lowercase().contains(label));
+        let is_sum = u64::from(last.stock) == above.iter().map(|product| u64::from(product.stock)).sum::<u64>();
+        ensure!(
+            !(is_label && is_sum && above.len() > 1),
+            "the last row, `{}`, is a total of the others; remove it",
+            last.id
+        );
+    }
+    Ok(())
 }

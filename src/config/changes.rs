@@ -96,7 +96,8 @@ impl Config {
 
     pub(super) fn rules_hash(&self) -> String {
         let mut hash = Sha256::new();
-        let is_local = |key: &str| LOCAL.iter().any(|local| key.starts_with(local));
+        // `timezone` counts through the times that it gives.
+        let is_local = |key: &str| key == "timezone" || LOCAL.iter().any(|local| key.starts_with(local));
         for (key, setting) in self.settings.iter().filter(|(key, _)| !is_local(key)) {
             hash.update(key);
             match setting {
@@ -110,6 +111,7 @@ impl Config {
                 hash.update(
                     [product.stock.into(), product.per_user.into(), product.price].map(i64::to_le_bytes).as_flattened(),
                 );
+                hash.update(product.name.as_deref().unwrap_or_default());
             }
         }
         hex::encode(&hash.finalize()[..8])

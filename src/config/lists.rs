@@ -1,15 +1,15 @@
 //! Sets of users and of networks, which may run to millions of lines.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use ipnet::IpNet;
 
 use super::source::Source;
-use super::table::{Table, list_lines};
+use super::table::{Table, each_line, unrounded};
 use super::values::Text;
-use crate::ids::UserId;
+use crate::ids::{UserId, stable_hash};
 
 pub type UserSet = foldhash::HashSet<UserId>;
 
@@ -23,7 +23,9 @@ pub fn users(key: &str, written: &[Text]) -> Result<UserSet> {
 
 pub fn users_file(source: &mut Source, key: &str, path: &Path) -> Result<UserSet> {
     let mut users = UserSet::default();
-    each_value(source, key, path, "user", |text| user(text).map(|user| _ = users.insert(user)))?;
+    each_value(source, key, path, "user", |text| user(unrounded(text)?).map(|user| _ = users.insert(user)))?;
+    let in_any_order = users.iter().map(|user| stable_hash(user)).fold(0, u64::wrapping_add);
+    source.hide(key, &in_any_order.to_le_bytes());
     Ok(users)
 }
 
@@ -35,17 +37,13 @@ fn each_value(
     heading: &str,
     mut visit: impl FnMut(&str) -> Result<()>,
 ) -> Result<()> {
-    let text = source.text(key, path)?;
-    let mut read = || match Table::find(&text, &[heading]) {
+    let text = source.read(key, path)?;
+    let mut read = || match Table::find(&text, &[heading]).filter(Table::has_several_columns) {
         Some(table) => {
             let column = table.column(heading)?;
             table.each_row(|row| row.text(column).map_or(Ok(()), &mut visit))
         }
-        None => list_lines(&text).try_for_each(|(number, line)| {
-            let one_cell = !line.contains([',', ';', '\t']);
-            anyhow::ensure!(one_cell, "line {number}: has several cells, so the file needs a `{heading}` heading");
-            visit(line).with_context(|| format!("line {number}"))
-        }),
+        None => each_line(&text, heading, &mut visit),
     };
     read().with_context(|| format!("{key}: {}", path.display()))
 }
@@ -56,9 +54,10 @@ pub struct NetSet(Vec<(u128, u128)>);
 
 impl NetSet {
     pub fn build(key: &str, written: &[String], file: Option<&Path>, source: &mut Source) -> Result<NetSet> {
-        let mut ranges = written.iter().map(|text| range(text)).collect::<Result<Vec<_>>>().context(key.to_owned())?;
+        let mut ranges = Vec::new();
+        written.iter().try_for_each(|text| add_network(&mut ranges, text.trim())).context(key.to_owned())?;
         if let Some(path) = file {
-            each_value(source, &format!("{key}_file"), path, "ip", |text| range(text).map(|range| ranges.push(range)))?;
+            each_value(source, &format!("{key}_file"), path, "ip", |text| add_network(&mut ranges, text))?;
         }
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {
@@ -68,7 +67,16 @@ impl NetSet {
             }
             overlaps
         });
+        if file.is_some() {
+            let bounds = ranges.iter().flat_map(|range| [range.0, range.1].map(u128::to_le_bytes));
+            source.hide(&format!("{key}_file"), bounds.collect::<Vec<_>>().as_flattened());
+        }
         Ok(NetSet(ranges))
+    }
+
+    /// After merging those that overlap.
+    pub fn ranges(&self) -> usize {
+        self.0.len()
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
@@ -77,16 +85,59 @@ impl NetSet {
     }
 }
 
-fn range(text: &str) -> Result<(u128, u128)> {
-    let bare = text.split('#').next().unwrap_or(text).trim();
-    let network = bare.parse::<IpNet>().or_else(|_| bare.parse::<IpAddr>().map(IpNet::from)).ok();
+fn add_network(ranges: &mut Vec<(u128, u128)>, text: &str) -> Result<()> {
+    let network = text.parse::<IpNet>().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)).ok();
     let network = network.with_context(|| format!("{text:?} is not an address or a network such as 192.0.2.0/24"))?;
-    Ok((address_bits(network.network()), address_bits(network.broadcast())))
+    let [first, last] = [network.network(), network.broadcast()].map(address_bits);
+    let [first_v4, last_v4] = [Ipv4Addr::UNSPECIFIED, Ipv4Addr::BROADCAST].map(|v4| address_bits(v4.into()));
+    if first < first_v4 && last >= last_v4 {
+        // `::/0` means every IPv6 address, not IPv4 as well.
+        ranges.push((first, first_v4 - 1));
+        ranges.extend((last > last_v4).then_some((last_v4 + 1, last)));
+    } else {
+        ranges.push((first, last));
+    }
+    Ok(())
 }
 
 pub fn address_bits(address: IpAddr) -> u128 {
     match address {
         IpAddr::V4(v4) => v4.to_ipv6_mapped().to_bits(),
         IpAddr::V6(v6) => v6.to_bits(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set_of(networks: &[String]) -> NetSet {
+        let mut source = Source::new(Path::new("dropgate.yaml"), &serde_yaml::Value::Null).unwrap();
+        NetSet::build("deny.ips", networks, None, &mut source).unwrap()
+    }
+
+    #[test]
+    fn whole_of_one_family_holds_nothing_of_the_other() {
+        for (network, expected) in [("::/0", [true, true, false]), ("0.0.0.0/0", [false, false, true])] {
+            let set = set_of(&[network.into()]);
+            assert_eq!(["::1", "2001:db8::1", "192.0.2.1"].map(|text| set.contains(text.parse().unwrap())), expected);
+        }
+    }
+
+    #[test]
+    fn overlapping_networks_hold_what_any_of_them_holds() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let address = |last: u8| IpAddr::from(Ipv4Addr::new(192, 0, 2, last));
+        for _ in 0..200 {
+            let count = random.usize(..12);
+            let networks: Vec<_> =
+                (0..count).map(|_| IpNet::new(address(random.u8(..)), random.u8(25..=32)).unwrap()).collect();
+            let written: Vec<_> = networks.iter().map(IpNet::to_string).collect();
+            let set = set_of(&written);
+            for address in (0..=255).map(address) {
+                let expected = networks.iter().any(|network| network.contains(&address));
+                assert_eq!(set.contains(address), expected, "{address} in {written:?}");
+            }
+        }
     }
 }

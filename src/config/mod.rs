@@ -14,6 +14,7 @@ mod source;
 mod table;
 pub mod terms;
 pub mod values;
+mod yaml;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -75,9 +76,13 @@ impl Admin {
     /// Reads only this section, so that operators can act while the rest of the file is being edited.
     pub fn load(path: &Path) -> Result<Admin> {
         let load = || {
-            let yaml = read_yaml(path)?;
-            let written = serde_yaml::from_value(yaml["admin"].clone()).context("admin")?;
-            Admin::build(&written, &mut Source::new(path, &Value::Null)?)
+            #[derive(serde::Deserialize)]
+            struct Part {
+                #[serde(default)]
+                admin: file::Admin,
+            }
+            let Part { admin } = yaml::typed(yaml::read(path)?)?;
+            Admin::build(&admin, &mut Source::new(path, &Value::Null)?)
         };
         load().with_context(|| path.display().to_string())
     }
@@ -99,9 +104,9 @@ impl Config {
     }
 
     fn build(path: &Path) -> Result<Config> {
-        let yaml = read_yaml(path)?;
+        let yaml = yaml::read(path)?;
         let source = &mut Source::new(path, &yaml)?;
-        let file: file::File = serde_path_to_error::deserialize(yaml).map_err(|error| anyhow!("{error}"))?;
+        let file: file::File = yaml::typed(yaml)?;
         check_ranges(&file)?;
 
         let mut secrets = vec![source.secret("secret", file.secret.as_ref().context("secret: required")?, 32)?];
@@ -143,14 +148,6 @@ impl Config {
         config.hash = config.rules_hash();
         Ok(config)
     }
-}
-
-fn read_yaml(path: &Path) -> Result<Value> {
-    let mut yaml: Value = serde_yaml::from_str(&read_text(path)?)?;
-    yaml.apply_merge()?;
-    let top = yaml.as_mapping_mut().context("expected settings such as `listen:` and `sales:`")?;
-    top.retain(|key, value| !value.is_null() && !key.as_str().is_some_and(|key| key.starts_with("x-")));
-    Ok(yaml)
 }
 
 fn check_ranges(file: &file::File) -> Result<()> {

@@ -9,10 +9,10 @@ use super::catalogue::{self, Catalogue, Product};
 use super::file::{self, Before, ChallengeKind, Eligibility, Mode};
 use super::layout::Layout;
 use super::lists::{self, UserSet};
-use super::source::Source;
+use super::source::{Setting, Source};
 use super::terms::{Terms, WHOLE, Waves};
 use super::values::{DropRule, Secret, Span};
-use crate::clock::{ALWAYS, Millis, NEVER};
+use crate::clock::{ALWAYS, Millis, NEVER, Stamp};
 use crate::ids::SaleId;
 
 const MOST_SPLIT_PRODUCTS: usize = 100;
@@ -61,8 +61,11 @@ impl Sale {
         let id = SaleId::new(name).filter(|_| plain && !matches!(name.as_str(), "." | ".."));
         let id = id.with_context(|| format!("sales: the id {name:?} is not 1 to 64 of A-Z a-z 0-9 . _ -"))?;
         let key = format!("sales.{id}");
-        let time = |name: &str, text: &Option<String>, default: Millis| {
-            text.as_deref().map_or(Ok(default), |text| parse_time(text, zone)).context(format!("{key}.{name}"))
+        let mut time = |name: &str, text: &Option<String>, default: Millis| {
+            let Some(text) = text else { return Ok(default) };
+            let at = parse_time(text, zone).context(format!("{key}.{name}"))?;
+            source.settings.insert(format!("{key}.{name}"), Setting::Shown(Stamp(at).to_string()));
+            anyhow::Ok(at)
         };
 
         let mode = written.mode.unwrap_or(Mode::FirstCome);
@@ -81,6 +84,7 @@ impl Sale {
                 .map(|path| lists::users_file(source, &format!("{key}.entry.file"), path))
                 .transpose()?,
         };
+        ensure!(entry.invited.as_ref().is_none_or(|users| !users.is_empty()), "{key}.entry.file: lists no users");
         ensure!(entry.opens < entry.closes, "{key}.entry.opens: must be before entries close");
 
         let catalogue = read_catalogue(&written, &key, source)?;
@@ -176,7 +180,7 @@ fn read_catalogue(written: &file::Sale, key: &str, source: &mut Source) -> Resul
         .collect::<Result<Vec<_>>>()?;
     let mut origin = format!("{key}.products");
     if let Some(path) = &written.products_file {
-        let text = source.text(&format!("{key}.products_file"), path)?;
+        let text = source.read(&format!("{key}.products_file"), path)?;
         origin = format!("{key}.products_file: {}", path.display());
         catalogue::read_csv(&text, &mut products).context(origin.clone())?;
     }

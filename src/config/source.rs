@@ -41,6 +41,7 @@ impl Source {
                     self.flatten(format!("{key}.{}", scalar(name)).trim_start_matches('.'), inner);
                 }
             }
+            Value::Null => {}
             Value::Sequence(sales) if key == "sales" => {
                 sales.iter().for_each(|sale| self.flatten(&format!("sales.{}", scalar(&sale["id"])), sale));
             }
@@ -61,6 +62,12 @@ impl Source {
         };
         let digest = Sha256::new().chain_update(earlier).chain_update(content).finalize();
         self.settings.insert(key.into(), Setting::Hidden(digest.into()));
+    }
+
+    /// For a caller that records what the file means, so that saving it in another way is no change.
+    pub fn read(&mut self, key: &str, path: &Path) -> Result<String> {
+        self.settings.remove(key);
+        read_text(&self.path(path)).context(key.to_owned())
     }
 
     pub fn text(&mut self, key: &str, path: &Path) -> Result<String> {

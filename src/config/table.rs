@@ -7,6 +7,7 @@ const SEPARATORS: [u8; 3] = [b',', b';', b'\t'];
 const MOST_TITLE_ROWS: usize = 20;
 
 pub struct Table<'a> {
+    text: &'a str,
     reader: csv::Reader<&'a [u8]>,
     headings: Vec<String>,
 }
@@ -23,9 +24,13 @@ impl<'a> Table<'a> {
             let headings = (reader.records().take(MOST_TITLE_ROWS).flatten())
                 .map(|row| row.iter().map(heading).collect::<Vec<_>>())
                 .find(|headings| required.iter().all(|name| headings.iter().any(|heading| heading == name)))?;
-            Some(Table { reader, headings })
+            Some(Table { text, reader, headings })
         });
         candidates.min_by_key(|table| std::cmp::Reverse(table.headings.len()))
+    }
+
+    pub fn has_several_columns(&self) -> bool {
+        self.headings.iter().filter(|heading| !heading.is_empty()).count() > 1
     }
 
     pub fn column(&self, name: &str) -> Result<Option<usize>> {
@@ -40,13 +45,19 @@ impl<'a> Table<'a> {
     pub fn each_row(mut self, mut visit: impl FnMut(Row<'_>) -> Result<()>) -> Result<()> {
         let mut record = StringRecord::new();
         while self.reader.read_record(&mut record)? {
-            let line = record.position().map_or(0, csv::Position::line);
+            // The reader's own count stops short of empty lines, and of the second half of a CRLF.
+            let line = || {
+                let from_row = &self.text[record.position().map_or(0, |at| at.byte() as usize)..];
+                lines(&self.text[..self.text.len() - from_row.trim_start_matches(['\r', '\n']).len()]).count() + 1
+            };
             match record.iter().enumerate().filter(|(_, cell)| !cell.trim().is_empty()).last() {
                 None => {}
-                Some((last, _)) if last >= self.headings.len() => {
-                    bail!("line {line}: more cells than headings; put a value that holds the separator in quotes")
-                }
-                Some(_) => visit(Row(&record)).with_context(|| format!("line {line}"))?,
+                Some((last, _)) if last >= self.headings.len() => bail!(
+                    "line {}: more cells than headings; put a value that holds the separator in quotes, \
+                     with no space before them",
+                    line()
+                ),
+                Some(_) => visit(Row(&record)).with_context(|| format!("line {}", line()))?,
             }
         }
         Ok(())
@@ -63,18 +74,66 @@ pub struct Row<'a>(&'a StringRecord);
 
 impl<'a> Row<'a> {
     pub fn text(self, column: Option<usize>) -> Option<&'a str> {
-        self.0.get(column?).map(str::trim).filter(|cell| !cell.is_empty())
+        // The reader sees no quotes after a space, as in `1, "red"`.
+        let tidy = |cell: &'a str| if cell.starts_with(' ') { unquoted(cell.trim()) } else { cell.trim() };
+        self.0.get(column?).map(tidy).filter(|cell| !cell.is_empty())
     }
 
-    pub fn whole_number(self, column: Option<usize>, name: &str) -> Result<Option<u64>> {
-        let hint = "write digits only, with no separators; a price is in the currency's smallest unit";
-        let parse =
-            |cell: &str| cell.parse().ok().with_context(|| format!("{name}: `{cell}` is not a whole number; {hint}"));
+    /// `12.0` and `12.00` are 12. `12.000` may be twelve thousand, so it is refused.
+    pub fn count(self, column: Option<usize>, name: &str) -> Result<Option<u64>> {
+        let parse = |cell: &str| {
+            let digits = cell.strip_suffix(".00").or(cell.strip_suffix(".0")).unwrap_or(cell);
+            digits.parse().ok().with_context(|| format!("{name}: `{cell}` is not a whole number in plain digits"))
+        };
+        self.text(column).map(parse).transpose()
+    }
+
+    /// `49.00` is refused, as it hardly means 49 cents.
+    pub fn price(self, column: Option<usize>) -> Result<Option<u64>> {
+        let hint = "write digits only, in the currency's smallest unit: 4999 for 49.99";
+        let parse = |cell: &str| cell.parse().ok().with_context(|| format!("price: `{cell}` is not a price; {hint}"));
         self.text(column).map(parse).transpose()
     }
 }
 
-/// The lines of a list, with their numbers, without empty ones and comments.
-pub fn list_lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+fn unquoted(cell: &str) -> &str {
+    cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell)
+}
+
+/// Refuses a long id that a spreadsheet has turned into a number such as `4.00638E+12`.
+pub fn unrounded(id: &str) -> Result<&str> {
+    let rounded = matches!(id.as_bytes(), [.., b'E' | b'e', b'+', _, _]) && id.replace(',', ".").parse::<f64>().is_ok();
+    ensure!(!rounded, "`{id}` is an id that a spreadsheet has rounded; format the column as text and export it again");
+    Ok(id)
+}
+
+/// Lines that end in LF, CRLF or CR.
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().flat_map(|line| line.strip_suffix('\r').unwrap_or(line).split('\r'))
+}
+
+/// Visits the values of a list that has one to a line, and may start with the heading `name`.
+pub fn each_line(text: &str, name: &str, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
+    let is_separator = |c: char| SEPARATORS.map(char::from).contains(&c);
+    let cells = lines(text).map(|line| {
+        let comment =
+            memchr::memchr_iter(b'#', line.as_bytes()).find(|at| *at == 0 || line[..*at].ends_with([' ', '\t']));
+        line[..comment.unwrap_or(line.len())].trim_matches(|c: char| c.is_whitespace() || is_separator(c))
+    });
+    let mut has_heading = false;
+    for (at, (line, cell)) in (1..).zip(cells).filter(|(_, cell)| !cell.is_empty()).enumerate() {
+        if !has_heading && at < MOST_TITLE_ROWS && heading(cell) == name {
+            ensure!(
+                at == 0,
+                "line {line}: `{cell}` may be a heading or a value; start the file with the heading `{name}`"
+            );
+            has_heading = true;
+            continue;
+        }
+        let value = unquoted(cell);
+        let one_cell = if value == cell { !value.contains(is_separator) } else { !value.contains('"') };
+        ensure!(one_cell, "line {line}: has several cells, so the file needs a `{name}` heading");
+        visit(value).with_context(|| format!("line {line}"))?;
+    }
+    Ok(())
 }
