@@ -2,6 +2,7 @@
 //!
 //! A proof's salt is the id of the order that it can buy, so a solution that is replayed buys nothing more.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use base64::Engine;
@@ -37,8 +38,12 @@ impl<'a> Scope<'a> {
     }
 }
 
-fn hash(salt: &str, number: u64) -> String {
-    hex::encode(Sha256::new().chain_update(salt).chain_update(itoa::Buffer::new().format(number)).finalize())
+/// In hex.
+fn hash(salt: &str, number: u64) -> [u8; 64] {
+    let digest = Sha256::new().chain_update(salt).chain_update(itoa::Buffer::new().format(number)).finalize();
+    let mut text = [0; 64];
+    let _ = hex::encode_to_slice(digest, &mut text);
+    text
 }
 
 pub fn write_work(signer: &Signer, scope: Scope<'_>, difficulty: u32, now: Now, body: &mut Vec<u8>) -> Reply {
@@ -46,27 +51,30 @@ pub fn write_work(signer: &Signer, scope: Scope<'_>, difficulty: u32, now: Now, 
     let challenge = hash(&salt, u64::from_le_bytes(ids::random()) % (u64::from(difficulty) + 1));
     Json::new(body, Code::Ok)
         .plain("algorithm", b"SHA-256")
-        .plain("challenge", challenge.as_bytes())
+        .plain("challenge", &challenge)
         .number("maxnumber", Some(difficulty))
         .plain("salt", salt.as_bytes())
-        .plain("signature", hex::encode(signer.sign(&scope.fields(&salt), challenge.as_bytes())).as_bytes())
+        .plain("signature", hex::encode(signer.sign(&scope.fields(&salt), &challenge)).as_bytes())
         .end()
 }
 
 /// One hash and one HMAC, whatever was sent.
 pub fn check_work(signer: &Signer, scope: Scope<'_>, payload: &[u8], now: Now) -> Option<OrderId> {
     #[derive(serde::Deserialize)]
-    struct Solution {
+    struct Solution<'a> {
         number: u64,
-        salt: String,
-        signature: String,
+        #[serde(borrow)]
+        salt: Cow<'a, str>,
+        signature: &'a str,
     }
-    let json = BASE64_STANDARD.decode(Some(payload).filter(|payload| payload.len() <= MOST_SOLUTION_BYTES)?).ok()?;
-    let Solution { number, salt, signature } = serde_json::from_slice(&json).ok()?;
+    let (mut json, mut tag) = ([0; MOST_SOLUTION_BYTES], [0; 32]);
+    let length = BASE64_STANDARD.decode_slice(payload, &mut json).ok()?;
+    let Solution { number, salt, signature } = serde_json::from_slice(&json[..length]).ok()?;
+    hex::decode_to_slice(signature, &mut tag).ok()?;
+    // The `&` keeps a digit of the number from passing as part of the salt.
     let (order, expires) = salt.strip_suffix('&')?.split_once("?expires=")?;
     let in_date = now.unix_seconds() < expires.parse().ok()?;
-    let solved =
-        signer.verify(&scope.fields(&salt), hash(&salt, number).as_bytes(), &hex::decode(signature).ok()?, now.wall);
+    let solved = signer.verify(&scope.fields(&salt), &hash(&salt, number), &tag, now.wall);
     OrderId::parse(order).filter(|_| in_date && solved)
 }
 
@@ -88,20 +96,48 @@ pub async fn check_captcha(
     #[derive(serde::Deserialize)]
     struct Verdict {
         success: bool,
+        #[serde(rename = "error-codes")]
+        errors: Option<Vec<String>>,
     }
     let mut form = vec![("secret", captcha.secret.reveal()), ("response", response), ("remoteip", client_address)];
     form.extend(captcha.site_key.as_deref().map(|key| ("sitekey", key)));
-    let verdict = async {
-        anyhow::Ok(serde_json::from_slice(
-            &tasks::fetch(client.post(captcha.verify_url.clone()).form(&form), 1 << 16).await?,
-        )?)
+    let passes = async {
+        let reply = tasks::fetch(client.post(captcha.verify_url.clone()).form(&form), 1 << 16).await?;
+        let Verdict { success, errors } = serde_json::from_slice(&reply)?;
+        // Every provider names the secret in the codes that blame the shop rather than the buyer.
+        match errors.iter().flatten().find(|code| !success && code.contains("secret")) {
+            Some(code) => Err(anyhow::anyhow!("the provider answers {code:?}")),
+            None => Ok(success),
+        }
     };
-    match verdict.await {
-        Ok(Verdict { success: true }) => Ok(()),
-        Ok(Verdict { success: false }) => Err(REQUIRED),
+    match passes.await {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(REQUIRED),
         Err(error) => {
             tracing::warn!("the captcha cannot be checked, so nobody passes: {error:#}");
             Err(Refusal::unavailable(Check::Challenge))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn solution_lasts_ten_minutes() {
+        let (signer, scope) = (Signer::new(&["secret"]), Scope { sale: "launch", product: "phone", user: "ann" });
+        let at = |seconds: i64| Now { wall: (1_800_000_000 + seconds) * 1000, steady_ns: 0 };
+        let mut body = Vec::new();
+        write_work(&signer, scope, 50, at(0), &mut body);
+        let mut payload: Value = serde_json::from_slice(&body).unwrap();
+        let [salt, challenge] = ["salt", "challenge"].map(|field| payload[field].as_str().unwrap());
+        payload["number"] = (0..=50).find(|number| hash(salt, *number) == challenge.as_bytes()).into();
+        // Go's JSON writer escapes the ampersand.
+        let payload = BASE64_STANDARD.encode(payload.to_string().replace('&', "\\u0026"));
+        assert!(check_work(&signer, scope, payload.as_bytes(), at(599)).is_some());
+        assert!(check_work(&signer, scope, payload.as_bytes(), at(600)).is_none());
     }
 }

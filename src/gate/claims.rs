@@ -1,10 +1,11 @@
-//! Reads a JWT's claims in one pass, keeping only the user (RFC 7519, section 4.1).
+//! Reads a JWT's claims (RFC 7519, section 4.1) where they lie, with no allocation.
 
 use std::borrow::Cow;
 use std::fmt;
 
 use serde::Deserialize;
-use serde::de::{Deserializer, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 
 use crate::config::auth::Auth;
 use crate::ids::UserId;
@@ -12,13 +13,6 @@ use crate::ids::UserId;
 /// Borrowed from the token unless it has escapes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
-
-#[derive(Deserialize)]
-#[serde(untagged)]
-enum Audience<'a> {
-    One(#[serde(borrow)] Text<'a>),
-    Many(#[serde(borrow)] Vec<Text<'a>>),
-}
 
 /// The user, if the claims are in date and meant for us.
 pub fn user(json: &[u8], auth: &Auth, now_seconds: f64) -> Option<UserId> {
@@ -49,12 +43,7 @@ impl<'de> Visitor<'de> for Claims<'_> {
                 ("exp", ..) => unexpired = now_seconds < map.next_value::<f64>()? + auth.leeway_seconds,
                 ("nbf", ..) => started = map.next_value::<f64>()? - auth.leeway_seconds <= now_seconds,
                 ("iss", Some(issuer), _) => from_issuer = map.next_value::<Text<'_>>()?.0 == **issuer,
-                ("aud", _, Some(audience)) => {
-                    for_us = match map.next_value()? {
-                        Audience::One(one) => one.0 == **audience,
-                        Audience::Many(many) => many.iter().any(|one| one.0 == **audience),
-                    }
-                }
+                ("aud", _, Some(audience)) => for_us = map.next_value_seed(Audience(audience))?,
                 _ => _ = map.next_value::<IgnoredAny>()?,
             }
         }
@@ -88,5 +77,86 @@ impl Visitor<'_> for User {
 
     fn visit_i64<E>(self, number: i64) -> Result<User, E> {
         Ok(User(UserId::new(itoa::Buffer::new().format(number))))
+    }
+}
+
+/// Whether `aud`, which is one name or a list, has this one.
+#[derive(Clone, Copy)]
+struct Audience<'a>(&'a str);
+
+impl<'de> DeserializeSeed<'de> for Audience<'_> {
+    type Value = bool;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<bool, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Audience<'_> {
+    type Value = bool;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a name or a list of names")
+    }
+
+    fn visit_str<E>(self, name: &str) -> Result<bool, E> {
+        Ok(name == self.0)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut names: A) -> Result<bool, A::Error> {
+        let mut found = false;
+        while let Some(Text(name)) = names.next_element()? {
+            found |= name == self.0;
+        }
+        Ok(found)
+    }
+}
+
+/// One claim's JSON.
+#[derive(Clone, Copy)]
+pub struct Claim<'a>(&'a str);
+
+impl<'a> Claim<'a> {
+    /// A claim that is missing reads as null.
+    pub fn find(json: &'a [u8], name: &str) -> Claim<'a> {
+        let found = serde_json::Deserializer::from_slice(json).deserialize_map(Named(name));
+        Claim(found.ok().flatten().map_or("null", RawValue::get))
+    }
+
+    pub fn number(self) -> Option<f64> {
+        self.0.parse().ok()
+    }
+
+    /// A string's text, or a number as it was written.
+    pub fn text(self) -> Option<Cow<'a, str>> {
+        if self.0.starts_with('"') {
+            return serde_json::from_str(self.0).ok().map(|Text(text)| text);
+        }
+        self.number().map(|_| self.0.into())
+    }
+
+    /// Some providers send a flag as text.
+    pub fn is_true(self) -> bool {
+        matches!(self.0, "true" | "\"true\"")
+    }
+}
+
+struct Named<'a>(&'a str);
+
+impl<'de> Visitor<'de> for Named<'_> {
+    type Value = Option<&'de RawValue>;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("claims")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let mut found = None;
+        while let Some((Text(name), value)) = map.next_entry()? {
+            if name == self.0 {
+                found = Some(value);
+            }
+        }
+        Ok(found)
     }
 }

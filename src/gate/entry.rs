@@ -66,12 +66,8 @@ impl Visit<'_> {
     }
 }
 
-/// A token outlives its turn only for someone who may already have used it.
-pub fn turn_still_on(stall: &Stall, place: u64, product: &str, user: &str) -> Result<(), Refusal> {
+/// A token lapses with its turn.
+pub fn turn_still_on(stall: &Stall, place: u64) -> Result<(), Refusal> {
     let lapsed = || stall.view.line().as_ref().is_some_and(|line| place <= line.standing.lapsed);
-    if stall.sale.terms.has_line() && lapsed() && !stall.view.may_hold(product, user) {
-        Err(NOT_YOUR_TURN)
-    } else {
-        Ok(())
-    }
+    if stall.sale.terms.has_line() && lapsed() { Err(NOT_YOUR_TURN) } else { Ok(()) }
 }

@@ -33,6 +33,7 @@ pub struct Errand {
 
 pub(super) enum Job {
     Buy { purchase: Purchase, spender: Option<Spender> },
+    Recall { product: ProductId, user: UserId, order: OrderId, otherwise: Refusal },
     Orders { product: ProductId, user: UserId, stream: bool },
     Enter { user: UserId, may_join: bool },
     Token { product: ProductId, user: UserId, place: u64 },
@@ -60,6 +61,11 @@ impl Errand {
                     .await
                     .map_err(|_| UNKNOWN)??;
                 self.write_outcome(outcome, body)
+            }
+            Job::Recall { product, user, order, otherwise } => {
+                let orders = self.look_up(store, product, user).await?;
+                let order = orders.into_iter().find(|found| found.id == *order).ok_or(*otherwise)?;
+                self.write_outcome(Outcome::Ordered { order, left: None }, body)
             }
             Job::Orders { .. } => self.orders(store, body).await.map(|(reply, _)| reply),
             Job::Enter { user, may_join } => {
@@ -116,11 +122,15 @@ impl Errand {
     /// Writes the caller's orders. An event stream calls this again and again.
     pub async fn orders(&self, store: &Store, body: &mut Vec<u8>) -> Result<(Reply, Vec<Brief>), Refusal> {
         let Job::Orders { product, user, .. } = &self.job else { return Err(UNKNOWN) };
+        let orders = self.look_up(store, product, user).await?;
+        Ok((Json::new(body, Code::Ok).orders(&orders, self.stall.sale.id.is_practice()).end(), orders))
+    }
+
+    async fn look_up(&self, store: &Store, product: &ProductId, user: &UserId) -> Result<Vec<Brief>, Refusal> {
         let (sale, now) = (&self.stall.sale, Now::read());
         let found = tokio::time::timeout(DEADLINE, store.orders(&self.stall, product, user, now)).await.ok().flatten();
         // A finished sale has left Redis, and a gateway alone cannot read the ledger.
         let is_gone = now.wall >= sale.terms.closes && store.ledger().is_none();
-        let orders = found.ok_or(if is_gone { Refusal::new(Code::Closed, Check::Store) } else { UNKNOWN })?;
-        Ok((Json::new(body, Code::Ok).orders(&orders, sale.id.is_practice()).end(), orders))
+        found.ok_or(if is_gone { Refusal::new(Code::Closed, Check::Store) } else { UNKNOWN })
     }
 }

@@ -145,3 +145,50 @@ impl Bucket {
         spend(due, rate, now_ns).1
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+    const ONE_IN_FIVE_SECONDS: Rate = Rate { interval_ns: 5 * SECOND, burst: 1 };
+
+    #[test]
+    fn limiter_and_bucket_agree_with_a_plain_token_bucket() {
+        let (mut random, limiter) = (fastrand::Rng::with_seed(1), Limiter::default());
+        for key in 0..300 {
+            let rate = Rate { interval_ns: random.u64(1..SECOND), burst: random.u64(1..20) };
+            let (bucket, mut now, mut saved_ns) = (Bucket::default(), 0, rate.window_ns());
+            for _ in 0..200 {
+                let gap = random.u64(..rate.interval_ns * 3) * u64::from(random.u8(..3) == 0);
+                (now, saved_ns) = (now + gap, (saved_ns + gap).min(rate.window_ns()));
+                let expected = saved_ns.checked_sub(rate.interval_ns).ok_or_else(|| rate.interval_ns - saved_ns);
+                saved_ns = expected.unwrap_or(saved_ns);
+                assert_eq!(limiter.charge(key, Meter::Buy, rate, now), expected.map(drop));
+                assert_eq!(bucket.charge(rate, now), expected.map(drop));
+            }
+        }
+    }
+
+    #[test]
+    fn million_users_each_pass_once() {
+        let limiter = Limiter::default();
+        let passing = |now| {
+            (0..1_000_000).filter(|user| limiter.charge(*user, Meter::Buy, ONE_IN_FIVE_SECONDS, now).is_ok()).count()
+        };
+        assert_eq!([passing(0), passing(SECOND)], [1_000_000, 0]);
+    }
+
+    #[test]
+    fn full_table_admits_newcomers_and_forgets_expired_keys_first() {
+        let limiter = Limiter::default();
+        let mut keys = (0..).filter(|key| std::ptr::eq(limiter.shard(*key).1, &limiter.shards[0].0));
+        let charge = |key, now| limiter.charge(key, Meter::Buy, ONE_IN_FIVE_SECONDS, now);
+        let mut admit = |count, now| keys.by_ref().take(count).for_each(|key| assert_eq!(charge(key, now), Ok(())));
+        admit(KEYS_PER_SHARD * 3 / 4, 0);
+        admit(KEYS_PER_SHARD * 3 / 4, 6 * SECOND);
+        assert_eq!(limiter.evictions(), 0);
+        admit(KEYS_PER_SHARD / 2, 7 * SECOND);
+        assert!(limiter.evictions() > 0 && limiter.keys() <= KEYS_PER_SHARD);
+    }
+}

@@ -33,8 +33,14 @@ impl<'a> Visit<'a> {
 
     /// For steps that come before the login. Only a token that claims to be listed costs a verification.
     pub fn is_listed_in(&self, users: &UserSet) -> bool {
-        let claims_to_be = |jwt: &Jwt<'_>| self.claimed_user(jwt).is_some_and(|user| users.contains(&user));
-        !users.is_empty() && self.jwt().is_some_and(|jwt| claims_to_be(&jwt) && self.is_genuine(&jwt))
+        !users.is_empty()
+            && self.claims_to_be(|user| users.contains(user))
+            && self.jwt().is_some_and(|jwt| self.is_genuine(&jwt))
+    }
+
+    /// Takes the login at its word, without a look at the signature.
+    pub fn claims_to_be(&self, wanted: impl FnOnce(&str) -> bool) -> bool {
+        self.jwt().and_then(|jwt| self.claimed_user(&jwt)).is_some_and(|user| wanted(&user))
     }
 
     pub fn jwt(&self) -> Option<Jwt<'a>> {

@@ -2,7 +2,7 @@
 //! `visit.rs` lists the checks in their order.
 
 mod challenge;
-mod claims;
+pub mod claims;
 mod deny;
 mod eligibility;
 mod entry;

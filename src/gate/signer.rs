@@ -118,3 +118,32 @@ impl Signer {
         self.open(&["entry", sale, user].map(str::as_bytes), receipt, now)?.parse().ok()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn token_reads_back_until_it_expires_and_never_once_changed() {
+        let (mut random, signer) = (fastrand::Rng::with_seed(1), Signer::new(&["secret"]));
+        for _ in 0..2000 {
+            let order = OrderId::parse(format!("{:032x}", random.u128(..))).unwrap();
+            let ticket = Ticket { order, expires: random.i64(1..i64::MAX / 1000), place: random.u64(..) };
+            let mut token = signer.token("launch", "phone", "ann", &ticket).into_bytes();
+            let read = |token: &[u8], now| signer.read_token("launch", "phone", "ann", token, now);
+            assert_eq!([-1, 0].map(|late| read(&token, ticket.expires * 1000 + late)), [Some(ticket), None]);
+            assert_eq!(signer.read_token("launch", "phon", "eann", &token, 0), None);
+            let at = random.usize(..token.len());
+            token[at] ^= random.u8(1..);
+            assert_eq!(read(&token, 0), None);
+        }
+    }
+
+    #[test]
+    fn retired_secret_is_accepted_only_until_its_time() {
+        let receipt = Signer::new(&["old"]).write_receipt("launch", "ann", 7, &mut [0; _]).to_vec();
+        let mut signer = Signer::new(&["new"]);
+        signer.accept_until(b"old", 1000);
+        assert_eq!([999, 1000].map(|now| signer.read_receipt("launch", "ann", &receipt, now)), [Some(7), None]);
+    }
+}

@@ -78,12 +78,16 @@ impl<'a> Visit<'a> {
     }
 
     fn buy(&self, stall: &Arc<Stall>, product: &Product, quantity: u32) -> Step<'a> {
-        product::window(stall, self.now)?; // 3
+        if let Err(shut) = product::window(stall, self.now) {
+            return self.recall(stall, product, shut); // 3
+        }
         self.address_limit(Meter::Buy)?; // 4
-        let (caller, claims) = self.eligible_caller(stall)?; // 5
+        let caller = self.eligible_caller(stall)?; // 5
         self.user_limit(&caller, Meter::Buy)?; // 6
         let ticket = self.ticket(stall, product, &caller)?; // 7
-        entry::turn_still_on(stall, ticket.place, &product.id, &caller.user)?;
+        if let Err(over) = entry::turn_still_on(stall, ticket.place) {
+            return self.recall(stall, product, over);
+        }
         self.sold_out(stall, product, &caller)?; // 8
         self.random_drop(stall, product, &caller)?; // 9
         self.global_limit(&caller)?; // 10
@@ -91,6 +95,7 @@ impl<'a> Visit<'a> {
 
         let spender = (!caller.allowed)
             .then_some(Spender { user: caller.hash, address: (!self.rehearsal).then_some(self.address) });
+        let claims = eligibility::digests(&stall.sale, &caller)?;
         let purchase = Purchase {
             id: ticket.order,
             product: product.id.clone(),
@@ -100,6 +105,20 @@ impl<'a> Visit<'a> {
             claims,
         };
         Ok(self.errand(stall, Job::Buy { purchase, spender }, None, permit))
+    }
+
+    /// A token that can no longer buy still returns the order that it made, for a buyer whose reply was lost.
+    fn recall(&self, stall: &Arc<Stall>, product: &Product, otherwise: Refusal) -> Step<'a> {
+        let may_hold = |user: &str| stall.view.may_hold(&product.id, user);
+        let has_opened = self.now.wall >= stall.sale.terms.opens;
+        if !(has_opened && self.facts.token.is_some() && self.claims_to_be(may_hold)) {
+            return Err(otherwise);
+        }
+        let caller = self.login().map_err(|_| otherwise)?;
+        let order = self.ticket(stall, product, &caller).map_err(|_| otherwise)?.order;
+        self.user_limit(&caller, Meter::Other)?;
+        let job = Job::Recall { product: product.id.clone(), user: caller.user, order, otherwise };
+        Ok(self.errand(stall, job, None, self.in_flight_behind_purchases()?))
     }
 
     fn other(&self, action: Action, stall: &Arc<Stall>, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
@@ -121,7 +140,7 @@ impl<'a> Visit<'a> {
     fn token(&self, stall: &Arc<Stall>, product: &Product, body: &mut Vec<u8>) -> Step<'a> {
         product::window(stall, self.now)?;
         self.address_limit(Meter::Token)?;
-        let (caller, _) = self.eligible_caller(stall)?;
+        let caller = self.eligible_caller(stall)?;
         // Asking too early, or without the solution, spends none of the user's allowance.
         let place = self.turn(stall, &caller)?;
         let challenge = self.challenge(stall, Before::Token)?;
@@ -164,7 +183,7 @@ impl<'a> Visit<'a> {
             product::window(stall, self.now)?;
         }
         self.address_limit(Meter::Other)?;
-        let (caller, _) = self.eligible_caller(stall)?;
+        let caller = self.eligible_caller(stall)?;
         self.user_limit(&caller, Meter::Other)?;
         let scope =
             Scope { sale: &stall.sale.id, product: product.map_or("", |product| &product.id), user: &caller.user };
@@ -180,7 +199,7 @@ impl<'a> Visit<'a> {
             ));
         }
         self.address_limit(Meter::Other)?;
-        let (caller, _) = self.eligible_caller(stall)?;
+        let caller = self.eligible_caller(stall)?;
         // Once entries have closed this only finds an earlier one, which needs no second proof.
         let may_join = self.now.wall < sale.entry.closes;
         let challenge = if may_join { self.challenge(stall, Before::Entry)? } else { None };
@@ -196,12 +215,12 @@ impl<'a> Visit<'a> {
         Ok(self.errand(stall, job, None, self.in_flight_behind_purchases()?))
     }
 
-    fn eligible_caller(&self, stall: &Stall) -> Result<(Caller<'a>, String), Refusal> {
+    fn eligible_caller(&self, stall: &Stall) -> Result<Caller<'a>, Refusal> {
         let caller = self.login()?;
         if stall.sale.id.is_practice() && !self.tester {
             return Err(eligibility::NOT_ELIGIBLE);
         }
-        eligibility::check(&stall.sale, &caller, self.now).map(|claims| (caller, claims))
+        eligibility::check(&stall.sale, &caller, self.now).map(|()| caller)
     }
 
     /// The proof that the sale asks for at this step, and what the caller sent for it.
