@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::json;
 
 use super::operate::Common;
@@ -39,6 +39,7 @@ struct Record {
     seed_hash: String,
     seed: Option<String>,
     entries: Option<u64>,
+    public_source: Option<String>,
     public_value: Option<String>,
 }
 
@@ -72,8 +73,17 @@ fn verify(record: Record, number: u64, saved_hash: Option<String>) -> Result<()>
     for hash in saved_hash.iter().chain([&record.seed_hash]) {
         ensure!(hash.trim().eq_ignore_ascii_case(&seed_hash(&seed)), "the seed does not match the hash {hash}");
     }
+    // A value that was not announced could be chosen to suit; one that was announced could be left out to suit.
+    let mixed = match (&record.public_source, &record.public_value) {
+        (Some(source), Some(value)) => format!("\nCheck the public value {value:?} against its source: {source:?}"),
+        (None, None) => "\nNo public value was mixed in, so whoever ran the draw could have steered it.".into(),
+        _ => bail!("the record has only one of `public_source` and `public_value`"),
+    };
     let place = Draw { seed, entries, public_value: record.public_value }.places(&record.sale).of(number);
     let how =
         if number <= entries { format!("of {entries} drawn") } else { "in order of arrival, after the draw".into() };
-    say(format_args!("The seed matches its hash. Entry {number} has place {place} {how}."))
+    say(format_args!(
+        "The seed matches its hash. In sale {:?}, entry {number} has place {place} {how}.{mixed}",
+        record.sale
+    ))
 }

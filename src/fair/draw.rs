@@ -52,3 +52,35 @@ impl Places {
         self.0.get((number as usize).wrapping_sub(1)).map_or(number, |place| u64::from(*place))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn draw(seed: u64, entries: u64) -> Draw {
+        Draw { seed: format!("{seed:064x}"), entries, public_value: None }
+    }
+
+    #[test]
+    fn places_are_a_permutation_and_latecomers_keep_their_numbers() {
+        for entries in 0..100 {
+            let places = draw(entries, entries).places("launch");
+            let mut all: Vec<_> = (1..=entries + 3).map(|number| places.of(number)).collect();
+            all[..entries as usize].sort_unstable();
+            assert!(all.into_iter().eq(1..=entries + 3));
+        }
+    }
+
+    #[test]
+    fn place_does_not_depend_on_when_one_entered() {
+        let mut times = [[0.0_f64; 10]; 10];
+        for seed in 0..5000 {
+            let places = draw(seed, 10).places("launch");
+            (1..=10).for_each(|number| times[number - 1][places.of(number as u64) as usize - 1] += 1.0);
+        }
+        // Over random permutations of n, this has n / (n - 1) times the chi-squared distribution with (n - 1)² degrees
+        // of freedom. For 81 degrees, 126 is passed once in a thousand.
+        let deviation: f64 = times.as_flattened().iter().map(|seen| (seen - 500.0).powi(2) / 500.0).sum();
+        assert!(deviation * 0.9 < 126.0, "{deviation}");
+    }
+}

@@ -9,8 +9,10 @@ use crate::clock::Millis;
 use crate::config::file::Mode;
 use crate::config::terms::Terms;
 
-/// The line's clock skips any longer gap, so that an outage costs nobody their turn.
+/// A longer gap between steps is an outage or a pause, which should cost nobody their turn.
 const LONGEST_STEP: Millis = 1000;
+/// What such a gap counts for, so that the line moves even if every step is late.
+const AFTER_A_GAP: Millis = 200;
 /// Turns that began within this fraction of their length lapse together, which bounds the history.
 const STEPS_PER_TURN: Millis = 100;
 
@@ -25,7 +27,7 @@ pub struct Line {
     pub frontier: u64,
     /// Turns up to here are over.
     pub lapsed: u64,
-    /// Every turn lapsed and stock was left, so all entrants may buy while nobody waits.
+    /// Every drawn turn lapsed and stock was left, so all entrants may buy while nobody waits.
     second_round: bool,
     /// Runs only while turns can be used.
     clock: Millis,
@@ -89,7 +91,8 @@ impl Line {
     }
 
     fn owes_second_round(&self) -> bool {
-        !self.second_round && self.entries > 0 && self.lapsed == self.entries
+        // Latecomers do not count, or a trickle of them would keep the stock from those who lapsed.
+        !self.second_round && self.drawn.is_some_and(|drawn| self.lapsed >= drawn.max(1))
     }
 
     /// Gives new turns, then ends those whose time is up.
@@ -98,7 +101,11 @@ impl Line {
         if !self.is_due(terms, supply, now) {
             return;
         }
-        let elapsed = Some(now - self.stepped_at).filter(|gap| (0..=LONGEST_STEP).contains(gap)).unwrap_or(0);
+        let elapsed = match now - self.stepped_at {
+            gap @ 0..=LONGEST_STEP => gap,
+            _ if self.frontier == 0 => 0,
+            _ => AFTER_A_GAP,
+        };
         self.stepped_at = now;
         self.clock += elapsed;
         self.second_round |= supply.available > 0 && self.owes_second_round();
@@ -153,3 +160,6 @@ impl Standing {
         self.lapsed < place && place <= self.frontier
     }
 }
+
+#[cfg(test)]
+mod tests;
