@@ -3,6 +3,7 @@
 #[macro_use]
 mod harness;
 mod config;
+mod edge;
 mod fairness;
 mod gate;
 mod ops;

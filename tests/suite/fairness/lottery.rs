@@ -1,0 +1,73 @@
+//! The lottery.
+
+use futures_util::future::join_all;
+
+use super::{line_up, upcoming};
+use crate::harness::*;
+
+async fn turns(line: &[Buyer]) -> Vec<bool> {
+    join_all(line.iter().map(Buyer::poll)).await.iter().map(|reply| reply["turn"] == true).collect()
+}
+
+async fn as_many_win_as_there_are_units_and_entries_close(store: Store) {
+    let mut node = Node::start(store.config(upcoming("lottery", 3, json!({"turn": "1h"})))).await;
+    let line = line_up(&mut node, 6).await;
+    node.buyer("late").ask_entry().await.expect(409, "closed");
+    eventually_eq("turns", vec![true, true, true, false, false, false], async || turns(&line).await).await;
+
+    // The winners' units wait for them, however fast the others are.
+    for winner in &line[..3] {
+        tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+        assert_eq!(line[3].ask_token().await.status, 409);
+        winner.hold().await;
+    }
+    assert_eq!(turns(&line[3..]).await, [false; 3]);
+}
+on_both_stores!(as_many_win_as_there_are_units_and_entries_close);
+
+async fn unpaid_unit_goes_to_the_next_in_line(store: Store) {
+    let mut node = Node::start(store.config(upcoming("lottery", 2, json!({"turn": "1h"})))).await;
+    let line = line_up(&mut node, 5).await;
+    line[1].await_poll("turn", json!(true)).await;
+    let order = line[0].hold().await;
+    node.settle(&order, "cancel").await.ok();
+
+    line[2].await_poll("turn", json!(true)).await;
+    eventually("the next in line buys", async || line[2].purchase().await.status == 202).await;
+    line[1].hold().await;
+    assert_eq!(turns(&line[3..]).await, [false; 2]);
+}
+on_both_stores!(unpaid_unit_goes_to_the_next_in_line);
+
+/// Everyone at an even place watches for their turn and buys; the rest never do.
+async fn sell_out_to_every_second_place(store: &Store, mode: &str) {
+    let mut node = Node::start(store.config(upcoming(mode, 6, json!({"turn": "1500ms", "admit": "8/s"})))).await;
+    let line = line_up(&mut node, 24).await;
+    eventually("every unit is sold", async || {
+        let attempts = line.iter().skip(1).step_by(2).map(async |buyer| {
+            if buyer.poll().await["turn"] == true {
+                buyer.purchase().await;
+            }
+        });
+        join_all(attempts).await;
+        node.ledger_orders(SALE).await.len() == 6
+    })
+    .await;
+}
+
+async fn stock_sells_out_when_half_the_winners_never_buy(store: Store) {
+    sell_out_to_every_second_place(&store, "lottery").await;
+}
+
+async fn stock_sells_out_when_half_the_queue_never_buys(store: Store) {
+    sell_out_to_every_second_place(&store, "queue").await;
+}
+on_both_stores!(stock_sells_out_when_half_the_winners_never_buy, stock_sells_out_when_half_the_queue_never_buys);
+
+async fn every_entrant_may_buy_once_all_turns_have_lapsed(store: Store) {
+    let mut node = Node::start(store.config(upcoming("lottery", 1, json!({"turn": "1s"})))).await;
+    let line = line_up(&mut node, 2).await;
+    line[1].await_poll("turn", json!(true)).await;
+    eventually("the first in line buys after all", async || line[0].purchase().await.status == 202).await;
+}
+on_both_stores!(every_entrant_may_buy_once_all_turns_have_lapsed);

@@ -1,0 +1,152 @@
+//! The limits per address, per user and overall, and the flood ban.
+
+use futures_util::future::join_all;
+
+use super::proxied;
+use crate::harness::*;
+
+async fn statuses(buyers: impl IntoIterator<Item = Buyer>) -> Vec<u16> {
+    let mut statuses = Vec::new();
+    for buyer in buyers {
+        statuses.push(buyer.ask_token().await.status);
+    }
+    statuses
+}
+
+#[tokio::test]
+async fn exactly_the_burst_of_simultaneous_requests_passes() {
+    for (limit, check) in [("user", "user_limit"), ("ip", "ip_limit")] {
+        let limits = json!({limit: {"rate": "1/h", "burst": 10}});
+        let node = Node::start(config(json!({"threads": 2, "limits": limits}))).await;
+        let ann = node.buyer("ann");
+        let replies = join_all((0..200).map(|_| ann.ask_token())).await;
+        assert_eq!((count(&replies, "ok"), count(&replies, "rate_limited")), (10, 190), "{limit}");
+        assert_eq!(node.refused_by(check).await, 190);
+    }
+}
+
+#[tokio::test]
+async fn refusal_says_how_long_to_wait_and_clicking_does_not_lengthen_it() {
+    let node = Node::start(config(json!({"limits": {"user": "1/10min"}}))).await;
+    let ann = node.buyer("ann");
+    ann.ask_token().await.ok();
+    for _ in 0..20 {
+        let reply = ann.ask_token().await.expect(429, "rate_limited");
+        let wait: u32 = reply.header("Retry-After").unwrap().parse().unwrap();
+        assert!((500..=600).contains(&wait), "{wait}");
+    }
+}
+
+#[tokio::test]
+async fn limit_refills() {
+    let node = Node::start(config(json!({"limits": {"user": "1/s"}}))).await;
+    let ann = node.buyer("ann");
+    eventually_eq("the status", 429, async || ann.ask_token().await.status).await;
+    eventually_eq("the status", 200, async || ann.ask_token().await.status).await;
+}
+
+#[tokio::test]
+async fn tokens_purchases_and_order_lists_are_counted_apart() {
+    let node = Node::start(config(json!({"limits": {"user": "1/h", "ip": "1/h"}}))).await;
+    let ann = node.buyer("ann");
+    let token = ann.token().await;
+    ann.ask_token().await.expect(429, "rate_limited");
+    assert_ne!(ann.buy_once(&token).await.status, 429);
+    ann.buy_once(&token).await.expect(429, "rate_limited");
+    send(ann.request(reqwest::Method::GET, "/orders")).await.ok();
+    for _ in 0..30 {
+        ann.state().await.ok();
+    }
+}
+
+#[tokio::test]
+async fn order_lists_have_a_limit_of_their_own() {
+    let node = Node::start(config(json!({"limits": {"user": "1/h"}}))).await;
+    let ann = node.buyer("ann");
+    let replies = join_all((0..200).map(|_| send(ann.request(reqwest::Method::GET, "/orders")))).await;
+    assert!(count(&replies, "ok") >= 20 && count(&replies, "rate_limited") > 0);
+    ann.ask_token().await.ok();
+}
+
+#[tokio::test]
+async fn nobody_spends_another_users_limit() {
+    let node = Node::start(config(json!({"limits": {"user": "1/h"}}))).await;
+    let ann = node.buyer("ann");
+    let unsigned = ann.login(&format!("{}.YWJj", ann.jwt.rsplit_once('.').unwrap().0));
+    assert_eq!(
+        statuses([unsigned.clone(), unsigned, node.buyer("bob"), node.buyer("bob"), ann]).await,
+        [401, 401, 200, 429, 200]
+    );
+}
+
+#[tokio::test]
+async fn used_up_limits_and_stock_survive_sighup() {
+    let mut node = Node::start(proxied(json!({"limits": {"user": "1/h", "ip": "1/h"}}))).await;
+    let ann = node.buyer("ann").address("192.0.2.1");
+    ann.hold().await;
+
+    node.patch(json!({"token_ttl": "9m"}));
+    node.signal(Signal::HUP);
+    eventually_eq("reloads", 1.0, async || node.metric("reloads_total", &[("result", "ok")]).await).await;
+    let others = [node.buyer("ann").address("192.0.2.2"), node.buyer("bob").address("192.0.2.1")];
+    assert_eq!(statuses(others).await, [429, 429]);
+    assert_eq!((node.refused_by("user_limit").await, node.refused_by("ip_limit").await), (1, 1));
+    eventually_eq("left", json!(9), async || ann.state().await["left"].clone()).await;
+}
+
+#[tokio::test]
+async fn loosened_limit_applies_at_once_to_those_who_had_used_up_the_old_one() {
+    let mut node = Node::start(config(json!({"limits": {"user": "1/h"}}))).await;
+    let ann = node.buyer("ann");
+    assert_eq!(statuses([ann.clone(), ann.clone()]).await, [200, 429]);
+    node.patch(json!({"limits": {"user": "5/s"}}));
+    node.admin_post("/reload?force=true").await.ok();
+    eventually_eq("the status", 200, async || ann.ask_token().await.status).await;
+}
+
+#[tokio::test]
+async fn ipv6_prefix_decides_who_shares_a_limit() {
+    let node = Node::start(proxied(json!({"ipv6_prefix": 48, "limits": {"ip": "1/h"}}))).await;
+    let addresses =
+        ["2001:db8::1", "2001:db8:0:1::1", "2001:db8:1::1", "192.0.2.1", "::ffff:192.0.2.1", "::ffff:192.0.2.2"];
+    let buyers = addresses.map(|address| node.buyer("ann").address(address));
+    assert_eq!(statuses(buyers).await, [200, 429, 200, 200, 429, 200]);
+}
+
+async fn global_limit_bounds_what_reaches_the_store(store: Store) {
+    let node = Node::start(store.config(json!({"limits": {"global": {"rate": "1/h", "burst": 4}}}))).await;
+    let mut replies = Vec::new();
+    for buyer in node.buyers("user", 20) {
+        // A purchase that is refused earlier spends none of it.
+        buyer.buy_once("none").await.expect(403, "bad_token");
+        replies.push(buyer.buy_once(&buyer.token().await).await);
+    }
+    assert_eq!(count(&replies, "try_again"), 16);
+    assert!(replies[4..].iter().all(|reply| reply.status == 429 && reply.header("Retry-After").is_some()));
+    assert_eq!(node.refused_by("global_limit").await, 16);
+}
+on_both_stores!(global_limit_bounds_what_reaches_the_store);
+
+#[tokio::test]
+async fn flooding_address_is_banned_for_a_while_and_alone() {
+    let mut node = Node::start(proxied(json!({"limits": {"flood": "20/s", "ban": "3s"}}))).await;
+    let (flooder, neighbour) = (node.buyer("ann").address("192.0.2.1"), node.buyer("bob").address("192.0.2.2"));
+    let flood = async || {
+        eventually("the flooder is banned", async || {
+            join_all((0..60).map(|_| flooder.state())).await.into_iter().find(|reply| reply.status != 200)
+        })
+        .await
+    };
+    assert!(flood().await.expect(429, "rate_limited").header("Retry-After").is_some());
+    neighbour.ask_token().await.ok();
+    eventually_eq("the flooder's status", 200, async || flooder.state().await.status).await;
+
+    node.patch(json!({"limits": {"ban": "1h"}}));
+    node.reload().await.ok();
+    flood().await;
+    node.reload().await.ok();
+    // Long enough for the flood itself to have left the estimate.
+    tokio::time::sleep(std::time::Duration::from_millis(2100)).await;
+    flooder.ask_token().await.expect(429, "rate_limited");
+    assert!(node.refused_by("flood").await >= 3);
+}
