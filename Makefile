@@ -7,7 +7,7 @@ VENV = target/venv/bin
 # The project's files that match the given patterns, committed or not.
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard -- $(1)))
 
-.PHONY: help demo test bench chaos lint deb check-install
+.PHONY: help demo test bench chaos mutants lint deb check-install
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -29,11 +29,15 @@ chaos: ## Sell through a fleet while its parts fail, once for each seed
 	@scripts/setup.sh chaos
 	DROPGATE_CHAOS_SEEDS=$(DROPGATE_CHAOS_SEEDS) cargo test $(FLAGS) --test suite chaos -- --nocapture
 
+mutants: ## Show that the chaos run fails when a safeguard is taken out
+	@scripts/setup.sh chaos
+	scripts/mutants.sh
+
 lint: ## Check the format and lint the Rust, Lua, shell, Python and JavaScript
 	@scripts/setup.sh lint
 	cargo fmt --all --check
 	cargo clippy $(FLAGS) --all-targets -- -D warnings
-	luacheck --quiet $(call files,'*.lua')
+	luacheck --quiet --no-color $(call files,'*.lua')
 	shellcheck $(call files,'*.sh' .ci/run 'scripts/debian/p*')
 	$(VENV)/ruff check .
 	$(VENV)/ruff format --check $(call files,'*.py')

@@ -103,7 +103,7 @@ case ${1:-} in
     need_node_modules
     ;;
   bench) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${peers[@]}" mariadb-server ;;
-  chaos) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" ;;
+  chaos) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" git ;;
   lint)
     need_packages "${build[@]}" "${kafka[@]}" "${tooling[@]}" git lua-check shellcheck
     need_rust_linters
