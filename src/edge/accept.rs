@@ -30,6 +30,8 @@ pub struct Connections {
     all: Gauge,
     by_address: [ByAddress; SHARDS],
     descriptors: usize,
+    to_origins: Gauge,
+    most_to_origins: usize,
 }
 
 /// A connection's place in the counts, given back when it ends.
@@ -41,12 +43,23 @@ pub struct Seat {
 impl Connections {
     pub(super) fn new() -> Connections {
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
-        let descriptors = limit.saturating_sub((limit / 16).max(LEAST_RESERVE)).max(limit / 2) as usize;
-        Connections { all: Gauge::default(), by_address: std::array::from_fn(|_| ByAddress::default()), descriptors }
+        let reserve = (limit / 16).max(LEAST_RESERVE).min(limit / 2);
+        Connections {
+            all: Gauge::default(),
+            by_address: std::array::from_fn(|_| ByAddress::default()),
+            descriptors: (limit - reserve) as usize,
+            to_origins: Gauge::default(),
+            most_to_origins: (reserve / 4 * 3) as usize,
+        }
     }
 
     pub fn count(&self) -> usize {
         self.all.count()
+    }
+
+    /// Each request at an origin takes a descriptor, and a hanging origin must leave some for the stores.
+    pub(super) fn to_origin(&self) -> Option<Permit> {
+        self.to_origins.try_enter(self.most_to_origins)
     }
 
     fn seat(&'static self, config: &Config, peer: IpAddr) -> Option<Seat> {

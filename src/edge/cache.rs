@@ -15,6 +15,7 @@ use pingora::cache::storage::{HandleHit, HandleMiss, MissFinishType, PurgeOutcom
 use pingora::cache::trace::SpanHandle;
 use pingora::cache::{CacheKey, CacheMeta, HitHandler, MissHandler, PurgeType, Storage};
 use siphasher::sip128::{Hasher128, SipHasher13};
+use tokio::sync::Semaphore;
 
 use super::cache_policy::{Lookup, varies_on};
 use super::head;
@@ -90,6 +91,8 @@ pub struct Cache {
     hasher: SipHasher13,
     /// Makes concurrent requests for a page wait for the first.
     pub(super) lock: CacheLock,
+    /// A permit for each byte that may be on its way in.
+    pub(super) fill_room: Semaphore,
 }
 
 impl Cache {
@@ -102,6 +105,7 @@ impl Cache {
         Cache {
             pages: quick_cache::sync::Cache::with_options(options, BySize, Default::default(), Default::default()),
             hasher: SipHasher13::new_with_key(&crate::ids::random()),
+            fill_room: Semaphore::new(config.cache.size.0.min(Semaphore::MAX_PERMITS)),
             lock: CacheLock::new(config.timeouts.origin.0.max(Duration::from_secs(1))),
         }
     }
@@ -138,6 +142,13 @@ impl Cache {
         let page = if variance == first.meta.variance() { first } else { self.pages.get(&(key, variance))? };
         (now.wall < page.fresh_until && page.meta.variance() == variance && page.meta.response_header().status == 200)
             .then_some(page)
+    }
+
+    /// For a page whose successor could not be stored. Left in place, it would go on being served stale.
+    pub(super) fn forget_if_expired(&self, key: &CacheKey) {
+        if self.pages.peek(&slot(key)).is_some_and(|page| page.fresh_until <= clock::wall()) {
+            self.pages.remove(&slot(key));
+        }
     }
 
     /// Returns how many pages had a path that starts with `prefix`.

@@ -1,9 +1,9 @@
 //! What may be cached, and for whom. When in doubt a reply is personal.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use http::header;
-use pingora::cache::cache_control::{CacheControl, Cacheable, InterpretCacheControl};
+use pingora::cache::cache_control::CacheControl;
 use pingora::cache::{CacheMeta, CacheMetaDefaults, NoCacheReason, RespCacheable, filters};
 use pingora::http::ResponseHeader;
 
@@ -31,10 +31,13 @@ impl<'a> Lookup<'a> {
         fields: impl Iterator<Item = (&'h str, &'h [u8])>,
     ) -> Option<Lookup<'a>> {
         let mut has_credentials = false;
-        for (name, _) in fields {
+        for (name, value) in fields {
             let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
             has_credentials |= is("authorization") || (is("cookie") && !config.cache.ignore_cookies);
-            if is("upgrade") || is("transfer-encoding") {
+            // `Connection` can name a header that the origin then never sees, though the page varies on it.
+            let hides_a_header =
+                is("connection") && !value.eq_ignore_ascii_case(b"keep-alive") && !value.eq_ignore_ascii_case(b"close");
+            if hides_a_header || is("upgrade") || is("transfer-encoding") || is("x-http-method-override") {
                 return None;
             }
         }
@@ -62,24 +65,19 @@ pub fn judge(config: &Config, has_credentials: bool, reply: &ResponseHeader) -> 
         || varies_on(reply).iter().any(|name| PERSONAL.contains(&name.as_str()))
         || control
             .as_ref()
-            .is_some_and(|control| control.is_cacheable() == Cacheable::No || control.has_key("private"))
+            .is_some_and(|control| ["private", "no-store", "no-cache"].iter().any(|word| control.has_key(word)))
         || (control.is_none() && reply.headers.contains_key(header::CACHE_CONTROL))
         || (has_credentials && !is_shared);
     if is_personal || !STATUSES.contains(&reply.status.as_u16()) {
         return refused;
     }
-    let stale_seconds = config.cache.stale_if_error.0.as_secs() as u32;
-    let stated = filters::resp_cacheable(
-        control.as_ref(),
-        reply.clone(),
-        false,
-        &CacheMetaDefaults::new(|_| None, 0, stale_seconds),
-    );
+    let (now, stale_seconds) = (SystemTime::now(), config.cache.stale_if_error.0.as_secs() as u32);
+    let defaults = CacheMetaDefaults::new(|_| None, stale_seconds, stale_seconds);
     // Only a file is given a life that it did not ask for (RFC 9111, section 4.2.2).
-    let is_file = reply.headers.contains_key(header::LAST_MODIFIED) && config.cache.ttl.0 > Duration::ZERO;
-    if stated.is_cacheable() || !is_file {
-        return stated;
-    }
-    let now = SystemTime::now();
-    RespCacheable::Cacheable(CacheMeta::new(now + config.cache.ttl.0, now, 0, stale_seconds, reply.clone()))
+    let as_file = || reply.headers.contains_key(header::LAST_MODIFIED).then(|| now + config.cache.ttl.0);
+    let fresh_until = filters::calculate_fresh_until(now, control.as_ref(), reply, false, &defaults).or_else(as_file);
+    // Requests for a page that is never fresh would queue to revalidate it one by one.
+    let Some(fresh_until) = fresh_until.filter(|until| *until > now) else { return refused };
+    let (while_updating, if_error) = filters::calculate_serve_stale_durations(control.as_ref(), &defaults);
+    RespCacheable::Cacheable(CacheMeta::new(fresh_until, now, while_updating, if_error, reply.clone()))
 }

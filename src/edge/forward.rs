@@ -10,7 +10,9 @@ use crate::config::Config;
 
 pub const SECRET_HEADER: &str = "x-drop-origin-secret";
 /// Beside every `x-forwarded-*`.
-const OURS: [&str; 9] = [
+const OURS: [&str; 10] = [
+    // A CGI origin would read it as `HTTP_PROXY`.
+    "proxy",
     "forwarded",
     "x-real-ip",
     "x-client-ip",

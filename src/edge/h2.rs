@@ -3,6 +3,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Waker};
 
 use pingora::protocols::Digest;
@@ -24,6 +25,16 @@ const MOST_TASKS: usize = 2 * MOST_STREAMS as usize;
 /// Pingora's own loop allows as many.
 const MOST_MALFORMED: usize = 32;
 
+/// A reset request may already have cost the origin work. Past this many, most must be seen through.
+const MOST_ABANDONED: usize = 200;
+
+/// What a connection's tasks tell it. Each holds a reference, which is how they are counted.
+#[derive(Default)]
+struct Tasks {
+    abandoned: AtomicUsize,
+    last_end_ns: AtomicU64,
+}
+
 pub async fn serve(shift: &'static Shift, socket: Socket, peer: Peer) -> Option<()> {
     let (timeouts, header_size) = {
         let config = &shift.gateway.rules.load().config;
@@ -35,10 +46,10 @@ pub async fn serve(shift: &'static Shift, socket: Socket, peer: Peer) -> Option<
     let handshake = server::handshake(Box::new(Lent::new(socket, 0, timeouts.write.0)), Some(options));
     let mut connection = tokio::time::timeout_at(deadline, handshake).await.ok()?.ok()?;
 
-    let (digest, tasks) = (Arc::new(Digest::default()), Arc::new(()));
+    let (digest, tasks) = (Arc::new(Digest::default()), Arc::new(Tasks::default()));
     let mut timer = pin!(tokio::time::sleep_until(deadline));
     let mut drain = pin!(shift.drain.notified());
-    let (mut malformed, mut closing) = (0, false);
+    let (mut streams, mut malformed, mut closing) = (0, 0, false);
     loop {
         if !closing && shift.gateway.is_draining() {
             connection.graceful_shutdown();
@@ -49,6 +60,10 @@ pub async fn serve(shift: &'static Shift, socket: Socket, peer: Peer) -> Option<
             accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => accepted.ok()??,
             () = &mut drain, if !closing => continue,
             () = &mut timer => {
+                // The end of a task's reply may still be on its way out.
+                if let ended_ns @ 1.. = tasks.last_end_ns.load(Relaxed) {
+                    deadline = deadline.max(Instant::from(clock::instant(ended_ns)) + timeouts.idle.0);
+                }
                 if Arc::strong_count(&tasks) > 1 {
                     deadline = Instant::now() + timeouts.idle.0;
                 } else if deadline <= timer.deadline() {
@@ -64,6 +79,10 @@ pub async fn serve(shift: &'static Shift, socket: Socket, peer: Peer) -> Option<
             malformed = Some(malformed + 1).filter(|count| *count < MOST_MALFORMED)?;
             continue;
         };
+        streams += 1;
+        if tasks.abandoned.load(Relaxed) > MOST_ABANDONED.max(streams / 2) {
+            return None;
+        }
         let now = Now::read();
         deadline = Instant::from(clock::instant(now.steady_ns)) + timeouts.idle.0;
         if deadline < timer.deadline() {
@@ -71,18 +90,22 @@ pub async fn serve(shift: &'static Shift, socket: Socket, peer: Peer) -> Option<
         }
         let Some(work) = start(shift, stream, peer, now) else { continue };
         let held = Some(tasks.clone()).filter(|tasks| Arc::strong_count(tasks) <= MOST_TASKS)?;
-        tokio::spawn(async move { (work.await, held) });
+        tokio::spawn(async move {
+            held.abandoned.fetch_add(work.await.into(), Relaxed);
+            held.last_end_ns.store(clock::steady_ns(), Relaxed);
+        });
     }
 }
 
-type Work = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
+/// Ends with whether the client abandoned a request for the site.
+type Work = std::pin::Pin<Box<dyn Future<Output = bool> + Send>>;
 
 /// Returns what is left to do, if anything.
 fn start(shift: &'static Shift, stream: HttpSession, peer: Peer, now: Now) -> Option<Work> {
     let (gateway, mut stream) = (shift.gateway, ServerSession::new_http2(stream));
     let rules = gateway.rules.load();
     if !stream.is_body_done() || route::under_prefix(stream.req_header().raw_path(), &rules.config.prefix).is_none() {
-        return Some(Box::pin(async move { _ = handover::serve(shift, stream, peer, false).await }));
+        return Some(Box::pin(async move { handover::serve(shift, stream, peer, false).await.1 }));
     }
     let (mut exchange, mut body) = (Exchange::start(now), Vec::with_capacity(192));
     let next = exchange.ask_gate(gateway, &rules, &session::facts(&rules.config, peer, stream.req_header()), &mut body);
@@ -91,6 +114,7 @@ fn start(shift: &'static Shift, stream: HttpSession, peer: Peer, now: Now) -> Op
         stream.set_write_timeout(Some(patience));
         // A failure means that the client has gone.
         let _ = session::respond(gateway, &rules, &exchange, next, body, &mut stream).await;
+        false
     });
     work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending().then_some(work)
 }

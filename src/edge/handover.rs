@@ -18,6 +18,8 @@ pub struct Loan {
     /// The connection closes after this request.
     pub is_last: bool,
     pub body_is_read: Cell<bool>,
+    /// The client left, or its request could not be read.
+    pub client_failed: Cell<bool>,
 }
 
 tokio::task_local! {
@@ -43,18 +45,19 @@ pub async fn serve_h1(
     }
     let mut session = ServerSession::new_http1(Box::new(lent));
     session.set_pipelined_prefix(bytes::Bytes::from(unread).into());
-    let (stream, _) = serve(shift, session, peer, extent.is_none()).await?.consume();
+    let (stream, _) = serve(shift, session, peer, extent.is_none()).await.0?.consume();
     let mut lent = stream.into_any().downcast::<Lent>().ok()?;
     lent.flush().await.ok()?;
     lent.give_back()
 }
 
+/// Also tells whether the client failed.
 pub async fn serve(
     shift: &'static Shift,
     mut session: ServerSession,
     peer: Peer,
     is_last: bool,
-) -> Option<ReusedHttpStream> {
+) -> (Option<ReusedHttpStream>, bool) {
     let timeouts = shift.gateway.rules.load().config.timeouts;
     session.set_write_timeout(Some(timeouts.write.0));
     session.set_read_timeout(None);
@@ -66,11 +69,12 @@ pub async fn serve(
     };
     let shutdown = shift.shutdown.subscribe();
     let served = async {
-        tokio::select! {
+        let reused = tokio::select! {
             biased;
             reused = shift.proxy.process_new_http(session, &shutdown) => reused,
             () = body_is_late => None,
-        }
+        };
+        (reused, LOAN.with(|loan| loan.client_failed.get()))
     };
-    LOAN.scope(Loan { peer, is_last, body_is_read: false.into() }, served).await
+    LOAN.scope(Loan { peer, is_last, body_is_read: false.into(), client_failed: false.into() }, served).await
 }

@@ -7,6 +7,7 @@ pub mod cache;
 mod cache_policy;
 mod conn;
 mod exchange;
+mod fill;
 mod forward;
 mod h2;
 mod handover;

@@ -43,6 +43,13 @@ impl Origins {
         self.0.load().iter().any(|backend| backend.healthy.load(Relaxed))
     }
 
+    /// False while a name has no address, and after a slow look-up has outlived a reload.
+    fn covers(&self, config: &Config) -> bool {
+        let mut urls: Vec<Url> = self.0.load().iter().map(|backend| backend.url.clone()).collect();
+        urls.dedup();
+        urls == config.site.origins
+    }
+
     /// A name that does not resolve keeps the addresses that it had.
     pub async fn resolve(&self, config: &Config) {
         let known = self.0.load_full();
@@ -69,7 +76,7 @@ impl Origins {
     pub async fn watch(gateway: &'static Gateway) {
         for round in (0..CHECKS_PER_RESOLUTION).cycle().skip(1) {
             let config = gateway.rules.load().config.clone();
-            if round == 0 || gateway.origins.0.load().is_empty() {
+            if round == 0 || !gateway.origins.covers(&config) {
                 gateway.origins.resolve(&config).await;
             }
             let backends = gateway.origins.0.load_full();
