@@ -145,6 +145,8 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, on_ready: impl FnOnc
     tokio::join!(threads.drain(patience), admin.drain(patience));
     let last_words = async {
         tallies.lock().await.send(gateway).await;
+        // Background tasks end with the process, and until then find the ledger closed.
+        log::hush();
         futures_util::future::OptionFuture::from(gateway.store.ledger().map(|ledger| ledger.close())).await;
     };
     let _ = tokio::time::timeout(LAST_WORDS, last_words).await;

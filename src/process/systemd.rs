@@ -13,6 +13,11 @@ pub fn notify(states: &[NotifyState<'_>]) {
     }
 }
 
+/// Must be followed by `Ready`, whether or not the reload succeeds.
+pub fn notify_reloading() {
+    NotifyState::monotonic_usec_now().into_iter().for_each(|now| notify(&[NotifyState::Reloading, now]));
+}
+
 /// The time between feedings, and when the next is due.
 pub struct Watchdog(Option<(Duration, Instant)>);
 

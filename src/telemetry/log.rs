@@ -2,6 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
 
@@ -28,6 +29,13 @@ enum Message {
 }
 
 static LINES: OnceLock<SyncSender<Message>> = OnceLock::new();
+
+static HUSHED: AtomicBool = AtomicBool::new(false);
+
+/// Drops warnings from now on.
+pub fn hush() {
+    HUSHED.store(true, Relaxed);
+}
 
 pub fn init(format: LogFormat) {
     let (lines, waiting) = mpsc::sync_channel(MOST_WAITING_LINES);
@@ -87,6 +95,9 @@ impl<S> Filter<S> for Throttle {
     fn event_enabled(&self, event: &tracing::Event<'_>, _: &Context<'_, S>) -> bool {
         if *event.metadata().level() != Level::WARN {
             return true;
+        }
+        if HUSHED.load(Relaxed) {
+            return false;
         }
         let window = clock::steady_ns() / WINDOW_NS;
         let mut places = self.0.lock();
