@@ -2,11 +2,11 @@
 //! call per tick, plus whatever changed.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use super::link::Link;
+use super::pace::Pace;
 use super::scripts::WATCH;
 use super::view::View;
 use super::wire::Stock;
@@ -18,9 +18,6 @@ use crate::orders::log::LogEntry;
 use crate::orders::sales::Pause;
 use crate::tasks::AFTER_FAILURE;
 
-const TICK: Duration = Duration::from_millis(100);
-/// However often it is nudged, a follower rests this long.
-const LEAST_REST: Duration = Duration::from_millis(10);
 const LOG_PAGE: i64 = 8192;
 
 pub struct ShelfFollower {
@@ -32,6 +29,10 @@ pub struct ShelfFollower {
     generation: String,
     /// The number of the last news applied.
     cursor: u64,
+    line: String,
+    /// Something on the shelf has sold out, and saying so from memory takes frequent polls.
+    has_run_out: bool,
+    pace: Pace,
 }
 
 type News = (u64, String, String);
@@ -39,11 +40,13 @@ type News = (u64, String, String);
 impl ShelfFollower {
     pub async fn run(link: Arc<Link>, view: Arc<View>, sale: SaleId, partition: usize) {
         let keys = link.keys.shelf(&sale, partition);
-        let mut follower = ShelfFollower { link, view, sale, partition, keys, generation: String::new(), cursor: 0 };
+        let (generation, line, pace) = (String::new(), String::new(), Pace::new());
+        let mut follower =
+            ShelfFollower { link, view, sale, partition, keys, generation, cursor: 0, line, has_run_out: false, pace };
         loop {
             match follower.step().await {
                 Ok(true) => {}
-                Ok(false) => rest(follower.view.nudges[partition].notified()).await,
+                Ok(false) => follower.pace.rest(follower.view.nudges[partition].notified()).await,
                 Err(error) => failed(&follower.sale, &error).await,
             }
         }
@@ -56,6 +59,9 @@ impl ShelfFollower {
             self.link.run(&WATCH, &self.keys[..2], (&self.generation, self.cursor)).await?;
         let Some((generation, latest, pause, line, news)) = reply else { return Ok(false) };
         self.view.hear_pause(Pause(pause));
+        if self.has_run_out || latest != self.cursor || line != self.line {
+            self.pace.quicken();
+        }
         let follows_on = news.first().map_or(latest == self.cursor, |first| first.0 == self.cursor + 1);
         if generation != self.generation || !follows_on {
             self.read_whole_shelf().await?;
@@ -72,6 +78,7 @@ impl ShelfFollower {
         if self.partition == self.view.layout().home {
             self.view.hear_line(&self.sale, serde_json::from_str(&line).context("the shelf's line")?).await;
         }
+        self.line = line;
         if self.cursor == latest {
             self.view.caught_up(self.partition, asked_ns);
         }
@@ -79,7 +86,7 @@ impl ShelfFollower {
     }
 
     /// Changes during the scan are also in the feed, which is read afterwards.
-    async fn read_whole_shelf(&self) -> Result<()> {
+    async fn read_whole_shelf(&mut self) -> Result<()> {
         let mut stocks = Vec::new();
         let mut cursor = 0_u64;
         loop {
@@ -103,10 +110,11 @@ impl ShelfFollower {
         buyer.split_once('\t').into_iter().for_each(|(product, user)| self.view.add_buyer(product, user));
     }
 
-    fn hear_stock(&self, product: &str, stock: &str) {
+    fn hear_stock(&mut self, product: &str, stock: &str) {
         if let Some(stock) =
             Stock::parse(stock).filter(|stock| stock.buckets == i64::from(self.view.layout().buckets(product)))
         {
+            self.has_run_out |= stock.net <= 0;
             let bucket = self.view.layout().bucket_in(product, self.partition);
             self.view.update(product, bucket, |_, _| (stock.net, stock.queued + stock.held));
         }
@@ -115,11 +123,12 @@ impl ShelfFollower {
 
 /// Without Redis there are no buckets, so a product's first holds everything.
 pub async fn follow_ledger(ledger: Arc<Ledger>, view: Arc<View>, sale: SaleId) {
-    let mut commits = ledger.commits();
+    let mut commits = ledger.commits(&sale);
     let mut cursor = None;
     loop {
         match read_ledger(&ledger, &view, &sale, &mut cursor).await {
-            Ok(()) => rest(commits.changed()).await,
+            // The ledger is near, so the pace stays quick.
+            Ok(()) => Pace::new().rest(commits.changed()).await,
             Err(error) => failed(&sale, &error).await,
         }
     }
@@ -156,11 +165,6 @@ async fn read_ledger(ledger: &Ledger, view: &View, id: &SaleId, cursor: &mut Opt
     view.hear_line(id, sale.state.line.standing(&sale.terms)).await;
     (0..PARTITIONS).for_each(|partition| view.caught_up(partition, asked_ns));
     Ok(())
-}
-
-pub async fn rest(nudge: impl Future) {
-    tokio::time::sleep(LEAST_REST).await;
-    let _ = tokio::time::timeout(TICK - LEAST_REST, nudge).await;
 }
 
 async fn failed(sale: &str, error: &anyhow::Error) {

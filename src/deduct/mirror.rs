@@ -14,8 +14,8 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 
 use super::buckets::Split;
-use super::follow::rest;
 use super::link::Link;
+use super::pace::Pace;
 use super::scripts::{APPLY, COPY_ENTRIES, PROBE, PUBLISH, RETIRE};
 use super::view::HOLD;
 use crate::clock;
@@ -48,7 +48,7 @@ pub async fn run(link: Arc<Link>, ledger: Arc<Ledger>, in_use: Arc<AtomicU16>) {
                     let (link, ledger, backlogs) = (link.clone(), ledger.clone(), backlogs.clone());
                     let entry = mirrors.entry(sale.id.clone());
                     entry.or_insert_with(|| {
-                        Task::spawn(Mirror { link, ledger, backlogs, sale, balance_at: None }.run())
+                        Task::spawn(Mirror { link, ledger, backlogs, sale, balance_at: None, pace: Pace::new() }.run())
                     });
                 }
             }
@@ -65,6 +65,7 @@ struct Mirror {
     sale: SaleRow,
     /// When the buckets are next to be checked for debts, after a change.
     balance_at: Option<Instant>,
+    pace: Pace,
 }
 
 struct Shelf {
@@ -83,11 +84,11 @@ struct Shelf {
 
 impl Mirror {
     async fn run(mut self) {
-        let mut commits = self.ledger.commits();
+        let mut commits = self.ledger.commits(&self.sale.id);
         loop {
             match self.step().await {
                 Ok(true) => return self.note_backlog((0, 0)),
-                Ok(false) => rest(commits.changed()).await,
+                Ok(false) => self.pace.rest(commits.changed()).await,
                 Err(error) => {
                     tracing::warn!("bringing Redis level with the ledger for `{}`: {error:#}", self.sale.id);
                     tokio::time::sleep(AFTER_FAILURE).await;
@@ -129,11 +130,11 @@ impl Mirror {
             return raise_epoch(&self.ledger, &self.sale.id, shelf.epoch).await.map(|()| false);
         }
         shelves.retain(|shelf| shelf.epoch == epoch);
-        if shelves.iter().any(|shelf| !shelf.open) {
+        if shelves.iter().any(|shelf| !shelf.open || shelf.applied < head) {
             // A rebuilt bucket has forgotten its transfers, and would sell what it has given away.
-            self.balance_at = Some(Instant::now());
-        } else if shelves.iter().any(|shelf| shelf.applied < head) {
-            self.balance_at.get_or_insert(Instant::now() + BALANCE_EVERY);
+            let wait = if shelves.iter().all(|shelf| shelf.open) { BALANCE_EVERY } else { Duration::ZERO };
+            self.balance_at = self.balance_at.into_iter().chain([Instant::now() + wait]).min();
+            self.pace.quicken();
         }
 
         failure = self.replay(&mut shelves).await.and(failure);

@@ -9,6 +9,7 @@ mod follow;
 mod intake;
 mod link;
 mod mirror;
+mod pace;
 mod redis_desk;
 mod scripts;
 pub mod view;

@@ -118,7 +118,9 @@ impl Pool {
 }
 
 async fn watched<T>(call: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
-    let result = tokio::time::timeout(PATIENCE, call).await.context("no answer in time").and_then(|done| Ok(done?));
+    let result = tokio::time::timeout(PATIENCE, call).await.context("no answer in time");
+    // The message has its cause in it already.
+    let result = result.and_then(|done| done.map_err(|error| anyhow!("{error}")));
     result.context("ledger").inspect_err(|_| METRICS.ledger_errors.inc())
 }
 

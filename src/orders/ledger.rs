@@ -4,6 +4,8 @@
 //! decides in plain Rust and writes, with no deadlock and no anomaly. Batching gives the throughput.
 
 use anyhow::{Context, Result};
+use foldhash::HashMap;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::db::{Db, Int, Pool};
@@ -14,6 +16,7 @@ use super::schema;
 use crate::clock::{self, Millis};
 use crate::config::services::Database;
 use crate::config::terms::WHOLE;
+use crate::ids::SaleId;
 use crate::telemetry::metrics::METRICS;
 
 const READERS: u32 = 4;
@@ -23,7 +26,7 @@ pub struct Ledger {
     /// One connection, whose queue is the line of this process's writers.
     writer: Pool,
     readers: Pool,
-    commits: watch::Sender<()>,
+    commits: Mutex<HashMap<SaleId, watch::Sender<()>>>,
 }
 
 impl Ledger {
@@ -38,7 +41,7 @@ impl Ledger {
         let (writer, readers) = (Pool::new(database, 1)?, Pool::new(database, READERS)?);
         writer.probe().await.context("cannot open the ledger")?;
         let id = schema::migrate(writer.connect().await?).await?;
-        Ok(Ledger { id, writer, readers, commits: watch::Sender::new(()) })
+        Ok(Ledger { id, writer, readers, commits: Mutex::default() })
     }
 
     pub async fn close(&self) {
@@ -46,9 +49,11 @@ impl Ledger {
         self.writer.close().await;
     }
 
-    /// Wakes after each commit of this process.
-    pub fn commits(&self) -> watch::Receiver<()> {
-        self.commits.subscribe()
+    /// Wakes after each commit of this process that changes the sale.
+    pub fn commits(&self, sale: &SaleId) -> watch::Receiver<()> {
+        let mut commits = self.commits.lock();
+        commits.retain(|_, sender| !sender.is_closed());
+        commits.entry(sale.clone()).or_default().subscribe()
     }
 
     pub async fn read(&self) -> Result<Db> {
@@ -76,7 +81,7 @@ impl Ledger {
         let lock =
             format!("SELECT value FROM meta WHERE name = 'seq'{}", db.dialect.pick("", " FOR UPDATE", " FOR UPDATE"));
         let seq = db.fetch_int(&lock, &[]).await?.context("the ledger's `meta` table has no seq")?;
-        Ok(Writer { ledger: self, db, now: clock::wall(), seq, log: Vec::new(), changed: false })
+        Ok(Writer { ledger: self, db, now: clock::wall(), seq, log: Vec::new(), changed: Vec::new() })
     }
 
     /// Of two decisions the later stands, whichever arrives first. `None` if there is no such sale.
@@ -105,7 +110,7 @@ pub struct Writer<'a> {
     /// The number of the last log entry.
     pub seq: i64,
     log: Vec<LogEntry>,
-    changed: bool,
+    changed: Vec<SaleId>,
 }
 
 impl Writer<'_> {
@@ -142,7 +147,7 @@ impl Writer<'_> {
     }
 
     pub async fn save(&mut self, mut sale: SaleRow) -> Result<()> {
-        self.changed = true;
+        self.changed.push(sale.id.clone());
         sale.state.version += 1;
         sale.active |= !sale.is_finished(self.now);
         sale.store(&mut self.db).await
@@ -157,9 +162,8 @@ impl Writer<'_> {
         for entry in self.log.iter().filter(|entry| !entry.sale.is_practice()) {
             entry.order.iter().for_each(|order| METRICS.orders[order.brief.status as usize].inc());
         }
-        if self.changed {
-            self.ledger.commits.send_replace(());
-        }
+        let commits = self.ledger.commits.lock();
+        self.changed.iter().filter_map(|sale| commits.get(sale)).for_each(|sender| sender.send_replace(()));
         Ok(())
     }
 }
