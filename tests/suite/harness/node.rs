@@ -57,6 +57,7 @@ pub struct Node {
     /// Patch it, then `reload` or `restart`.
     pub config: Value,
     pub role: &'static str,
+    /// The one just built, unless `DROPGATE_TEST_BINARY` names another.
     pub binary: PathBuf,
     pub env: Vec<(String, String)>,
     pub address: SocketAddr,
@@ -78,7 +79,7 @@ impl Node {
             admin_address: address(&config["admin"]["listen"]),
             config,
             role: "all",
-            binary: BINARY.into(),
+            binary: std::env::var_os("DROPGATE_TEST_BINARY").unwrap_or(BINARY.into()).into(),
             env: Vec::new(),
             http: client(),
             process: None,
@@ -157,6 +158,10 @@ impl Node {
     /// `kill -9`.
     pub fn kill(&mut self) {
         self.process = None;
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.process.as_mut().is_none_or(|process| process.exit_status().is_some())
     }
 
     /// Waits for the process to end by itself.
@@ -251,4 +256,12 @@ impl Drop for Node {
             eprintln!("--- log of {} at {}\n{tail}", self.role, self.admin_address);
         }
     }
+}
+
+/// Runs `script`, a path from the project's root, in the virtualenv that holds the Python test tools.
+pub async fn python(script: &str, args: &[&str]) -> Output {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut command = Command::new(root.join("target/venv/bin/python"));
+    command.arg("-B").arg(root.join(script)).args(args);
+    run(command).await
 }

@@ -11,6 +11,16 @@ impl Redis {
         self.info("role").as_deref() == Some("master")
     }
 
+    /// Makes this replica miss its master's writes until `catch_up`.
+    pub fn fall_behind(&self) {
+        self.run("CONFIG SET masteruser nobody masterauth wrong");
+        self.run("CLIENT KILL TYPE master");
+    }
+
+    pub fn catch_up(&self) {
+        self.query::<()>(&["CONFIG", "SET", "masteruser", "", "masterauth", ""]);
+    }
+
     /// Blocks until this replica has its master's data.
     pub fn await_sync(&self) {
         block_until("the replica is in step", || (self.info("master_link_status")? == "up").then_some(()));

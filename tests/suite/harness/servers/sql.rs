@@ -70,6 +70,11 @@ impl Database {
         format!("{scheme}://dropgate@{address}/dropgate")
     }
 
+    /// Bytes on the wire that are in a COMMIT and in no other statement.
+    pub fn commit_text(&self) -> &'static str {
+        if self.engine == Engine::Postgres { "COMMIT\0" } else { "COMMIT" }
+    }
+
     /// Runs SQL with the server's own client, and returns the rows as lines of tab-separated values.
     pub fn sql(&self, sql: &str) -> String {
         succeed(&mut self.client(Some("dropgate"), sql))

@@ -1,0 +1,45 @@
+//! What the shoppers asked and were told.
+
+use std::time::Duration;
+
+use crate::harness::Value;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ask {
+    Token,
+    Buy {
+        token: String,
+    },
+    Orders,
+    /// The shop pays, cancels or refunds an order.
+    Settle {
+        order: String,
+        action: &'static str,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    pub user: String,
+    pub product: &'static str,
+    pub ask: Ask,
+    /// From the start of the run.
+    pub sent: Duration,
+    pub answered: Duration,
+    /// 0 if no reply came.
+    pub status: u16,
+    pub body: Value,
+}
+
+impl Exchange {
+    pub fn code(&self) -> &str {
+        self.body["code"].as_str().unwrap_or_default()
+    }
+
+    /// The id and status of each order that the reply shows.
+    pub fn orders(&self) -> Vec<(&str, &str)> {
+        let listed = self.body["orders"].as_array().into_iter().flatten();
+        let shown = listed.chain([&self.body]);
+        shown.filter_map(|order| Some((order["order"].as_str()?, order["status"].as_str()?))).collect()
+    }
+}

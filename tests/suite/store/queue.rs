@@ -1,0 +1,222 @@
+//! What Dropgate keeps in Redis: the order queue and the shelves.
+
+use std::time::Duration;
+
+use super::shop::*;
+use crate::harness::*;
+
+/// The key of the sale's one shelf, and of that partition's queue.
+fn keys(redis: &Redis) -> (String, String) {
+    let [shelf]: [String; 1] = redis.query::<Vec<String>>(&["KEYS", "dropgate:1:*:shelf:launch"]).try_into().unwrap();
+    let queue = shelf.replace("shelf:launch", "queue");
+    (shelf, queue)
+}
+
+/// With a sale-wide limit, a sale has one shelf.
+fn rules(redis: &Redis, stock: u64) -> Value {
+    config(merged(json!({"redis": redis.url()}), selling(stock, json!({"per_user": 1}))))
+}
+
+#[tokio::test]
+async fn once_sold_out_further_buyers_cause_no_redis_command() {
+    let redis = Redis::start();
+    let limits = json!({"ip": "100000/s", "user": "10/s", "global": "100000/s"});
+    let node = Node::start(merged(rules(&redis, 100), json!({"limits": limits}))).await;
+    crowd(&node.buyers("user", 150)).await;
+    node.await_units(units(0, 100, 0)).await;
+    // A gateway that is starved of CPU stops trusting its memory and rightly asks, so a round may be spoilt.
+    eventually("a crowd is refused with no command", async || {
+        let (replies, commands) = monitored(&redis, crowd(&node.buyers("latecomer", 1000))).await;
+        assert_eq!(count(&replies, "sold_out"), 1000);
+        let caused = commands.iter().filter(|line| line.contains("latecomer") || line.contains("{limits}")).count();
+        if caused == 0 { Ok(()) } else { Err(caused) }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn following_a_sale_costs_no_more_with_many_products_and_less_once_it_is_quiet() {
+    let redis = Redis::start();
+    let products: Vec<_> = (0..5000).map(|n| json!({"id": format!("p{n}"), "stock": 1})).collect();
+    let Fleet { mut worker, gateways } =
+        Fleet::start(1, config(merged(json!({"redis": redis.url()}), selling(0, json!({"products": products}))))).await;
+    eventually_eq("left", json!(5000), async || gateways[0].admin_get("/status").await["sales"][0]["left"].clone())
+        .await;
+    worker.kill();
+    let calls_per_second = async || {
+        let start = std::time::Instant::now();
+        let ((), commands) = monitored(&redis, tokio::time::sleep(Duration::from_secs(2))).await;
+        commands.iter().filter(|line| !line.contains(" lua] ")).count() as f64 / start.elapsed().as_secs_f64()
+    };
+    // Ten polls a second for each of 16 partitions, and later a quarter of that.
+    let busy = calls_per_second().await;
+    assert!(busy > 0.0 && busy < 200.0, "{busy} calls a second");
+    eventually("polls become rare", async || calls_per_second().await < 55.0).await;
+    gateways[0].buyer("ann").product("p7").insist().await;
+    eventually_eq("left", json!(4999), async || gateways[0].admin_get("/status").await["sales"][0]["left"].clone())
+        .await;
+}
+
+#[tokio::test]
+async fn an_unreadable_message_is_set_aside_and_blocks_nothing() {
+    let redis = Redis::start();
+    let node = Node::start(rules(&redis, 10)).await;
+    node.buyer("ann").hold().await;
+    let (_, queue) = keys(&redis);
+    redis.run(&format!("XADD {queue} * nonsense 1"));
+    redis.run(&format!("XADD {queue} * kind orders sale launch body garbled"));
+    redis.run(&format!("XADD {queue} * kind future sale launch body 1"));
+    node.buyer("bob").hold().await;
+    eventually_eq("the count", 3.0, async || node.metric("queue_set_aside_total", &[]).await).await;
+    assert_eq!(redis.query::<u64>(&["XLEN", &queue.replace("queue", "aside")]), 3);
+    eventually_eq("the queue's length", 0, async || redis.query::<u64>(&["XLEN", &queue])).await;
+    node.await_units(units(8, 2, 0)).await;
+}
+
+#[tokio::test]
+async fn past_the_backlog_purchases_get_503_and_the_queue_keeps_every_order() {
+    let redis = Redis::start();
+    let Fleet { mut worker, gateways } =
+        Fleet::start(1, merged(rules(&redis, 100), json!({"bounds": {"backlog": 20}}))).await;
+    gateways[0].await_left(100).await;
+    worker.kill();
+    let replies = crowd(&gateways[0].buyers("user", 20)).await;
+    let late = gateways[0].buyer("late");
+    let token = late.token().await;
+    late.buy_once(&token).await.expect(503, "unavailable");
+
+    worker.restart().await;
+    assert_eq!(distinct(&worker.await_winners(20).await, "order"), acknowledged(&replies));
+    late.buy(&token).await.expect(202, "ordered");
+}
+
+#[tokio::test]
+async fn messages_that_a_dead_worker_had_taken_go_to_another() {
+    let (redis, database) = (Redis::start(), Database::mariadb());
+    let relay = Relay::to(database.address);
+    let rules = merged(rules(&redis, 100), json!({"ledger": database.url()}));
+    let Fleet { mut worker, gateways } =
+        Fleet::start(1, merged(rules.clone(), json!({"ledger": database.url_via(relay.address)}))).await;
+    gateways[0].await_left(100).await;
+    relay.set(Link::Stalled);
+    let replies = crowd(&gateways[0].buyers("user", 30)).await;
+    let (_, queue) = keys(&redis);
+    let pending = || redis.try_query::<Vec<redis::Value>>(&["XPENDING", &queue, "ledger", "-", "+", "10"]);
+    eventually("the worker has taken messages", async || pending().is_ok_and(|taken| !taken.is_empty())).await;
+    worker.kill();
+    relay.set(Link::Cut);
+
+    let heir = Node::start_as("worker", rules).await;
+    assert_eq!(distinct(&heir.await_winners(30).await, "order"), acknowledged(&replies));
+}
+
+#[tokio::test]
+async fn units_of_orders_that_vanished_from_the_queue_sell_again() {
+    let redis = Redis::start();
+    let Fleet { mut worker, gateways } = Fleet::start(1, rules(&redis, 10)).await;
+    gateways[0].buyer("ann").hold().await;
+    worker.kill();
+    assert_eq!(count(&crowd(&gateways[0].buyers("lost", 12)).await, "ordered"), 9);
+    redis.run(&format!("DEL {}", keys(&redis).1));
+    worker.restart().await;
+    worker.sell_the_rest(&gateways[0], 10).await;
+}
+
+#[tokio::test]
+async fn the_audit_finds_a_shelf_that_was_changed_and_has_it_rebuilt() {
+    let redis = Redis::start();
+    let node = Node::start(rules(&redis, 10)).await;
+    node.buyer("ann").hold().await;
+    node.await_units(units(9, 1, 0)).await;
+    // A periodic audit may get there first.
+    eventually("the audit complains", async || {
+        redis.query::<()>(&["HSET", &keys(&redis).0, "s:phone", "4 0 1 0 0 0 1"]);
+        node.audit(SALE).await["problems"][0].as_str().is_some_and(|problem| problem.contains("Redis has 4 available"))
+    })
+    .await;
+    node.await_units(units(9, 1, 0)).await;
+    node.await_left(9).await;
+}
+
+#[tokio::test]
+async fn the_audit_runs_unasked_and_feeds_a_metric() {
+    let redis = Redis::start();
+    let node = Node::start(rules(&redis, 10)).await;
+    let audited = async || node.metric("audit_ok", &[("sale", SALE)]).await == 1.0;
+    within(PATIENCE * 2, "the audit has run", audited).await;
+}
+
+#[tokio::test]
+async fn a_finished_sale_leaves_redis_once_its_last_order_settles() {
+    let redis = Redis::start();
+    let closing =
+        |closes| selling(0, json!({"closes": closes, "products": [{"id": PRODUCT, "stock": 10, "buckets": 3}]}));
+    let mut node = Node::start(merged(rules(&redis, 0), closing(time_in(3600.0)))).await;
+    let ann = node.buyer("ann");
+    let order = ann.hold().await;
+    node.patch(closing(time_in(-60.0)));
+    node.reload().await.ok();
+    let left = |pattern| redis.query::<Vec<String>>(&["KEYS", pattern]);
+    eventually("the practice twin is gone", async || left("*~test").is_empty()).await;
+    assert!(!left("*:shelf:launch").is_empty());
+
+    node.settle(&order, "pay").await.ok();
+    eventually_eq("the keys", Vec::<String>::new(), async || left("*")).await;
+    ann.await_status(&order, "paid").await;
+    node.await_units(units(9, 0, 1)).await;
+
+    node.patch(closing(time_in(3600.0)));
+    node.reload().await.ok();
+    ann.purchase().await.expect(409, "limit_reached");
+    node.await_left(9).await;
+}
+
+#[tokio::test]
+async fn a_full_redis_takes_no_orders_but_lets_the_old_ones_settle() {
+    let redis = Redis::start();
+    let Fleet { mut worker, gateways } = Fleet::start(1, rules(&redis, 10)).await;
+    gateways[0].await_left(10).await;
+    worker.kill();
+    let (ann, bob) = (gateways[0].buyer("ann"), gateways[0].buyer("bob"));
+    let order = ann.insist().await;
+    redis.run("CONFIG SET maxmemory 1");
+    bob.buy_once(&bob.token().await).await.expect(503, "unavailable");
+    worker.restart().await;
+    ann.await_status(&order, "held").await;
+    redis.run("CONFIG SET maxmemory 0");
+    bob.hold().await;
+}
+
+#[tokio::test]
+async fn a_redis_that_may_evict_is_refused_with_the_setting_to_change() {
+    let redis = Redis::start_with("maxmemory 100mb\nmaxmemory-policy allkeys-lru", None);
+    let mut node = Node::new(rules(&redis, 10));
+    node.spawn();
+    assert_eq!(node.exited().await.code(), Some(1));
+    assert!(node.log().contains("maxmemory-policy") && node.log().contains("noeviction"));
+}
+
+#[tokio::test]
+async fn a_second_ledger_cannot_take_the_orders_of_the_first() {
+    let redis = Redis::start();
+    let Fleet { mut worker, gateways } = Fleet::start(1, rules(&redis, 10)).await;
+    gateways[0].await_left(10).await;
+    worker.kill();
+    let replies = crowd(&gateways[0].buyers("user", 5)).await;
+
+    // Each node has a SQLite file of its own. With the same sale, the mistake shows at the start.
+    let mut stranger = Node::new(rules(&redis, 10));
+    stranger.spawn();
+    assert_eq!(stranger.exited().await.code(), Some(1));
+    stranger.await_log("redis_prefix").await;
+    stranger.patch(selling(1, json!({"id": "other"})));
+    stranger.restart().await;
+    stranger.await_log("left for another ledger").await;
+    stranger.kill();
+
+    worker.restart().await;
+    assert_eq!(distinct(&worker.await_winners(5).await, "order"), acknowledged(&replies));
+    let neighbour = Node::start(merged(rules(&redis, 10), json!({"redis_prefix": "neighbour"}))).await;
+    neighbour.sell_the_rest(&neighbour, 10).await;
+    worker.await_units(units(5, 5, 0)).await;
+}
