@@ -28,7 +28,11 @@ export async function until(what, check) {
 export async function serve(handler) {
   const server = http.createServer(handler).listen(0, "127.0.0.1");
   await once(server, "listening");
-  const close = () => new Promise((resolve) => server.close(resolve).closeAllConnections());
+  server.unref();
+  const close = () => new Promise((resolve) => {
+    server.close(resolve);
+    server.closeAllConnections();
+  });
   return { port: server.address().port, url: `http://127.0.0.1:${server.address().port}`, close };
 }
 
@@ -45,6 +49,8 @@ export function launch(args) {
   const exited = once(child, "exit");
   let printed = "";
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (printed += text));
+  // Node 18 skips `after` when `before` has failed, so the child must not keep the run alive.
+  for (const handle of [child, child.stdout, child.stderr]) handle.unref();
   process.on("exit", () => child.kill("SIGKILL"));
   return {
     output() {
@@ -52,6 +58,7 @@ export function launch(args) {
       return printed;
     },
     async stop() {
+      child.ref();
       child.kill("SIGTERM");
       return (await exited)[0];
     },
@@ -103,17 +110,16 @@ export class Gateway {
   dir = fs.mkdtempSync(path.join(os.tmpdir(), "dropgate-browser-"));
   #file = path.join(this.dir, "dropgate.yaml");
 
-  static async start() {
-    const gateway = new Gateway();
-    gateway.shop = await serve((request, response) => gateway.#shopPage(request, response));
-    [gateway.url, gateway.adminUrl] = (await freePorts(2)).map((port) => `http://127.0.0.1:${port}`);
-    gateway.#writeConfig();
-    gateway.process = launch(["run", "-c", gateway.#file]);
+  /** `stop` is safe after a start that failed half-way. */
+  async start() {
+    this.shop = await serve((request, response) => this.#shopPage(request, response));
+    [this.url, this.adminUrl] = (await freePorts(2)).map((port) => `http://127.0.0.1:${port}`);
+    this.#writeConfig();
+    this.process = launch(["run", "-c", this.#file]);
     await until("the gateway is ready", () => {
-      gateway.process.output();
-      return fetch(`${gateway.adminUrl}/readyz`).then((response) => response.ok, () => false);
+      this.process.output();
+      return fetch(`${this.adminUrl}/readyz`).then((response) => response.ok, () => false);
     });
-    return gateway;
   }
 
   // JSON is YAML. The limits are the defaults, which the widget has to live with.
@@ -197,7 +203,7 @@ export class Gateway {
   }
 
   async stop() {
-    await Promise.all([this.process.stop(), this.shop.close()]);
+    await Promise.all([this.process?.stop(), this.shop?.close()]);
     fs.rmSync(this.dir, { recursive: true });
   }
 }

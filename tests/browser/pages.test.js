@@ -11,16 +11,18 @@ const MARKUP = "</script><!--<img src=x onerror=alert(1)>/*SCRIPTS*/ /*DATA*/ $&
 const FORMULA = "=1+1";
 
 describe("the operator's pages", () => {
-  let gateway, browser;
+  const gateway = new Gateway();
+  let browser;
   before(async () => {
-    [gateway, browser] = await Promise.all([Gateway.start(), Browser.start()]);
+    await gateway.start();
     const products = [{ id: SCRIPT, name: MARKUP, stock: 2, price: 1000 }, { id: FORMULA, name: FORMULA, stock: 3, price: 250 }];
     await gateway.addSale({ id: "odd", products }, products[0]);
     await gateway.admin("POST", `/orders/${await gateway.buy(SCRIPT, "odd", SCRIPT)}/pay`);
     await gateway.buy(FORMULA, "odd", FORMULA);
     assert.equal((await fetch(`${gateway.url}/drop/sales/odd/products/${encodeURIComponent(FORMULA)}/token`, { method: "POST" })).status, 401);
+    browser = await Browser.start();
   });
-  after(() => Promise.all([gateway?.stop(), browser?.stop()]));
+  after(() => Promise.all([gateway.stop(), browser?.stop()]));
 
   async function dashboard() {
     const page = await browser.page({ viewport: { width: 360, height: 740 } });

@@ -8,9 +8,13 @@ const BUY = /\/buy\b/;
 const seconds = (clock) => clock.split(":").reduce((sum, part) => sum * 60 + Number(part), 0);
 
 describe("the widget", { concurrency: 4 }, () => {
-  let gateway, browser;
-  before(async () => ([gateway, browser] = await Promise.all([Gateway.start(), Browser.start()])));
-  after(() => Promise.all([gateway?.stop(), browser?.stop()]));
+  const gateway = new Gateway();
+  let browser;
+  before(async () => {
+    await gateway.start();
+    browser = await Browser.start();
+  });
+  after(() => Promise.all([gateway.stop(), browser?.stop()]));
 
   /** Opens the shop's page. `prepare` runs before it loads. */
   async function visit(sale, user, { attributes = {}, prepare, site = gateway.url } = {}) {
@@ -21,9 +25,22 @@ describe("the widget", { concurrency: 4 }, () => {
     return { page, gate: widget(page.locator("drop-gate")) };
   }
 
+  /** Buys, and clicks again only if a starved machine made the token request time out. */
   async function win(gate) {
     await gate.press("Buy now");
+    const busy = gate.element.getByText("The shop is busy. Please try again.");
+    await gate.element.getByText("It is yours", { exact: true }).or(busy).waitFor();
+    if (await busy.isVisible()) await gate.press("Buy now");
     await gate.reaches("held");
+  }
+
+  /** Adds a sale that opens soon only once its pages have loaded, however long that takes. */
+  async function addSaleFor(gates, sale) {
+    await Promise.all(gates.map((gate) => gate.reaches("unknown")));
+    const opens = inSeconds(15);
+    await gateway.addSale({ ...sale, opens });
+    await Promise.all(gates.map((gate) => gate.element.evaluate((element) => element.refresh())));
+    return Date.parse(opens);
   }
 
   async function buyers(sale) {
@@ -55,10 +72,8 @@ describe("the widget", { concurrency: 4 }, () => {
 
   it("draws one winner in a lottery, and passes a cancelled unit to the next in line", async () => {
     const entrants = await Promise.all(["lot-a", "lot-b"].map(async (user) => ({ user, ...(await visit("lottery", user)) })));
-    await Promise.all(entrants.map(({ gate }) => gate.reaches("unknown")));
-    await gateway.addSale({ id: "lottery", mode: "lottery", opens: inSeconds(15) });
+    await addSaleFor(entrants.map(({ gate }) => gate), { id: "lottery", mode: "lottery" });
     await Promise.all(entrants.map(async ({ gate }) => {
-      await gate.element.evaluate((element) => element.refresh());
       await gate.press("Enter the draw");
       await gate.reaches("entered");
     }));
@@ -77,10 +92,14 @@ describe("the widget", { concurrency: 4 }, () => {
 
   for (const minutes of [10, -10]) {
     it(`counts on the gateway's clock when the browser's is ${minutes} minutes off`, async () => {
-      const id = `clock${minutes}`, opens = inSeconds(14);
-      await gateway.addSale({ id, opens });
+      const id = `clock${minutes}`;
       const prepare = (page) => page.addInitScript((skew) => {
         const Real = Date;
+        globalThis.seen = {};
+        document.addEventListener("dropgate:state", ({ target: { shadowRoot }, detail }) => {
+          const [value, button] = ["value", "button"].map((name) => shadowRoot.querySelector(`[part~="${name}"]`));
+          globalThis.seen[detail.state] ??= { at: Real.now(), figure: value.textContent, off: button.ariaDisabled };
+        });
         globalThis.Date = class extends Real {
           constructor(...given) {
             super(...(given.length ? given : [Real.now() + skew]));
@@ -90,12 +109,13 @@ describe("the widget", { concurrency: 4 }, () => {
       }, minutes * 60_000);
       const { page, gate } = await visit(id, id, { prepare });
       assert.equal(Math.round(((await page.evaluate(() => Date.now())) - Date.now()) / 60_000), minutes);
-      await gate.reaches("upcoming");
-      assert.ok(seconds(await gate.part("value").textContent()) < 60);
-      assert.ok(await gate.part("button").isDisabled());
-
+      const opens = await addSaleFor([gate], { id });
       await gate.reaches("open");
-      assert.ok(Date.now() >= Date.parse(opens), "the button turned on early");
+      const { upcoming, open } = await page.evaluate(() => globalThis.seen);
+      assert.ok(seconds(upcoming.figure) <= 30, `the countdown began at ${upcoming.figure}`);
+      assert.deepEqual([upcoming.off, open.off], ["true", "false"]);
+      // The gateway's clock is read in whole milliseconds, and the browser's is coarsened.
+      assert.ok(open.at >= opens - 20, `the button turned on ${opens - open.at} ms early`);
       await win(gate);
       const toPay = seconds(await gate.part("value").textContent());
       assert.ok(toPay > 14 * 60 && toPay < 16 * 60, `${toPay} s to pay`);
@@ -154,6 +174,30 @@ describe("the widget", { concurrency: 4 }, () => {
     await gate.reaches("open");
     await win(gate);
     assert.deepEqual(await buyers("back"), ["undecided", "patient"]);
+    await page.finish();
+  });
+
+  it("follows a pause, and recovers from a lost connection", async () => {
+    await gateway.addSale({ id: "bumpy" });
+    const { page, gate } = await visit("bumpy", "traveller", { prepare: (page) => page.route(/\/sales\//, (route) => route.abort()) });
+    await gate.reaches("offline");
+    await gateway.admin("POST", "/sales/bumpy/pause");
+    await page.unroute(/\/sales\//);
+    await gate.reaches("paused");
+    await gateway.admin("POST", "/sales/bumpy/resume");
+    await win(gate);
+    await page.finish();
+  });
+
+  it("says so when the account is not eligible, and when the sale has ended", async () => {
+    await gateway.addSale({ id: "members", eligibility: { verified: "member" } });
+    await gateway.addSale({ id: "over", closes: inSeconds(4) });
+    const { page, gate } = await visit("members", "stranger");
+    if ((await gate.reaches("open", "barred")) === "open") await gate.press("Buy now");
+    await gate.element.getByText("does not meet the sale's conditions").waitFor();
+    await gate.element.evaluate((element) => element.setAttribute("sale", "over"));
+    await gate.reaches("closed");
+    assert.equal(await gate.element.getByRole("button").count(), 0);
     await page.finish();
   });
 

@@ -22,7 +22,7 @@ pub struct Args {
     /// Sell through this Redis
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
-    /// The shop's port [default: 8080, or any free one]
+    /// The shop's port; 0 picks free ports for the shop and the dashboard [default: 8080, or any free one]
     #[arg(long)]
     port: Option<u16>,
     /// Simulated buyers for each sale
@@ -43,7 +43,8 @@ pub fn run(args: Args) -> Result<()> {
         Some(port @ 1..) => (Ipv4Addr::LOCALHOST, port).into(),
         any => free_port(any.unwrap_or(8080))?,
     };
-    let addresses = rounds::Addresses { public, admin: free_port(9090)?, origin: origin.local_addr()? };
+    let admin = free_port(if args.port == Some(0) { 0 } else { 9090 })?;
+    let addresses = rounds::Addresses { public, admin, origin: origin.local_addr()? };
     let demo = Arc::new(Demo::new(folder.path().join("dropgate.yaml"), addresses, args.redis.clone(), args.crowd)?);
     // A successor would have no shop, and would lose its folder as this process ends.
     process::run(&demo.config, Role::All, Upgrades::Refused, || {

@@ -149,7 +149,7 @@ function fillFunnel(place, codes, checks) {
     passed = Math.max(0, passed - refused);
     if (refused) rows.push({ label: `− ${label}`, segments: [["faint", passed], ["amber", refused]], amount: refused });
   }
-  rows.push({ label: "Reads and tokens", segments: [["blue", codes.ok ?? 0]], amount: codes.ok ?? 0 });
+  rows.push({ label: "Answered ok", segments: [["blue", codes.ok ?? 0]], amount: codes.ok ?? 0 });
   rows.push({ label: "Ordered", segments: [["green", codes.ordered ?? 0]], amount: codes.ordered ?? 0 });
   fillBars(place, rows, requests);
 }

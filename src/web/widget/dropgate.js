@@ -106,9 +106,10 @@ class DropGate extends HTMLElement {
   }
 
   set jwt(source) {
-    if (source === this.#jwt) return;
+    // Frameworks hand over a new function at each render, which is no new buyer.
+    const same = source === this.#jwt || (typeof source === "function" && typeof this.#jwt === "function");
     this.#jwt = source;
-    this.refresh();
+    if (!same) this.refresh();
   }
 
   connectedCallback() {
@@ -125,8 +126,13 @@ class DropGate extends HTMLElement {
     this.refresh();
   }
 
-  attributeChangedCallback() {
-    this.refresh();
+  /**
+   * @param {string} _name
+   * @param {string | null} before
+   * @param {string | null} after
+   */
+  attributeChangedCallback(_name, before, after) {
+    if (before !== after) this.refresh();
   }
 
   /** Starts over from what the gateway says. Call it when the buyer signs in or out without a page load. */
