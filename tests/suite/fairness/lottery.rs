@@ -25,8 +25,8 @@ async fn as_many_win_as_there_are_units_and_entries_close(store: Store) {
 }
 on_both_stores!(as_many_win_as_there_are_units_and_entries_close);
 
-async fn unpaid_unit_goes_to_the_next_in_line(store: Store) {
-    let mut node = Node::start(store.config(upcoming("lottery", 2, json!({"turn": "1h"})))).await;
+async fn assert_unpaid_unit_goes_to_the_next_in_line(base: Value) {
+    let mut node = Node::start(merged(base, upcoming("lottery", 2, json!({"turn": "1h"})))).await;
     let line = line_up(&mut node, 5).await;
     line[1].await_poll("turn", json!(true)).await;
     let order = line[0].hold().await;
@@ -37,7 +37,24 @@ async fn unpaid_unit_goes_to_the_next_in_line(store: Store) {
     line[1].hold().await;
     assert_eq!(turns(&line[3..]).await, [false; 2]);
 }
+
+async fn unpaid_unit_goes_to_the_next_in_line(store: Store) {
+    assert_unpaid_unit_goes_to_the_next_in_line(store.config(json!({}))).await;
+}
 on_both_stores!(unpaid_unit_goes_to_the_next_in_line);
+
+#[tokio::test]
+async fn unpaid_unit_goes_to_the_next_in_line_on_postgres_and_redis_cluster() {
+    let (database, cluster) = (Database::postgres(), RedisCluster::start(3, 0, None));
+    let stores = json!({"ledger": database.url(), "redis": cluster.setting()});
+    assert_unpaid_unit_goes_to_the_next_in_line(config(stores)).await;
+}
+
+#[tokio::test]
+async fn unpaid_unit_goes_to_the_next_in_line_on_mariadb() {
+    let database = Database::mariadb();
+    assert_unpaid_unit_goes_to_the_next_in_line(config(json!({"ledger": database.url()}))).await;
+}
 
 /// Everyone at an even place watches for their turn and buys; the rest never do.
 async fn sell_out_to_every_second_place(store: &Store, mode: &str) {

@@ -81,9 +81,11 @@ async fn nobody_spends_another_users_limit() {
 
 #[tokio::test]
 async fn used_up_limits_and_stock_survive_sighup() {
-    let mut node = Node::start(proxied(json!({"limits": {"user": "1/h", "ip": "1/h"}}))).await;
+    let limits = json!({"user": "1/h", "ip": "1/h"});
+    let mut node = Node::start(proxied(json!({"limits": limits, "allow": {"users": "cyd"}}))).await;
+    node.buyer("cyd").hold().await;
     let ann = node.buyer("ann").address("192.0.2.1");
-    ann.hold().await;
+    ann.ask_token().await.ok();
 
     node.patch(json!({"token_ttl": "9m"}));
     node.signal(Signal::HUP);

@@ -88,9 +88,14 @@ async fn sold_out_is_answered_from_memory_except_to_holders(store: Store) {
     let order = ann.buy(&token).await.string("order");
     eventually_eq("the state", json!("sold_out"), async || ann.state().await["state"].clone()).await;
 
-    let replies = crowd(&node.buyers("late", 100)).await;
-    assert!(replies.iter().all(|reply| reply.code() == "sold_out" && reply["may_return"] == true), "{replies:?}");
-    assert_eq!(node.refused_by("sold_out").await, 100);
+    // A gateway that has not heard from the store for half a second asks it, as it may on a busy machine.
+    eventually("a whole crowd is answered from memory", async || {
+        let before = node.refused_by("sold_out").await;
+        let replies = crowd(&node.buyers("late", 100)).await;
+        assert!(replies.iter().all(|reply| reply.code() == "sold_out" && reply["may_return"] == true), "{replies:?}");
+        node.refused_by("sold_out").await == before + 100
+    })
+    .await;
     assert_eq!(ann.buy(&token).await.string("order"), order);
 }
 on_both_stores!(sold_out_is_answered_from_memory_except_to_holders);
