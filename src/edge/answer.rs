@@ -3,8 +3,6 @@
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 
-use bytes::Bytes;
-
 use super::Gateway;
 use super::cache::Page;
 use super::cache_policy;
@@ -20,11 +18,10 @@ use crate::telemetry::counts::CacheResult;
 /// A larger page is sent from the cache's own memory.
 const MOST_COPIED: usize = 16 << 10;
 
-#[derive(Default)]
-pub struct Buffers {
+pub struct Buffers<'a> {
     /// Replies not yet written to the socket.
-    pub out: Vec<u8>,
-    pub body: Vec<u8>,
+    pub out: &'a mut Vec<u8>,
+    pub body: &'a mut Vec<u8>,
 }
 
 /// How the reply is to be framed.
@@ -42,11 +39,11 @@ pub struct Waiting {
 
 pub enum Answer {
     NeedMore,
-    /// The reply is in `out`, up to `rest`, which must follow it.
+    /// The reply is in `out`, but for the body of `page`, which must follow it.
     Written {
         used: usize,
         close: bool,
-        rest: Option<Bytes>,
+        page: Option<Arc<Page>>,
     },
     /// The refusal is in `out`, and nothing more can be read from this connection.
     Broken,
@@ -65,7 +62,7 @@ pub fn answer(
     peer: Peer,
     input: &[u8],
     now: Now,
-    buffers: &mut Buffers,
+    buffers: &mut Buffers<'_>,
 ) -> Answer {
     let config = &*rules.config;
     let mut room = [const { MaybeUninit::uninit() }; MOST_HEADERS];
@@ -76,7 +73,7 @@ pub fn answer(
         Parsed::Partial => return Answer::NeedMore,
         Parsed::Bad(refusal) => {
             let exchange = Exchange::start(now);
-            let reply = exchange.refuse(refusal, &mut buffers.body);
+            let reply = exchange.refuse(refusal, buffers.body);
             write_reply(&exchange, reply, config, Framing { head_only: false, close: true }, buffers);
             return Answer::Broken;
         }
@@ -90,16 +87,16 @@ pub fn answer(
 
     let mut exchange = Exchange::start(now);
     let framing = Framing { head_only: head.method == "HEAD", close: head.close || gateway.is_draining() };
-    let (used, close, mut rest) = (head.length, framing.close, None);
-    match (exchange.ask_gate(gateway, rules, &facts, &mut buffers.body), page) {
+    let (used, close, mut large) = (head.length, framing.close, None);
+    match (exchange.ask_gate(gateway, rules, &facts, buffers.body), page) {
         (Next::Reply(reply), _) => write_reply(&exchange, reply, config, framing, buffers),
         (Next::Errand(errand), _) => {
             return Answer::Waiting { used, waiting: Box::new(Waiting { exchange, errand, framing }) };
         }
-        (Next::Site, Some(page)) => rest = write_page(&exchange, &page, framing, &mut buffers.out),
+        (Next::Site, Some(page)) => large = write_page(&exchange, page, framing, buffers.out),
         (Next::Site, None) => return Answer::ForProxy { extent: Some(used) },
     }
-    Answer::Written { used, close, rest }
+    Answer::Written { used, close, page: large }
 }
 
 pub fn write_reply(
@@ -107,7 +104,7 @@ pub fn write_reply(
     reply: Reply,
     config: &Config,
     framing: Framing,
-    Buffers { out, body }: &mut Buffers,
+    Buffers { out, body }: &mut Buffers<'_>,
 ) {
     head::write_status(reply.status, out);
     exchange.headers(reply, config, |name, value| head::write_field(name, value, out));
@@ -135,7 +132,7 @@ fn fresh_page(
     gateway.cache.fresh(gateway.cache.key(&lookup), head.fields(), now)
 }
 
-fn write_page(exchange: &Exchange, page: &Page, framing: Framing, out: &mut Vec<u8>) -> Option<Bytes> {
+fn write_page(exchange: &Exchange, page: Arc<Page>, framing: Framing, out: &mut Vec<u8>) -> Option<Arc<Page>> {
     out.extend_from_slice(&page.head);
     head::write_field("age", itoa::Buffer::new().format(page.age_seconds(exchange.started)).as_bytes(), out);
     head::write_field("x-request-id", &exchange.id, out);
@@ -147,6 +144,6 @@ fn write_page(exchange: &Exchange, page: &Page, framing: Framing, out: &mut Vec<
             out.extend_from_slice(&page.body);
             None
         }
-        _ => Some(page.body.clone()),
+        _ => Some(page),
     }
 }

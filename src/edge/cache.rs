@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
@@ -19,6 +19,7 @@ use tokio::sync::Semaphore;
 
 use super::cache_policy::{Lookup, varies_on};
 use super::head;
+use super::send::BodyFile;
 use crate::clock::{self, Millis, Now};
 use crate::config::Config;
 
@@ -40,6 +41,7 @@ pub struct Page {
     /// The status line and headers, ready for the lane.
     pub head: Vec<u8>,
     pub body: Bytes,
+    pub(super) file: OnceLock<Option<BodyFile>>,
 }
 
 impl Page {
@@ -60,6 +62,7 @@ impl Page {
             fresh_until,
             head,
             body,
+            file: OnceLock::new(),
         })
     }
 

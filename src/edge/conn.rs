@@ -1,14 +1,11 @@
 //! A client's socket, plain or TLS, and the form in which Pingora borrows it.
 
 use std::io::{self, IoSlice};
-use std::os::fd::AsRawFd;
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use pingora::protocols::{self, GetProxyDigest, GetSocketDigest, GetTimingDigest, SocketDigest, TimingDigest};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufWriter, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Sleep;
 use tokio_rustls::server::TlsStream;
@@ -66,20 +63,45 @@ impl AsyncWrite for Socket {
     }
 }
 
+/// Fails a write when the client has taken no bytes for too long.
+#[derive(Debug)]
+pub struct Stall {
+    patience: Duration,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Stall {
+    pub fn new(patience: Duration) -> Stall {
+        Stall { patience, timer: None }
+    }
+
+    pub fn watch<T>(
+        &mut self,
+        cx: &mut Context<'_>,
+        write: impl FnOnce(&mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let progress = write(cx);
+        if progress.is_ready() {
+            self.timer = None;
+            return progress;
+        }
+        ready!(self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep(self.patience))).as_mut().poll(cx));
+        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+    }
+}
+
 /// Gathers writes, and fails when the client takes no bytes for too long.
 #[derive(Debug)]
 pub struct Lent {
     socket: BufWriter<Socket>,
-    patience: Duration,
-    stalled: Option<Pin<Box<Sleep>>>,
+    stall: Stall,
     /// How many more bytes the borrower may read, and those read beyond them.
     fence: Option<(usize, Vec<u8>)>,
 }
 
 impl Lent {
-    /// A `buffer` of 0 is for a writer that gathers by itself.
     pub fn new(socket: Socket, buffer: usize, patience: Duration) -> Lent {
-        Lent { socket: BufWriter::with_capacity(buffer, socket), patience, stalled: None, fence: None }
+        Lent { socket: BufWriter::with_capacity(buffer, socket), stall: Stall::new(patience), fence: None }
     }
 
     pub fn fence(&mut self, allowed: usize, beyond: Vec<u8>) {
@@ -97,13 +119,7 @@ impl Lent {
         cx: &mut Context<'_>,
         write: impl FnOnce(Pin<&mut BufWriter<Socket>>, &mut Context<'_>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        let progress = write(Pin::new(&mut self.socket), cx);
-        if progress.is_ready() {
-            self.stalled = None;
-            return progress;
-        }
-        ready!(self.stalled.get_or_insert_with(|| Box::pin(tokio::time::sleep(self.patience))).as_mut().poll(cx));
-        Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
+        self.stall.watch(cx, |cx| write(Pin::new(&mut self.socket), cx))
     }
 }
 
@@ -141,40 +157,45 @@ impl AsyncWrite for Lent {
     }
 }
 
-#[async_trait::async_trait]
-impl protocols::Shutdown for Lent {
-    async fn shutdown(&mut self) {
-        let _ = AsyncWriteExt::shutdown(self).await;
-    }
-}
-
-impl protocols::UniqueID for Lent {
-    fn id(&self) -> protocols::UniqueIDType {
-        match self.socket.get_ref() {
-            Socket::Plain(stream) => stream.as_raw_fd(),
-            Socket::Tls(stream) => stream.as_raw_fd(),
+/// Pingora asks a stream for all this. What matters of it is passed as a `Peer`.
+macro_rules! pingora_stream {
+    ($stream:ty) => {
+        #[async_trait::async_trait]
+        impl pingora::protocols::Shutdown for $stream {
+            async fn shutdown(&mut self) {
+                let _ = tokio::io::AsyncWriteExt::shutdown(self).await;
+            }
         }
-    }
-}
 
-// Pingora asks a stream for these. We pass what matters of them as a `Peer`.
-impl protocols::Ssl for Lent {}
-impl protocols::Peek for Lent {}
+        // Only the pool of connections to the origin tells streams apart.
+        impl pingora::protocols::UniqueID for $stream {
+            fn id(&self) -> pingora::protocols::UniqueIDType {
+                0
+            }
+        }
 
-impl GetTimingDigest for Lent {
-    fn get_timing_digest(&self) -> Vec<Option<TimingDigest>> {
-        Vec::new()
-    }
-}
+        impl pingora::protocols::Ssl for $stream {}
+        impl pingora::protocols::Peek for $stream {}
 
-impl GetProxyDigest for Lent {
-    fn get_proxy_digest(&self) -> Option<Arc<protocols::raw_connect::ProxyDigest>> {
-        None
-    }
-}
+        impl pingora::protocols::GetTimingDigest for $stream {
+            fn get_timing_digest(&self) -> Vec<Option<pingora::protocols::TimingDigest>> {
+                Vec::new()
+            }
+        }
 
-impl GetSocketDigest for Lent {
-    fn get_socket_digest(&self) -> Option<Arc<SocketDigest>> {
-        None
-    }
+        impl pingora::protocols::GetProxyDigest for $stream {
+            fn get_proxy_digest(&self) -> Option<std::sync::Arc<pingora::protocols::raw_connect::ProxyDigest>> {
+                None
+            }
+        }
+
+        impl pingora::protocols::GetSocketDigest for $stream {
+            fn get_socket_digest(&self) -> Option<std::sync::Arc<pingora::protocols::SocketDigest>> {
+                None
+            }
+        }
+    };
 }
+pub(super) use pingora_stream;
+
+pingora_stream!(Lent);

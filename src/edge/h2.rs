@@ -11,8 +11,9 @@ use pingora::protocols::http::ServerSession;
 use pingora::protocols::http::v2::server::{self, H2Accept, HttpSession};
 use tokio::time::Instant;
 
-use super::conn::{Lent, Socket};
+use super::conn::Socket;
 use super::exchange::Exchange;
+use super::relay::{self, Relay};
 use super::threads::Shift;
 use super::{handover, session};
 use crate::clock::{self, Now};
@@ -36,6 +37,11 @@ struct Tasks {
 }
 
 pub async fn serve(shift: &'static Shift, socket: Socket, peer: Peer) -> Option<()> {
+    let patience = shift.gateway.rules.load().config.timeouts.write.0;
+    relay::run(socket, patience, |relay| speak(shift, relay, peer)).await
+}
+
+async fn speak(shift: &'static Shift, relay: Relay, peer: Peer) -> Option<()> {
     let (timeouts, header_size) = {
         let config = &shift.gateway.rules.load().config;
         (config.timeouts, config.bounds.header.0)
@@ -43,7 +49,7 @@ pub async fn serve(shift: &'static Shift, socket: Socket, peer: Peer) -> Option<
     let mut options = server::default_h2_options();
     options.max_concurrent_streams(MOST_STREAMS).max_header_list_size(header_size as u32);
     let mut deadline = Instant::now() + timeouts.header.0;
-    let handshake = server::handshake(Box::new(Lent::new(socket, 0, timeouts.write.0)), Some(options));
+    let handshake = server::handshake(Box::new(relay), Some(options));
     let mut connection = tokio::time::timeout_at(deadline, handshake).await.ok()?.ok()?;
 
     let (digest, tasks) = (Arc::new(Digest::default()), Arc::new(Tasks::default()));

@@ -6,31 +6,29 @@
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{Sleep, timeout};
 
 use super::answer::{self, Answer, Buffers, Waiting};
+use super::cache::Page;
 use super::conn::Socket;
-use super::handover;
 use super::threads::Shift;
+use super::{handover, send, wave};
 use crate::clock::{self, Now};
 use crate::gate::facts::Peer;
 
-const READ_SIZE: usize = 16 << 10;
 /// Pipelined requests wait while this much is unsent.
 const MOST_UNSENT: usize = 64 << 10;
 /// A draining process keeps an idle connection this long, for a request that is already on its way.
 const DRAIN_GRACE_NS: u64 = 1_000_000_000;
 const LINGER: Duration = Duration::from_secs(1);
 
-thread_local! {
-    static SCRATCH: RefCell<(Box<[u8]>, Buffers)> = RefCell::new((vec![0; READ_SIZE].into(), Buffers::default()));
-}
+thread_local!(static BODY: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
 
 pub struct Lane {
     shift: &'static Shift,
@@ -40,138 +38,73 @@ pub struct Lane {
     unread: Vec<u8>,
     /// `unread` may start with a whole request.
     unread_is_new: bool,
+    unsent: Vec<u8>,
+    /// Its body follows `unsent`.
+    page: Option<Arc<Page>>,
     deadline_ns: u64,
+    /// When the timer will wake this task, once it is known to.
+    armed_ns: Option<u64>,
     /// The deadline is that of a header, which more bytes do not put off.
     in_header: bool,
 }
 
-/// What needs more than a moment.
+/// What follows once the replies so far are sent.
 enum Turn {
-    Go,
+    Read,
     Close,
     Linger,
     Errand(Box<Waiting>),
     Proxy(Option<usize>),
-    /// These bytes first, then the rest.
-    Send(Box<(Vec<u8>, Bytes, Turn)>),
 }
 
 impl Lane {
     pub fn new(shift: &'static Shift, socket: Socket, peer: Peer, deadline_ns: u64) -> Lane {
-        Lane { shift, socket, peer, unread: Vec::new(), unread_is_new: false, deadline_ns, in_header: true }
+        let (unread, unsent, page, armed_ns) = (Vec::new(), Vec::new(), None, None);
+        Lane { shift, socket, peer, unread, unread_is_new: false, unsent, page, deadline_ns, armed_ns, in_header: true }
     }
 
     pub async fn run(mut self) -> Option<()> {
         let mut timer = pin!(tokio::time::sleep_until(clock::instant(self.deadline_ns).into()));
         let mut drain = pin!(self.shift.drain.notified());
-        let mut drain_is_watched = false;
-        let mut turn = Turn::Go;
+        // A task's waker never changes, so one poll is enough.
+        poll_fn(|cx| Poll::Ready(_ = drain.as_mut().poll(cx))).await;
+        let mut turn = Turn::Read;
         loop {
             turn = match turn {
-                Turn::Go => {
-                    let next = poll_fn(|cx| {
-                        if let Poll::Ready(turn) =
-                            SCRATCH.with_borrow_mut(|(input, buffers)| self.poll_requests(cx, input, buffers))
-                        {
-                            return Poll::Ready(turn);
-                        }
-                        // A task's waker never changes, so once is enough.
-                        if !std::mem::replace(&mut drain_is_watched, true) {
-                            let _ = drain.as_mut().poll(cx);
-                        }
-                        self.poll_deadline(cx, timer.as_mut()).map(|()| Turn::Close)
-                    });
-                    next.await
+                Turn::Read => {
+                    if !std::mem::take(&mut self.unread_is_new) {
+                        poll_fn(|cx| self.poll_read(cx, timer.as_mut())).await?;
+                    }
+                    wave::next().await;
+                    let turn = BODY.with_borrow_mut(|body| self.answer_all(body));
+                    if !self.unsent.is_empty() {
+                        wave::next().await;
+                    }
+                    turn
                 }
                 Turn::Errand(waiting) => Box::pin(self.finish(waiting)).await,
-                Turn::Send(sending) => Box::pin(self.send(sending)).await,
                 Turn::Proxy(extent) => {
                     let unread = std::mem::take(&mut self.unread);
                     (self.socket, self.unread) =
                         Box::pin(handover::serve_h1(self.shift, self.socket, self.peer, unread, extent)).await?;
                     self.start_idling(clock::steady_ns());
-                    Turn::Go
+                    Turn::Read
                 }
                 Turn::Linger => return Box::pin(self.linger()).await,
-                Turn::Close if self.peer.tls => return self.socket.shutdown().now_or_never()?.ok(),
-                Turn::Close => return None,
+                Turn::Close => return self.close(),
             };
-        }
-    }
-
-    fn poll_requests(&mut self, cx: &mut Context<'_>, input: &mut [u8], buffers: &mut Buffers) -> Poll<Turn> {
-        loop {
-            let mut read = ReadBuf::new(input);
-            if !std::mem::take(&mut self.unread_is_new) {
-                let result = std::task::ready!(Pin::new(&mut self.socket).poll_read(cx, &mut read));
-                if result.is_err() || read.filled().is_empty() {
-                    return Poll::Ready(Turn::Close);
-                }
-            }
-            let mut held = std::mem::take(&mut self.unread);
-            let (turn, page) = if held.is_empty() {
-                let (used, turn, page) = self.answer_all(read.filled(), buffers);
-                self.unread = read.filled()[used..].to_vec();
-                (turn, page)
-            } else {
-                held.extend_from_slice(read.filled());
-                let (used, turn, page) = self.answer_all(&held, buffers);
-                held.drain(..used);
-                self.unread = if held.is_empty() { Vec::new() } else { held };
-                (turn, page)
-            };
-            match self.write(cx, &mut buffers.out, page, turn) {
-                Turn::Go => {}
-                turn => return Poll::Ready(turn),
+            if !poll_fn(|cx| Poll::Ready(self.write_at_once(cx))).await {
+                Box::pin(self.send()).await?;
             }
         }
     }
 
-    /// Returns the bytes used, what comes next, and any page that must follow the replies.
-    fn answer_all(&mut self, input: &[u8], buffers: &mut Buffers) -> (usize, Turn, Option<Bytes>) {
-        let (gateway, now) = (self.shift.gateway, Now::read());
-        let rules = gateway.rules.load();
-        let mut done = 0;
-        while done < input.len() {
-            match answer::answer(gateway, &rules, self.peer, &input[done..], now, buffers) {
-                Answer::Written { used, close, rest } => {
-                    done += used;
-                    (self.in_header, self.deadline_ns) = (false, now.steady_ns + rules.config.timeouts.idle.nanos());
-                    if close || rest.is_some() || buffers.out.len() > MOST_UNSENT {
-                        self.unread_is_new = done < input.len();
-                        return (done, if close { Turn::Close } else { Turn::Go }, rest);
-                    }
-                }
-                Answer::NeedMore => {
-                    if !std::mem::replace(&mut self.in_header, true) {
-                        self.deadline_ns = now.steady_ns + rules.config.timeouts.header.nanos();
-                    }
-                    break;
-                }
-                Answer::Waiting { used, waiting } => return (done + used, Turn::Errand(waiting), None),
-                Answer::ForProxy { extent } => return (done, Turn::Proxy(extent), None),
-                Answer::Broken => return (input.len(), Turn::Linger, None),
-            }
+    /// `None` when the client has gone or its time is up.
+    fn poll_read(&mut self, cx: &mut Context<'_>, timer: Pin<&mut Sleep>) -> Poll<Option<()>> {
+        match wave::poll_read(&mut self.socket, cx, &mut self.unread) {
+            Poll::Ready(result) => Poll::Ready(result.ok()),
+            Poll::Pending => self.poll_deadline(cx, timer).map(|()| self.close()),
         }
-        (done, Turn::Go, None)
-    }
-
-    /// Empties `out`. What the socket does not take at once goes into a [`Turn::Send`].
-    fn write(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>, page: Option<Bytes>, then: Turn) -> Turn {
-        if out.is_empty() {
-            return then;
-        }
-        let socket = Pin::new(&mut self.socket);
-        let sent = match if page.is_none() { socket.poll_write(cx, out) } else { Poll::Pending } {
-            Poll::Ready(Ok(sent)) => sent,
-            // An error comes back when the rest is sent.
-            _ => 0,
-        };
-        let is_done = sent == out.len() && matches!(Pin::new(&mut self.socket).poll_flush(cx), Poll::Ready(Ok(())));
-        let turn =
-            if is_done { then } else { Turn::Send(Box::new((out[sent..].to_vec(), page.unwrap_or_default(), then))) };
-        out.clear();
-        turn
     }
 
     /// The timer is left alone while requests come, and moved on when it fires.
@@ -179,17 +112,70 @@ impl Lane {
         if self.shift.gateway.is_draining() && self.unread.is_empty() {
             self.deadline_ns = self.deadline_ns.min(clock::steady_ns() + DRAIN_GRACE_NS);
         }
-        let deadline = clock::instant(self.deadline_ns).into();
-        if deadline < timer.deadline() {
-            timer.as_mut().reset(deadline);
+        if self.armed_ns.is_some_and(|armed_ns| armed_ns <= self.deadline_ns) && !timer.is_elapsed() {
+            return Poll::Pending;
         }
-        while timer.as_mut().poll(cx).is_ready() {
-            if deadline <= timer.deadline() {
-                return Poll::Ready(());
+        if self.deadline_ns <= clock::steady_ns() {
+            return Poll::Ready(());
+        }
+        timer.as_mut().reset(clock::instant(self.deadline_ns).into());
+        self.armed_ns = Some(self.deadline_ns);
+        // Out of budget, a timer would not take the waker.
+        pin!(tokio::task::coop::unconstrained(timer)).poll(cx)
+    }
+
+    fn answer_all(&mut self, body: &mut Vec<u8>) -> Turn {
+        let (gateway, now) = (self.shift.gateway, Now::read());
+        let rules = gateway.rules.load();
+        let mut buffers = Buffers { out: wave::borrow(&mut self.unsent), body };
+        let mut done = 0;
+        let turn = loop {
+            match answer::answer(gateway, &rules, self.peer, &self.unread[done..], now, &mut buffers) {
+                Answer::Written { used, close, page } => {
+                    done += used;
+                    (self.in_header, self.deadline_ns) = (false, now.steady_ns + rules.config.timeouts.idle.nanos());
+                    if done == self.unread.len() || close || page.is_some() || buffers.out.len() > MOST_UNSENT {
+                        (self.page, self.unread_is_new) = (page, done < self.unread.len());
+                        break if close { Turn::Close } else { Turn::Read };
+                    }
+                }
+                Answer::NeedMore => {
+                    if !std::mem::replace(&mut self.in_header, true) {
+                        self.deadline_ns = now.steady_ns + rules.config.timeouts.header.nanos();
+                    }
+                    // A client that never stops sending never lets the read wait for the timer.
+                    break if now.steady_ns < self.deadline_ns { Turn::Read } else { Turn::Close };
+                }
+                Answer::Waiting { used, waiting } => {
+                    done += used;
+                    break Turn::Errand(waiting);
+                }
+                Answer::ForProxy { extent } => break Turn::Proxy(extent),
+                Answer::Broken => break Turn::Linger,
             }
-            timer.as_mut().reset(deadline);
+        };
+        wave::consume(&mut self.unread, done);
+        turn
+    }
+
+    /// Returns whether nothing is left to send. An error comes back when the rest is sent.
+    fn write_at_once(&mut self, cx: &mut Context<'_>) -> bool {
+        if self.page.is_some() {
+            return false;
         }
-        Poll::Pending
+        let written =
+            if self.unsent.is_empty() { None } else { Some(Pin::new(&mut self.socket).poll_write(cx, &self.unsent)) };
+        wave::consume(&mut self.unsent, if let Some(Poll::Ready(Ok(sent))) = written { sent } else { 0 });
+        let mut is_flushed = || matches!(Pin::new(&mut self.socket).poll_flush(cx), Poll::Ready(Ok(())));
+        self.unsent.is_empty() && (written.is_none() || !self.peer.tls || is_flushed())
+    }
+
+    async fn send(&mut self) -> Option<()> {
+        let patience = self.shift.gateway.rules.load().config.timeouts.write.0;
+        send::all(&mut self.socket, &self.unsent, self.page.take().as_deref(), patience).await.ok()?;
+        wave::consume(&mut self.unsent, usize::MAX);
+        self.start_idling(clock::steady_ns());
+        Some(())
     }
 
     fn start_idling(&mut self, now_ns: u64) {
@@ -201,29 +187,21 @@ impl Lane {
         let mut body = Vec::with_capacity(192);
         let reply = waiting.exchange.run(self.shift.gateway, &waiting.errand, &mut body).await;
         waiting.framing.close |= self.shift.gateway.is_draining();
-        self.start_idling(waiting.exchange.started.steady_ns);
-        let mut write = |cx: &mut Context<'_>, buffers: &mut Buffers| {
-            buffers.body.clone_from(&body);
-            answer::write_reply(&waiting.exchange, reply, &waiting.errand.rules.config, waiting.framing, buffers);
-            self.write(cx, &mut buffers.out, None, if waiting.framing.close { Turn::Close } else { Turn::Go })
-        };
-        poll_fn(|cx| Poll::Ready(SCRATCH.with_borrow_mut(|(_, buffers)| write(cx, buffers)))).await
+        self.start_idling(clock::steady_ns());
+        let mut buffers = Buffers { out: wave::borrow(&mut self.unsent), body: &mut body };
+        answer::write_reply(&waiting.exchange, reply, &waiting.errand.rules.config, waiting.framing, &mut buffers);
+        let turn = if waiting.framing.close { Turn::Close } else { Turn::Read };
+        drop((waiting, body));
+        wave::next().await;
+        turn
     }
 
-    async fn send(&mut self, sending: Box<(Vec<u8>, Bytes, Turn)>) -> Turn {
-        let (head, page, then) = *sending;
-        let patience = self.shift.gateway.rules.load().config.timeouts.write.0;
-        let mut rest = Buf::chain(&head[..], page);
-        while rest.has_remaining() {
-            if !matches!(timeout(patience, self.socket.write_buf(&mut rest)).await, Ok(Ok(1..))) {
-                return Turn::Close;
-            }
+    /// TLS says goodbye, if that needs no waiting.
+    fn close(&mut self) -> Option<()> {
+        if self.peer.tls {
+            let _ = self.socket.shutdown().now_or_never();
         }
-        if !matches!(timeout(patience, self.socket.flush()).await, Ok(Ok(()))) {
-            return Turn::Close;
-        }
-        self.start_idling(clock::steady_ns());
-        then
+        None
     }
 
     /// Closing with bytes unread resets the connection, and the client may never see why it was refused.

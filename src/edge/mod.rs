@@ -16,9 +16,12 @@ mod lane;
 pub mod origins;
 mod proxy;
 pub mod proxy_protocol;
+mod relay;
+mod send;
 mod session;
 mod threads;
 mod tls;
+mod wave;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};

@@ -76,7 +76,9 @@ fn header(exchange: &Exchange, reply: Reply, config: &Config) -> Result<Response
     let mut header = ResponseHeader::build_no_case(reply.status, Some(6))?;
     let mut result = Ok(());
     exchange.headers(reply, config, |name, value| {
-        let value = http::HeaderValue::from_bytes(value).or_err(ErrorType::InternalError, "a reply's header");
+        let mut value = http::HeaderValue::from_bytes(value).or_err(ErrorType::InternalError, "a reply's header");
+        // A value that never repeats would only churn HTTP/2's header table.
+        value.iter_mut().for_each(|value| value.set_sensitive(name == "x-request-id"));
         if let Err(error) = value.and_then(|value| header.insert_header(http::HeaderName::from_static(name), value)) {
             result = Err(error);
         }
