@@ -62,7 +62,7 @@ for _, entry in ipairs(entries) do
       shelf.set(field, string.sub(orders, 1, from - 1) .. record .. rest)
     else
       shelf.set(field, orders .. record)
-      buyers[#buyers + 1] = buyer
+      buyers[#buyers + 1] = field
     end
     count(stock, user, reason, units + 0)
     if claims ~= '' then

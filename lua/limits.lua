@@ -19,32 +19,48 @@ if since and now - since > span then
   since = nil
 end
 
-local keys, due = { 'global' }, {}
+local keys, key_count, due = { 'global' }, 1, {}
 for at = FIRST, #ARGV do
   if ARGV[at] ~= '' then
-    keys[#keys + 1] = ARGV[at]
+    key_count = key_count + 1
+    keys[key_count] = ARGV[at]
   end
 end
-local current, previous = redis.call('HMGET', KEYS[1], unpack(keys)), redis.call('HMGET', KEYS[2], unpack(keys))
-for at, key in ipairs(keys) do
-  local stored = current[at] or previous[at]
-  due[key] = stored and math.max(stored + 0, now) or now
+for table_number = 2, 1, -1 do
+  if redis.call('EXISTS', KEYS[table_number]) == 1 then
+    local stored = redis.call('HMGET', KEYS[table_number], unpack(keys))
+    for at = 1, key_count do
+      if stored[at] then
+        due[keys[at]] = math.max(stored[at] + 0, now)
+      end
+    end
+  end
 end
 
-local writes = { 'since', since or now }
+-- Newcomers in a batch all get the same time, so it is turned into text once.
+local writes, write_count, texts = { 'since', since or now }, 2, {}
+local function write(key, due_at)
+  texts[due_at] = texts[due_at] or string.format('%d', due_at)
+  writes[write_count + 1] = key
+  writes[write_count + 2] = texts[due_at]
+  write_count = write_count + 2
+end
+
 local function charge(key, interval, window)
   if key == '' then
     return 0
   end
-  local next_due = math.min(due[key], now + window) + interval
-  -- The gateway passed this request by its own clock, a little earlier; allow for the way here.
-  local wait = next_due - window - now - math.min(interval / 10, 100000)
-  if wait > 0 then
-    return math.ceil(wait)
+  local next_due = now + interval
+  if due[key] then
+    next_due = math.min(due[key], now + window) + interval
+    -- The gateway passed this request by its own clock, a little earlier; allow for the way here.
+    local wait = next_due - window - now - math.min(interval / 10, 100000)
+    if wait > 0 then
+      return math.ceil(wait)
+    end
   end
   due[key] = next_due
-  writes[#writes + 1] = key
-  writes[#writes + 1] = next_due
+  write(key, next_due)
   return 0
 end
 
@@ -61,11 +77,10 @@ end
 
 local interval, window, leased, next_token = ARGV[2] + 0, ARGV[3] + 0, 0, 0
 if interval > 0 and passed > in_hand then
-  local from = math.min(due.global, now + window)
+  local from = math.min(due.global or now, now + window)
   leased = math.max(math.min(passed - in_hand + spare, math.floor((now + window - from) / interval + 1e-6)), 0)
   next_token = math.ceil(from + (leased + 1) * interval - window - now)
-  writes[#writes + 1] = 'global'
-  writes[#writes + 1] = from + leased * interval
+  write('global', from + leased * interval)
 end
 redis.call('HSET', KEYS[1], unpack(writes))
 redis.call('PEXPIRE', KEYS[1], math.ceil(span / 500))

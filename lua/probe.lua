@@ -9,7 +9,8 @@ shelf.load({ 'ledger', 'epoch', 'applied', 'server', 'queued', 'pause', 'line' }
 local emptied = not shelf.get('ledger') or (shelf.get('ledger') == ARGV[1] and shelf.number('epoch') < ARGV[2] + 0)
 if emptied then
   redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[4])
-  local fresh = { ledger = ARGV[1], epoch = ARGV[2], applied = ARGV[3], queued = 0, line = '', pause = shelf.number('pause') }
+  local pause = shelf.number('pause')
+  local fresh = { ledger = ARGV[1], epoch = ARGV[2], applied = ARGV[3], queued = 0, line = '', pause = pause }
   for field, value in pairs(fresh) do
     shelf.set(field, value)
   end

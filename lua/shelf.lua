@@ -8,7 +8,7 @@ local shelf = {}
 local CHUNK = 2000 -- `unpack` fails at 8,000 values
 local FEED_LENGTH = 10000
 local STOCK = '^(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)$'
-local values, written, writes = {}, {}, {}
+local values, written, writes, write_count = {}, {}, {}, 0
 local stocks, changed = {}, {}
 local now_ms, server_id
 
@@ -50,7 +50,8 @@ end
 function shelf.set(field, value)
   if not written[field] then
     written[field] = true
-    writes[#writes + 1] = field
+    write_count = write_count + 1
+    writes[write_count] = field
   end
   values[field] = value
 end
@@ -77,7 +78,7 @@ function shelf.stock(product)
 end
 
 function shelf.change_stock(product)
-  stocks[product] = shelf.stock(product)
+  stocks[product] = stocks[product] or shelf.stock(product)
     or { net = 0, queued = 0, held = 0, paid = 0, moved = 0, hold = 0, buckets = '1' }
   changed[product] = stocks[product]
   return stocks[product]
@@ -87,7 +88,7 @@ function shelf.wait(stock)
   return stock.hold > 0 and math.max(stock.hold - shelf.now(), 0) or 0
 end
 
--- With `buyers`, also tells the gateways, through the stream KEYS[2], of them and of the new stock.
+-- With `buyers`, a list of their fields, also tells the gateways, through the stream KEYS[2], of them and of the new stock.
 function shelf.flush(buyers)
   local news = {}
   for product, s in pairs(changed) do
@@ -102,10 +103,12 @@ function shelf.flush(buyers)
       'buyers', table.concat(buyers, '\n'), 'stock', table.concat(news, '\n'))
   end
   for first = 1, #writes, CHUNK do
-    local pairs_of = {}
+    local pairs_of, count = {}, 0
     for at = first, math.min(first + CHUNK - 1, #writes) do
-      local count = #pairs_of
-      pairs_of[count + 1], pairs_of[count + 2] = writes[at], values[writes[at]]
+      local field = writes[at]
+      pairs_of[count + 1] = field
+      pairs_of[count + 2] = values[field]
+      count = count + 2
     end
     redis.call('HSET', KEYS[1], unpack(pairs_of))
   end

@@ -93,7 +93,7 @@ impl ShelfFollower {
             let scan = redis::cmd("HSCAN").arg(&self.keys[0]).arg(cursor).arg("COUNT").arg(2000).clone();
             let (next, fields): (u64, Vec<(String, String)>) = self.link.query(&scan).await?;
             for (field, value) in fields {
-                field.strip_prefix("b:").into_iter().for_each(|buyer| self.hear_buyer(buyer));
+                self.hear_buyer(&field);
                 if field.starts_with("s:") {
                     stocks.push((field, value));
                 }
@@ -106,8 +106,11 @@ impl ShelfFollower {
         }
     }
 
-    fn hear_buyer(&self, buyer: &str) {
-        buyer.split_once('\t').into_iter().for_each(|(product, user)| self.view.add_buyer(product, user));
+    /// Ignores any other field.
+    fn hear_buyer(&self, field: &str) {
+        if let Some((product, user)) = field.strip_prefix("b:").and_then(|buyer| buyer.split_once('\t')) {
+            self.view.add_buyer(product, user);
+        }
     }
 
     fn hear_stock(&mut self, product: &str, stock: &str) {

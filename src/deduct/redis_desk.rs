@@ -25,7 +25,7 @@ const BATCH: usize = 256;
 const EAGER_REFILLS: u32 = 2;
 const POLL: Duration = Duration::from_millis(25);
 
-/// One argument of a script, for a shelf of this sale.
+/// One caller's arguments to a script, a line each, for a shelf of this sale.
 struct Ask {
     stall: Arc<Stall>,
     text: String,
@@ -88,7 +88,7 @@ impl RedisDesk {
         let (units, seen) = (i64::from(purchase.quantity), stall.view.followed(product, bucket));
         let mut total: Option<Total> = None;
         for refills in 0.. {
-            let ask = Ask { stall: stall.clone(), text: wire::purchase_line(purchase, product), backlog };
+            let ask = Ask { stall: stall.clone(), text: wire::purchase_arguments(purchase, product), backlog };
             let (why, orders, number, unpaid): (String, String, i64, i64) =
                 match self.partitions[partition].buy.ask(ask).await?? {
                     redis::Value::Int(left) => {
@@ -177,7 +177,7 @@ where
 }
 
 fn texts(asks: &[Ask]) -> Vec<&str> {
-    asks.iter().map(|ask| ask.text.as_str()).collect()
+    asks.iter().flat_map(|ask| ask.text.split('\n')).collect()
 }
 
 async fn buy(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Vec<redis::Value>> {

@@ -1,28 +1,29 @@
 //! The text forms that the Lua scripts read and write.
 
-use std::fmt::Write;
-
 use crate::config::catalogue::{MOST_QUANTITY, Product};
 use crate::ids::{OrderId, ProductId, SaleId, UserId};
 use crate::orders::order::{Brief, Purchase, Status};
 use crate::orders::sales::Pause;
 use crate::telemetry::tally::TallySheet;
 
-pub fn purchase_line(purchase: &Purchase, &Product { per_user, buckets, .. }: &Product) -> String {
+/// The four arguments that `buy.lua` takes for a purchase, one on each line.
+pub fn purchase_arguments(purchase: &Purchase, &Product { per_user, buckets, .. }: &Product) -> String {
     let Purchase { id, product, user, quantity, place, claims } = purchase;
-    let mut line = String::with_capacity(64 + claims.len() + product.len() + user.len());
-    let _ = write!(
-        line,
-        "{}\t{quantity}\t{per_user}\t{buckets}\t{place}\t{claims}\t{}\t{}",
-        id.as_str(),
-        &**product,
-        &**user
-    );
-    line
+    let mut digits = [itoa::Buffer::new(); 4];
+    let [a, b, c, d] = &mut digits;
+    let (quantity, place, per_user, buckets) =
+        (a.format(*quantity), b.format(*place), c.format(per_user), d.format(buckets));
+    let field = ["b:", product, "\t", user, "\n"];
+    let record = [id.as_str(), ",queued,", quantity, ",0;\n"];
+    let line = [id.as_str(), "\t", quantity, "\t", place, "\t", claims, "\t", product, "\t", user, "\n"];
+    let terms = [quantity, "\t", per_user, "\t", buckets, "\t", claims, "\t", product];
+    let mut text = String::with_capacity(256);
+    text.extend(field.into_iter().chain(record).chain(line).chain(terms));
+    text
 }
 
 fn parse_purchase(line: &str) -> Option<Purchase> {
-    let [id, quantity, _per_user, _buckets, place, claims, product, user] = fields(line, '\t')?;
+    let [id, quantity, place, claims, product, user] = fields(line, '\t')?;
     let digests_fit = claims.len() <= 255 && claims.bytes().all(|byte| byte == b',' || byte.is_ascii_hexdigit());
     Some(Purchase {
         id: OrderId::parse(id)?,
