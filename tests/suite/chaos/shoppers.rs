@@ -20,6 +20,7 @@ use crate::harness::*;
 
 const SHOPPERS: u64 = 40;
 const REGULARS: u64 = 4;
+const HOPEFULS: u64 = 6;
 const REPLY_TIMEOUT: Duration = Duration::from_millis(1200);
 /// After the last fault, the rest of the stock has this long to sell.
 const TIME_TO_SELL: Duration = PATIENCE;
@@ -42,6 +43,8 @@ pub struct Mall {
     calm: Cell<bool>,
     closed: Cell<bool>,
     winners: RefCell<Vec<Errand>>,
+    /// Products that have sold out for good, in that order.
+    gone: RefCell<Vec<usize>>,
     history: RefCell<Vec<Exchange>>,
 }
 
@@ -55,6 +58,7 @@ impl Mall {
             calm: false.into(),
             closed: false.into(),
             winners: RefCell::default(),
+            gone: RefCell::default(),
             history: RefCell::default(),
         }
     }
@@ -85,13 +89,15 @@ impl Mall {
             let mut shopper = Shopper { mall: self, rng: Rng::with_seed(self.seed << 16 | number), gateways, workers };
             for visit in (0..).take_while(|_| !self.closed.get()) {
                 shopper.rest().await;
-                match number {
-                    ..REGULARS => shopper.come_back().await,
-                    _ => shopper.shop(format!("user{number}-{visit}")).await,
+                let user = format!("user{number}-{visit}");
+                match number.checked_sub(REGULARS) {
+                    None => shopper.come_back().await,
+                    Some(..HOPEFULS) => shopper.hope(user).await,
+                    Some(_) => shopper.shop(user).await,
                 }
             }
         };
-        join_all((0..REGULARS + SHOPPERS).map(visit)).await;
+        join_all((0..REGULARS + HOPEFULS + SHOPPERS).map(visit)).await;
     }
 }
 
@@ -118,12 +124,30 @@ impl Shopper<'_> {
         }
     }
 
+    /// `None` if no token is given.
+    async fn arrive(&mut self, user: String, product: usize) -> Option<Errand> {
+        let login = format!("Bearer {}", jwt(json!({"sub": user})));
+        let errand = Errand { user, login, product, token: String::new() };
+        let token = self.ask(&errand, Ask::Token).await.body["token"].as_str()?.into();
+        Some(Errand { token, ..errand })
+    }
+
+    /// Clicks once for something that has just sold out, and waits for nothing. Only a Redis that has
+    /// forgotten its last sales says yes, and then the ledger must say no.
+    async fn hope(&mut self, user: String) {
+        let gone = self.mall.gone.borrow().clone();
+        let Some(&product) = self.rng.choice(&gone[gone.len().saturating_sub(3)..]) else { return };
+        if !self.mall.calm.get()
+            && let Some(errand) = self.arrive(user, product).await
+        {
+            self.ask(&errand, Ask::Buy { token: errand.token.clone() }).await;
+        }
+    }
+
     /// A newcomer tries once. After an unknown outcome they send the same token until they know.
     async fn shop(&mut self, user: String) {
-        let login = format!("Bearer {}", jwt(json!({"sub": user})));
-        let mut errand = Errand { user, login, product: self.choose_product(), token: String::new() };
-        let Some(token) = self.ask(&errand, Ask::Token).await.body["token"].as_str().map(String::from) else { return };
-        errand.token = token;
+        let product = self.choose_product();
+        let Some(errand) = self.arrive(user, product).await else { return };
         let order = loop {
             let reply = self.ask(&errand, Ask::Buy { token: errand.token.clone() }).await;
             match (reply.status, reply.body["status"].as_str()) {
@@ -185,6 +209,10 @@ impl Shopper<'_> {
         let (status, body) = reply.map_or((0, Value::Null), |reply| (reply.status, reply.json()));
         let answered = self.mall.start.elapsed();
         let exchange = Exchange { user: errand.user.clone(), product, ask, sent, answered, status, body };
+        let mut gone = self.mall.gone.borrow_mut();
+        if exchange.code() == "sold_out" && errand.product >= RETURNING && !gone.contains(&errand.product) {
+            gone.push(errand.product);
+        }
         self.mall.history.borrow_mut().push(exchange.clone());
         exchange
     }

@@ -48,7 +48,11 @@ impl Servers {
             node.run(&format!("CONFIG SET cluster-announce-port {}", relay.address.port()));
             node.run("CONFIG REWRITE");
         }
-        Self { cluster, relays, database: Database::postgres() }
+        // PostgreSQL is cut off but never killed here, so a busy disk need not slow it.
+        let database = Database::postgres();
+        database.sql("ALTER SYSTEM SET fsync = off");
+        database.sql("SELECT pg_reload_conf()");
+        Self { cluster, relays, database }
     }
 
     pub fn masters(&self) -> Vec<usize> {

@@ -66,6 +66,7 @@ async fn quantities_count_against_the_stock_and_the_user_limit(store: Store) {
     let node = Node::start(store.config(selling_product(json!({"stock": 5, "per_user": 3})))).await;
     let (ann, bob) = (node.buyer("ann"), node.buyer("bob"));
     let buy = async |buyer: &Buyer, quantity| buyer.buy_quantity(&buyer.token().await, quantity).await;
+    buy(&ann, 4).await.expect(409, "limit_reached");
     assert_eq!(buy(&ann, 2).await.expect(202, "ordered")["quantity"], 2);
     buy(&ann, 2).await.expect(409, "limit_reached");
     buy(&ann, 1).await.expect(202, "ordered");

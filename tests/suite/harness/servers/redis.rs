@@ -48,7 +48,7 @@ impl Redis {
                 own.cert,
                 own.key,
                 authority.ca,
-                if sentinel { "+@all" } else { "+@all -@dangerous +info +role" },
+                if sentinel { "+@all" } else { "+@all -@dangerous +info" },
             );
         }
         fs::write(dir.path().join("redis.conf"), file).unwrap();
