@@ -131,7 +131,7 @@ impl View {
     }
 
     pub fn may_hold(&self, product: &str, user: &str) -> bool {
-        self.buyers.bits(product, user).all(|(word, bit)| word.load(Acquire) & bit != 0)
+        self.buyers.bits(product, user).all(|(word, bits)| word.load(Acquire) & bits == bits)
     }
 
     pub fn pause(&self) -> Pause {
@@ -147,7 +147,7 @@ impl View {
     }
 
     pub(super) fn add_buyer(&self, product: &str, user: &str) {
-        self.buyers.bits(product, user).for_each(|(word, bit)| _ = word.fetch_or(bit, Release));
+        self.buyers.bits(product, user).for_each(|(word, bits)| _ = word.fetch_or(bits, Release));
     }
 
     fn cell(&self, product: &str, bucket: u8) -> Option<&Cell> {
@@ -213,17 +213,18 @@ impl View {
 }
 
 /// A Bloom filter of everyone who has had an order. A false hit only costs a call to the store.
+/// A buyer's bits lie in two neighbouring words, so a look-up waits for memory once.
 struct BuyerFilter {
     words: Box<[AtomicU64]>,
     hasher: foldhash::quality::RandomState,
 }
 
 impl BuyerFilter {
-    const PROBES: u64 = 8;
+    const BITS_PER_WORD: u32 = 7;
 
-    /// 64 bits for each unit of stock, between 32 KiB and 16 MiB.
+    /// 128 bits for each unit of stock, between 64 KiB and 16 MiB.
     fn words_for(sale: &Sale) -> usize {
-        (sale.catalogue.total_stock as usize).clamp(1 << 12, 1 << 21).next_power_of_two()
+        (2 * sale.catalogue.total_stock as usize).clamp(1 << 13, 1 << 21).next_power_of_two()
     }
 
     fn new(words: usize) -> BuyerFilter {
@@ -232,9 +233,10 @@ impl BuyerFilter {
 
     fn bits(&self, product: &str, user: &str) -> impl Iterator<Item = (&AtomicU64, u64)> {
         let hash = self.hasher.hash_one((product, user));
-        (0..Self::PROBES).map(move |probe| {
-            let position = hash.wrapping_add(probe.wrapping_mul(hash.rotate_left(32) | 1)) as usize;
-            (&self.words[(position / 64) & (self.words.len() - 1)], 1 << (position % 64))
+        let first = hash as usize & (self.words.len() - 2);
+        (first..first + 2).map(move |word| {
+            let spread = self.hasher.hash_one((hash, word));
+            (&self.words[word], (0..Self::BITS_PER_WORD).fold(0, |bits, at| bits | 1 << (spread >> (6 * at) & 63)))
         })
     }
 }

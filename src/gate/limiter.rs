@@ -7,14 +7,13 @@
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use hashbrown::HashTable;
 use parking_lot::Mutex;
 
 use crate::config::values::Rate;
 
 const SHARDS: usize = 1536;
-/// What 2,048 slots of 33 bytes hold. In all: 2,752,512 keys in 99 MiB.
-const KEYS_PER_SHARD: usize = 1792;
+/// Three quarters of 2,048 slots of 32 bytes. In all: 2,359,296 keys in 96 MiB.
+const KEYS_PER_SHARD: usize = 1536;
 
 /// Requests that are counted apart.
 #[derive(Clone, Copy)]
@@ -36,8 +35,10 @@ fn spend(due_ns: u64, rate: Rate, now_ns: u64) -> (u64, Result<(), u64>) {
     if next <= limit { (next, Ok(())) } else { (due_ns, Err(next - limit)) }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
+#[repr(align(32))]
 struct Entry {
+    /// 0 marks a free slot.
     hash: u64,
     due_ns: [u64; 3],
 }
@@ -48,9 +49,42 @@ impl Entry {
     }
 }
 
+/// Open addressing, so that a key's place is known from its hash and can be fetched ahead of its use.
+/// With a million keys, waiting for that memory would be the dearest part of a refusal.
+#[derive(Default)]
+struct Table {
+    /// A power of two of them, never all in use.
+    slots: Box<[Entry]>,
+    keys: usize,
+}
+
+impl Table {
+    fn of(entries: &[Entry], room: usize) -> Table {
+        let slots = vec![Entry::default(); (room * 4).div_ceil(3).next_power_of_two()].into();
+        let mut table = Table { slots, keys: entries.len() };
+        for entry in entries {
+            table.slots[table.place(entry.hash)] = *entry;
+        }
+        table
+    }
+
+    fn home(&self, hash: u64) -> usize {
+        (hash >> 1) as usize & self.slots.len().saturating_sub(1)
+    }
+
+    /// Where the key is, or where it would go.
+    fn place(&self, hash: u64) -> usize {
+        let mut at = self.home(hash);
+        while self.slots.get(at).is_some_and(|entry| entry.hash != hash && entry.hash != 0) {
+            at = (at + 1) & (self.slots.len() - 1);
+        }
+        at
+    }
+}
+
 #[derive(Default)]
 #[repr(align(64))]
-struct Shard(Mutex<HashTable<Entry>>);
+struct Shard(Mutex<Table>);
 
 pub struct Limiter {
     shards: Box<[Shard]>,
@@ -78,6 +112,13 @@ impl Limiter {
         })
     }
 
+    /// Starts loading the key's memory, for a charge that will follow soon.
+    pub fn expect(&self, key: u64) {
+        let (hash, shard) = self.shard(key);
+        let table = shard.lock();
+        prefetch_index::prefetch_index(&table.slots, table.home(hash));
+    }
+
     pub fn block(&self, key: u64, now_ns: u64, until_ns: u64) {
         self.with_entry(key, now_ns, |entry| entry.due_ns = [until_ns; 3]);
     }
@@ -85,51 +126,53 @@ impl Limiter {
     /// How much longer the key is blocked.
     pub fn blocked(&self, key: u64, now_ns: u64) -> Option<u64> {
         let (hash, shard) = self.shard(key);
-        shard.lock().find(hash, |entry| entry.hash == hash)?.end_ns().checked_sub(now_ns)
+        let table = shard.lock();
+        table.slots.get(table.place(hash)).filter(|entry| entry.hash == hash)?.end_ns().checked_sub(now_ns)
     }
 
     pub fn keys(&self) -> usize {
-        self.shards.iter().map(|shard| shard.0.lock().len()).sum()
+        self.shards.iter().map(|shard| shard.0.lock().keys).sum()
     }
 
     pub fn bytes(&self) -> usize {
-        self.shards.iter().map(|shard| size_of::<Shard>() + shard.0.lock().allocation_size()).sum()
+        self.shards.iter().map(|shard| size_of::<Shard>() + size_of_val(&*shard.0.lock().slots)).sum()
     }
 
     pub fn evictions(&self) -> u64 {
         self.evictions.load(Relaxed)
     }
 
-    fn shard(&self, key: u64) -> (u64, &Mutex<HashTable<Entry>>) {
-        let hash = self.hasher.hash_one(key);
-        // The table itself uses the lowest bits and the highest.
-        (hash, &self.shards[(hash >> 24) as u32 as usize % SHARDS].0)
+    fn shard(&self, key: u64) -> (u64, &Mutex<Table>) {
+        let hash = self.hasher.hash_one(key) | 1;
+        (hash, &self.shards[(hash >> 32) as usize % SHARDS].0)
     }
 
     fn with_entry<T>(&self, key: u64, now_ns: u64, work: impl FnOnce(&mut Entry) -> T) -> T {
         let (hash, shard) = self.shard(key);
         let mut table = shard.lock();
-        if let Some(entry) = table.find_mut(hash, |entry| entry.hash == hash) {
-            return work(entry);
+        let mut at = table.place(hash);
+        if table.slots.get(at).is_none_or(|entry| entry.hash == 0) {
+            if table.keys >= table.slots.len() * 3 / 4 {
+                *table = self.with_room(&table, now_ns);
+                at = table.place(hash);
+            }
+            table.slots[at].hash = hash;
+            table.keys += 1;
         }
-        if table.len() == table.capacity() {
-            self.make_room(&mut table, now_ns);
-        }
-        work(table.insert_unique(hash, Entry { hash, due_ns: [0; 3] }, |entry| entry.hash).into_mut())
+        work(&mut table.slots[at])
     }
 
-    /// Frees at least an eighth of the table, so that the cost is spread over many newcomers.
+    /// Leaves room for an eighth more keys, so that the cost is spread over many newcomers.
     #[cold]
-    fn make_room(&self, table: &mut HashTable<Entry>, now_ns: u64) {
-        let mut live: Vec<Entry> = table.iter().filter(|entry| entry.end_ns() > now_ns).copied().collect();
+    fn with_room(&self, full: &Table, now_ns: u64) -> Table {
+        let mut live: Vec<Entry> = full.slots.iter().filter(|entry| entry.end_ns() > now_ns).copied().collect();
         let most = KEYS_PER_SHARD * 7 / 8;
         if live.len() > most {
             live.select_nth_unstable_by_key(most, |entry| std::cmp::Reverse(entry.end_ns()));
             self.evictions.fetch_add((live.len() - most) as u64, Relaxed);
             live.truncate(most);
         }
-        *table = HashTable::with_capacity((live.len() * 8 / 7 + 8).min(KEYS_PER_SHARD));
-        live.into_iter().for_each(|entry| _ = table.insert_unique(entry.hash, entry, |entry| entry.hash));
+        Table::of(&live, (live.len() * 8 / 7 + 6).min(KEYS_PER_SHARD))
     }
 }
 

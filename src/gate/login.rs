@@ -19,14 +19,18 @@ pub struct Caller<'a> {
 
 impl<'a> Visit<'a> {
     pub fn login(&self) -> Result<Caller<'a>, Refusal> {
-        let verified = self.jwt().filter(|jwt| self.rehearsal || self.is_genuine(jwt));
-        let found = verified.and_then(|jwt| Some((jwt, self.claimed_user(&jwt)?)));
-        let (jwt, user) = found.ok_or(Refusal::new(Code::Unauthenticated, Check::Login))?;
+        const UNAUTHENTICATED: Refusal = Refusal::new(Code::Unauthenticated, Check::Login);
+        let (jwt, user) = self.jwt().and_then(|jwt| Some((jwt, self.claimed_user(&jwt)?))).ok_or(UNAUTHENTICATED)?;
+        // The user's counters load while the signature is checked.
+        let hash = stable_hash(&user);
+        self.gate.users.expect(hash);
+        if !(self.rehearsal || self.is_genuine(&jwt)) {
+            return Err(UNAUTHENTICATED);
+        }
         if self.facts.bearer.is_none() && self.facts.method == "POST" && self.is_cross_site() {
             return Err(Refusal::new(Code::Denied, Check::Login));
         }
         self.deny_user(&user)?;
-        let hash = stable_hash(&user);
         self.stall.iter().for_each(|stall| stall.tally.saw(hash));
         Ok(Caller { allowed: self.config.policy.allowed_users.contains(&user), user, hash, jwt })
     }

@@ -53,8 +53,13 @@ pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'
     if method == "OPTIONS" {
         return Ok(Route::Preflight);
     }
-    let mut segments = std::str::from_utf8(rest).map_err(|_| ODD_PATH)?.split('/').skip(1);
-    let segments: [Option<&str>; 6] = std::array::from_fn(|_| segments.next());
+    let mut rest = std::str::from_utf8(rest).map_err(|_| ODD_PATH)?.get(1..);
+    // Segments are short, so a plain scan beats `split`.
+    let segments: [Option<&str>; 6] = std::array::from_fn(|_| {
+        let (text, slash) = (rest?, rest?.bytes().position(|byte| byte == b'/'));
+        rest = slash.map(|at| &text[at + 1..]);
+        Some(&text[..slash.unwrap_or(text.len())])
+    });
     let reads = method == "GET" || method == "HEAD";
     let (sale, product, last) = match segments {
         [Some(name), None, ..] if reads => return Ok(Route::Asset(name)),
@@ -83,7 +88,7 @@ const ODD_PATH: Refusal = Refusal::bad_request("the path is not in its plain for
 pub const NOT_FOUND: Refusal = Refusal::new(Code::NotFound, Check::Request);
 
 fn decode(segment: &str) -> Result<Cow<'_, str>, Refusal> {
-    if !segment.contains('%') {
+    if !segment.bytes().any(|byte| byte == b'%') {
         return Ok(segment.into());
     }
     percent_decode(segment.as_bytes()).decode_utf8().map_err(|_| ODD_PATH)

@@ -57,6 +57,9 @@ impl<'a> Visit<'a> {
     }
 
     pub fn decide(&mut self, body: &mut Vec<u8>) -> Step<'a> {
+        if self.facts.method == "POST" && self.config.policy.limits.ip.is_some() {
+            self.gate.addresses.expect(self.address);
+        }
         self.deny_client()?; // 1
         let call = match route::parse(self.facts.method, self.facts.target, &self.config.prefix)? {
             Route::Site => return Ok(Verdict::Site),
