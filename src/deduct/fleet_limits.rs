@@ -2,6 +2,7 @@
 //!
 //! One call covers a batch. The global limit's tokens are leased in blocks, and while there are none to
 //! be had, purchases are refused without a call. If Redis does not answer, the local limits stand alone.
+//! So they do for a gateway that is the whole fleet, where they are already exact.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,7 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::link::Link;
-use super::scripts::LIMITS;
+use super::scripts::{LIMITS, ROLL_CALL};
 use crate::clock;
 use crate::codes::Check;
 use crate::config::Config;
@@ -22,6 +23,11 @@ const SKIP_AFTER_FAILURE_NS: u64 = 1_000_000_000;
 const LEASE_NS: u64 = 1_000_000_000;
 /// A block is this much of the global rate.
 const BLOCK_NS: u64 = 20_000_000;
+
+pub const ROLL_CALL_EVERY: Duration = Duration::from_millis(200);
+/// A gateway believes that it is alone for this long, so a newcomer waits as long before it serves.
+pub const ALONE_FOR: Duration = Duration::from_millis(300);
+const STRUCK_OFF_MS: u64 = 2000;
 
 /// Whose allowance a purchase spends. Each is a hash that every gateway computes alike.
 #[derive(Clone, Copy)]
@@ -42,17 +48,32 @@ pub struct FleetLimits {
     lease: Mutex<(u64, u64)>,
     dry_until_ns: AtomicU64,
     skip_until_ns: AtomicU64,
+    alone_until_ns: AtomicU64,
+}
+
+/// Whether any limit is of concern to other gateways.
+pub fn any_enforced(config: &Config) -> bool {
+    [Shadowed::User, Shadowed::Ip, Shadowed::Global].into_iter().any(|check| config.policy.enforced(check).is_some())
 }
 
 impl FleetLimits {
     /// `Ok(false)` if there is nothing to ask Redis.
     pub fn applies(&self, config: &Config, now_ns: u64) -> Result<bool, Throttled> {
-        let on = |check| config.policy.enforced(check).is_some();
         match self.dry_until_ns.load(Relaxed).checked_sub(now_ns) {
-            Some(wait_ns) if on(Shadowed::Global) => Err(Throttled { check: Check::GlobalLimit, wait_ns }),
-            _ => Ok(now_ns >= self.skip_until_ns.load(Relaxed)
-                && [Shadowed::User, Shadowed::Ip, Shadowed::Global].into_iter().any(on)),
+            Some(wait_ns) if config.policy.enforced(Shadowed::Global).is_some() => {
+                Err(Throttled { check: Check::GlobalLimit, wait_ns })
+            }
+            _ => Ok(now_ns >= self.skip_until_ns.load(Relaxed).max(self.alone_until_ns.load(Relaxed))
+                && any_enforced(config)),
         }
+    }
+
+    /// Returns whether other gateways are serving.
+    pub async fn roll_call(&self, link: &Link, name: &str) -> anyhow::Result<bool> {
+        let asked_ns = clock::steady_ns();
+        let gateways: u64 = link.run(&ROLL_CALL, &[link.keys.roll()], (name, STRUCK_OFF_MS)).await?;
+        self.alone_until_ns.store(if gateways == 1 { asked_ns + clock::nanos(ALONE_FOR) } else { 0 }, Relaxed);
+        Ok(gateways > 1)
     }
 
     pub async fn charge(&self, link: &Link, asks: &[(Arc<Config>, Spender)]) -> Vec<Result<(), Throttled>> {

@@ -144,6 +144,17 @@ impl Store {
         Ok(())
     }
 
+    /// Tells the fleet that this gateway serves, if its limits concern others. Returns whether any do.
+    pub async fn roll_call(&self, config: &Config, name: OrderId) -> Result<bool> {
+        let is_selling = config.sales.iter().any(|sale| sale.terms.closes > clock::wall());
+        match &self.backend {
+            Backend::Redis { link, fleet, .. } if is_selling && fleet_limits::any_enforced(config) => {
+                fleet.roll_call(link, name.as_str()).await
+            }
+            _ => Ok(false),
+        }
+    }
+
     /// `source` names this process.
     pub async fn send_tally(&self, sale: &Sale, source: OrderId, sheet: &str) -> Result<()> {
         match (self.ledger(), &self.backend) {

@@ -41,6 +41,7 @@ scripts! {
     PUBLISH = " flags=allow-oom" "shelf" "publish";
     PULL = " flags=allow-oom" "pull";
     RETIRE = " flags=allow-oom" "shelf" "retire";
+    ROLL_CALL = " flags=allow-oom" "roll_call";
     STOCKTAKE = " flags=allow-oom" "shelf" "stocktake";
     TRANSFER = " flags=allow-oom" "shelf" "transfer";
     WATCH = " flags=allow-oom" "shelf" "watch";
@@ -69,6 +70,10 @@ impl Keys {
     pub fn shelf(&self, sale: &str, partition: usize) -> [String; 4] {
         let own = |kind: &str| format!("{}:{sale}", self.in_partition(partition, kind));
         [own("shelf"), own("feed"), self.queue(partition), own("entries")]
+    }
+
+    pub fn roll(&self) -> String {
+        format!("{}:{{limits}}:gateways", self.0)
     }
 
     pub fn limits(&self) -> [String; 2] {

@@ -1,12 +1,14 @@
-//! Periodic work that needs both the rules and the store: the audit, and sending tallies for reports.
+//! Periodic work that needs both the rules and the store: the audit, the fleet's roll call, and sending
+//! tallies for reports.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Mutex;
 
+use crate::deduct::fleet_limits::{ALONE_FOR, ROLL_CALL_EVERY};
 use crate::edge::Gateway;
-use crate::ids::SaleId;
+use crate::ids::{OrderId, SaleId};
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::tally::TallySheet;
 
@@ -30,6 +32,17 @@ pub fn start(gateway: &'static Gateway) -> Arc<Mutex<Tallies>> {
     });
     tokio::spawn(audit(gateway));
     tallies
+}
+
+/// Returns once no other gateway can still think that it is alone.
+pub async fn join_fleet(gateway: &'static Gateway) {
+    let name = OrderId::generate(crate::clock::wall());
+    let call = move || async move { gateway.store.roll_call(&gateway.rules.load_full().config, name).await };
+    let has_company = call().await.unwrap_or(false);
+    tokio::spawn(crate::tasks::repeat("the roll call", ROLL_CALL_EVERY, move || async move { call().await.map(drop) }));
+    if has_company {
+        tokio::time::sleep(ALONE_FOR).await;
+    }
 }
 
 impl Tallies {

@@ -90,6 +90,9 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, on_ready: impl FnOnc
     store.start_worker();
     let gateway = Gateway::new(Rules::new(config.clone(), &store, None), store)?;
     services.start(prepared, &config, gateway).await;
+    if role != Role::Worker {
+        chores::join_fleet(gateway).await;
+    }
     reload::wait_for_stock(&gateway.rules.load_full()).await;
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -1,0 +1,11 @@
+-- Notes that a gateway is serving, and counts those that are.
+-- KEYS: the roll
+-- ARGV: the gateway's name, milliseconds after which a silent one is struck off
+-- Result: the number of gateways, this one included.
+-- Safe to repeat: a name is on the roll once.
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+redis.call('ZADD', KEYS[1], now, ARGV[1])
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - ARGV[2])
+redis.call('PEXPIRE', KEYS[1], ARGV[2])
+return redis.call('ZCARD', KEYS[1])
