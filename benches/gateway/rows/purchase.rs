@@ -13,6 +13,8 @@ use crate::servers::{Redis, RedisCluster};
 use crate::shop::{self, Shop, User, users};
 use crate::subjects::{self, Gateway, Role, Subject};
 
+const IN_A_FLEET: &str = "Dropgate, one of a fleet + Redis";
+
 pub fn one_product(bench: &mut Bench) -> Result<()> {
     row(bench, "one product", &Shop::new(1, 10_000_000))
 }
@@ -51,16 +53,23 @@ fn row(bench: &mut Bench, what: &str, shop: &Shop) -> Result<()> {
         settings
     };
 
-    let [ours, theirs, whole] = [(); 3].map(|()| [Core::Server.host(Redis::start)]);
+    let [ours, theirs, shared, whole] = [(); 4].map(|()| [Core::Server.host(Redis::start)]);
     let (gateway, _) = gateway_and_resting_worker(bench, shop, &on(ours[0].url().into()))?;
-    let mut entrants = vec![entrant(&gateway.subject, &ours)?.named("Dropgate gateway + Redis", Role::Ours)];
+    let mut entrants = vec![entrant(&gateway.subject, &ours)?.named("Dropgate, a lone gateway + Redis", Role::Ours)];
 
     let nginx = (!options.alone).then(|| subjects::nginx_with_redis(shop, &theirs[0])).transpose()?;
     entrants.extend(nginx.as_ref().map(|nginx| entrant(nginx, &theirs)).transpose()?);
 
+    // A second gateway, even an idle one, makes the first check each buyer's limits in Redis too.
+    let mut in_a_fleet = |name: &str, redis: Value, stores: &[Redis]| -> Result<[Gateway; 2]> {
+        let (busy, mut idle) = gateway_and_resting_worker(bench, shop, &on(redis))?;
+        idle.start("gateway")?;
+        entrants.push(entrant(&busy.subject, stores)?.named(name, Role::Aside));
+        Ok([busy, idle])
+    };
+    let _fleet = in_a_fleet(IN_A_FLEET, shared[0].url().into(), &shared)?;
     let cluster = Core::Server.host(|| RedisCluster::start(3, 0, None));
-    let (clustered, _) = gateway_and_resting_worker(bench, shop, &on(cluster.setting()))?;
-    entrants.push(entrant(&clustered.subject, &cluster.nodes)?.named("Dropgate gateway + Cluster of 3", Role::Aside));
+    let _clustered = in_a_fleet("Dropgate, one of a fleet + Cluster of 3", cluster.setting(), &cluster.nodes)?;
 
     let complete = Gateway::open(&options.binary, shop, &on(whole[0].url().into()))?;
     let mut to_the_ledger =
@@ -75,5 +84,10 @@ fn row(bench: &mut Bench, what: &str, shop: &Shop) -> Result<()> {
 
     let standings = bench.contest(&format!("winning purchase, {what}"), &mut entrants)?;
     bench.report.lead(&format!("Winning purchase of {what}, with Redis's CPU"), &standings, Goal::AtLeast(3.0));
+    let fleet = standings.all.iter().find(|one| one.name == IN_A_FLEET);
+    if let Some((fleet, peer_us)) = fleet.zip(standings.best_peer(|round| round.cpu_us)) {
+        let what = "The same as one of a fleet, which holds the limits across gateways as the peer does not";
+        bench.report.figure(what, peer_us / fleet.median.cpu_us, "×", Goal::None);
+    }
     Ok(())
 }
