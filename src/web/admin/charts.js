@@ -189,7 +189,7 @@ function lineChart(place, lines, { format = compact, height = 190, stepped = fal
       y: { range: (_, _min, max) => [0, Math.max((max ?? 0) * 1.08, least)] },
     },
     axes: [
-      { ...axis, size: 28, space: 90, grid: { show: false }, values: (_, ticks, _axis, _space, step) => ticks.map((at) => clockTime(at, step)) },
+      { ...axis, size: 28, space: 70, grid: { show: false }, values: (_, ticks, _axis, _space, step) => ticks.map((at) => clockTime(at, step)) },
       { ...axis, size: 56, space: 36, grid: { stroke: css("line"), width: 1 }, values: (_, ticks) => ticks.map(format) },
     ],
     series: [{}, ...lines.map(({ label, colour }) => ({

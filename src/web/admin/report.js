@@ -58,12 +58,14 @@ function drawLatency(buckets) {
 /** @param {SaleReport} report */
 function drawReport(report) {
   const { orders, opens, closes } = report;
+  // More winners than units would otherwise read as overselling.
+  const resold = report.winners > report.stock && orders.expired + orders.cancelled + orders.refunded > 0;
   document.title = `${report.sale}: Dropgate report`;
   byId("sale").textContent = report.sale;
   byId("period").textContent = [opens && `Opening ${when(opens)}`, closes && `Closing ${when(closes)}`, "Figures are the whole fleet's"].filter(Boolean).join(" · ");
   fillTiles(byId("tiles"), [
     { label: "Participants", value: count(report.participants), note: report.entries ? `estimated; ${count(report.entries)} entries` : "estimated" },
-    { label: "Winners", value: count(report.winners), note: `for ${count(report.stock)} units` },
+    { label: "Winners", value: count(report.winners), note: `for ${count(report.stock)} units${resold ? "; returned ones sold again" : ""}` },
     { label: "Sold out after", value: duration(report.sold_out_after), note: report.sold_out_after === null ? "did not sell out" : opens ? "from the opening" : "from the first order" },
     { label: "Orders paid", value: count(orders.paid), note: `${percent(orders.paid, total(Object.values(orders)))} of all orders` },
     revenueTile(report),
