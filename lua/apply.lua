@@ -20,10 +20,10 @@ for at = FIRST, #ARGV do
   local entry = { string.match(ARGV[at], '^(%d*)\t(%a*)\t(%S*)\t(%x*)\t(%d*)\t([^\t]*)\t(%d*)\t(([^\t]*)\t(.*))') }
   if entry[1] + 0 > applied then
     entries[#entries + 1] = entry
-    local product = entry[9]
+    local product = 's:' .. entry[9]
     if was_empty[product] == nil then
       was_empty[product] = false
-      fields[#fields + 1] = 's:' .. product
+      fields[#fields + 1] = product
     end
     if entry[4] ~= '' then
       fields[#fields + 1] = 'b:' .. entry[8]
@@ -48,7 +48,7 @@ end
 local buyers, queued = {}, shelf.number('queued')
 for _, entry in ipairs(entries) do
   local _, reason, units, id, pay_by, claims, buckets, buyer, product, user = unpack(entry)
-  local stock = shelf.change_stock(product)
+  local stock = shelf.change_stock('s:' .. product)
   if id == '' then
     stock.net, stock.buckets = stock.net + units, buckets
   else

@@ -6,10 +6,10 @@
 local shelf = {}
 
 local CHUNK = 2000 -- `unpack` fails at 8,000 values
-local FEED_LENGTH = 10000
-local STOCK = '^(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)$'
-local values, written, writes, write_count = {}, {}, {}, 0
-local stocks, changed = {}, {}
+local FEED_LENGTH = '10000'
+local STOCK, STOCK_TEXT = '^(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)$', '%d %d %d %d %d %d %s'
+-- Growing a table is dear, so there are few.
+local values, stocks, writes, write_count = {}, {}, {}, 0
 local now_ms, server_id
 
 function shelf.now()
@@ -48,11 +48,9 @@ function shelf.number(field)
 end
 
 function shelf.set(field, value)
-  if not written[field] then
-    written[field] = true
-    write_count = write_count + 1
-    writes[write_count] = field
-  end
+  writes[write_count + 1] = field
+  writes[write_count + 2] = value
+  write_count = write_count + 2
   values[field] = value
 end
 
@@ -61,55 +59,47 @@ function shelf.is_current()
   return shelf.get('server') == shelf.server()
 end
 
--- In units. `net` is this bucket's share of the stock less its orders, `moved` is what it received
--- less what it gave, and their sum is what it can sell, though not before `hold`.
-function shelf.stock(product)
-  local stock = stocks[product]
-  local text = not stock and shelf.get('s:' .. product)
+-- A product's field, in units. `net` is this bucket's share of the stock less its orders, `moved` is what
+-- it received less what it gave, and their sum is what it can sell, though not before `hold`.
+function shelf.stock(field)
+  local stock = stocks[field]
+  local text = not stock and shelf.get(field)
   if text then
     local net, queued, held, paid, moved, hold, buckets = string.match(text, STOCK)
     stock = {
       net = net + 0, queued = queued + 0, held = held + 0, paid = paid + 0, moved = moved + 0, hold = hold + 0,
-      buckets = buckets,
+      buckets = buckets, changed = false,
     }
-    stocks[product] = stock
+    stocks[field] = stock
   end
   return stock
 end
 
-function shelf.change_stock(product)
-  stocks[product] = stocks[product] or shelf.stock(product)
-    or { net = 0, queued = 0, held = 0, paid = 0, moved = 0, hold = 0, buckets = '1' }
-  changed[product] = stocks[product]
-  return stocks[product]
+function shelf.change_stock(field)
+  local stock = shelf.stock(field) or { net = 0, queued = 0, held = 0, paid = 0, moved = 0, hold = 0, buckets = '1' }
+  stocks[field], stock.changed = stock, true
+  return stock
 end
 
 function shelf.wait(stock)
   return stock.hold > 0 and math.max(stock.hold - shelf.now(), 0) or 0
 end
 
--- With `buyers`, a list of their fields, also tells the gateways, through the stream KEYS[2], of them and of the new stock.
+-- With `buyers`, a list of their fields, also tells the gateways of them and of the new stock, through KEYS[2].
 function shelf.flush(buyers)
-  local news = {}
-  for product, s in pairs(changed) do
-    local text = string.format('%d %d %d %d %d %d %s', s.net, s.queued, s.held, s.paid, s.moved, s.hold, s.buckets)
-    shelf.set('s:' .. product, text)
-    news[#news + 1] = product .. '\t' .. text
-  end
-  if buyers and #news > 0 then
-    local number = shelf.number('news') + 1
-    shelf.set('news', number)
-    redis.call('XADD', KEYS[2], 'MAXLEN', '~', FEED_LENGTH, string.format('0-%d', number),
-      'buyers', table.concat(buyers, '\n'), 'stock', table.concat(news, '\n'))
-  end
-  for first = 1, #writes, CHUNK do
-    local pairs_of, count = {}, 0
-    for at = first, math.min(first + CHUNK - 1, #writes) do
-      local field = writes[at]
-      pairs_of[count + 1] = field
-      pairs_of[count + 2] = values[field]
-      count = count + 2
+  local before = write_count
+  for field, s in pairs(stocks) do
+    if s.changed then
+      shelf.set(field, string.format(STOCK_TEXT, s.net, s.queued, s.held, s.paid, s.moved, s.hold, s.buckets))
     end
-    redis.call('HSET', KEYS[1], unpack(pairs_of))
+  end
+  if buyers and write_count > before then
+    local news, number = table.concat(writes, '\n', before + 1), string.format('%d', shelf.number('news') + 1)
+    shelf.set('news', number)
+    redis.call('XADD', KEYS[2], 'MAXLEN', '~', FEED_LENGTH, '0-' .. number, 'buyers', table.concat(buyers, '\n'),
+      'stock', news)
+  end
+  for first = 1, write_count, CHUNK do
+    redis.call('HSET', KEYS[1], unpack(writes, first, math.min(first + CHUNK - 1, write_count)))
   end
 end

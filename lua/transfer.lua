@@ -18,7 +18,7 @@ for bucket = 0, buckets - 1 do
   fields[#fields + 1] = field('i', bucket)
 end
 shelf.load(fields)
-local stock = shelf.is_current() and shelf.stock(product)
+local stock = shelf.is_current() and shelf.stock('s:' .. product)
 if not stock then
   return nil
 end
@@ -30,7 +30,7 @@ if action then
     units = shelf.wait(stock) > 0 and 0 or math.min(units, stock.net + stock.moved)
   end
   if units > 0 then
-    shelf.change_stock(product).moved = stock.moved + (action == 'take' and units or -units)
+    shelf.change_stock('s:' .. product).moved = stock.moved + (action == 'take' and units or -units)
     shelf.set(total, shelf.number(total) + units)
     shelf.flush()
   end

@@ -70,8 +70,9 @@ impl ShelfFollower {
         }
         for (number, buyers, stocks) in news {
             buyers.split('\n').for_each(|buyer| self.hear_buyer(buyer));
-            for (product, stock) in stocks.split('\n').filter_map(|line| line.split_once('\t')) {
-                self.hear_stock(product, stock);
+            let mut lines = stocks.split('\n');
+            while let Some((field, stock)) = lines.next().zip(lines.next()) {
+                self.hear_stock(field.get(2..).unwrap_or_default(), stock);
             }
             self.cursor = number;
         }

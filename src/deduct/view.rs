@@ -130,6 +130,11 @@ impl View {
         (is_real && !self.may_hold(&product.id, user)).then_some(level)
     }
 
+    /// Starts loading what [`View::may_hold`] will read.
+    pub fn expect(&self, product: &str, user: &str) {
+        prefetch_index::prefetch_index(&self.buyers.words, self.buyers.place(product, user).1);
+    }
+
     pub fn may_hold(&self, product: &str, user: &str) -> bool {
         self.buyers.bits(product, user).all(|(word, bits)| word.load(Acquire) & bits == bits)
     }
@@ -231,9 +236,14 @@ impl BuyerFilter {
         BuyerFilter { words: (0..words).map(|_| 0.into()).collect(), hasher: Default::default() }
     }
 
-    fn bits(&self, product: &str, user: &str) -> impl Iterator<Item = (&AtomicU64, u64)> {
+    /// A buyer's hash, and the first of their words.
+    fn place(&self, product: &str, user: &str) -> (u64, usize) {
         let hash = self.hasher.hash_one((product, user));
-        let first = hash as usize & (self.words.len() - 2);
+        (hash, hash as usize & (self.words.len() - 2))
+    }
+
+    fn bits(&self, product: &str, user: &str) -> impl Iterator<Item = (&AtomicU64, u64)> {
+        let (hash, first) = self.place(product, user);
         (first..first + 2).map(move |word| {
             let spread = self.hasher.hash_one((hash, word));
             (&self.words[word], (0..Self::BITS_PER_WORD).fold(0, |bits, at| bits | 1 << (spread >> (6 * at) & 63)))

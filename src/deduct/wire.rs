@@ -6,19 +6,19 @@ use crate::orders::order::{Brief, Purchase, Status};
 use crate::orders::sales::Pause;
 use crate::telemetry::tally::TallySheet;
 
-/// The four arguments that `buy.lua` takes for a purchase, one on each line.
+/// The five arguments that `buy.lua` takes for a purchase, one on each line.
 pub fn purchase_arguments(purchase: &Purchase, &Product { per_user, buckets, .. }: &Product) -> String {
     let Purchase { id, product, user, quantity, place, claims } = purchase;
     let mut digits = [itoa::Buffer::new(); 4];
     let [a, b, c, d] = &mut digits;
     let (quantity, place, per_user, buckets) =
         (a.format(*quantity), b.format(*place), c.format(per_user), d.format(buckets));
-    let field = ["b:", product, "\t", user, "\n"];
+    let fields = ["b:", product, "\t", user, "\ns:", product, "\n"];
     let record = [id.as_str(), ",queued,", quantity, ",0;\n"];
     let line = [id.as_str(), "\t", quantity, "\t", place, "\t", claims, "\t", product, "\t", user, "\n"];
-    let terms = [quantity, "\t", per_user, "\t", buckets, "\t", claims, "\t", product];
+    let terms = [quantity, "\t", per_user, "\t", buckets, "\t", claims];
     let mut text = String::with_capacity(256);
-    text.extend(field.into_iter().chain(record).chain(line).chain(terms));
+    text.extend(fields.into_iter().chain(record).chain(line).chain(terms));
     text
 }
 

@@ -107,7 +107,12 @@ pub fn write_reply(
     Buffers { out, body }: &mut Buffers<'_>,
 ) {
     head::write_status(reply.status, out);
-    exchange.headers(reply, config, |name, value| head::write_field(name, value, out));
+    exchange.headers(
+        reply,
+        config,
+        #[inline(always)]
+        |name, value| head::write_field(name, value, out),
+    );
     head::write_end((reply.kind != Kind::Preflight).then_some(body.len()), framing.close, exchange.started, out);
     if !framing.head_only {
         out.extend_from_slice(body);

@@ -100,13 +100,16 @@ impl Exchange {
     /// Every header of a reply but its date and its framing.
     #[inline]
     pub fn headers(&self, reply: Reply, config: &Config, mut put: impl FnMut(&'static str, &[u8])) {
-        let (content_type, cache_control) = match reply.kind {
-            Kind::Json | Kind::Preflight => ("application/json", "no-store"),
-            Kind::EventStream => ("text/event-stream", "no-store"),
-            Kind::Asset { content_type } => (content_type, "public, max-age=300"),
-        };
-        put("content-type", content_type.as_bytes());
-        put("cache-control", cache_control.as_bytes());
+        // Separate calls, so that the usual reply is written from constants.
+        match reply.kind {
+            Kind::Json | Kind::Preflight => put("content-type", b"application/json"),
+            Kind::EventStream => put("content-type", b"text/event-stream"),
+            Kind::Asset { content_type } => put("content-type", content_type.as_bytes()),
+        }
+        match reply.kind {
+            Kind::Asset { .. } => put("cache-control", b"public, max-age=300"),
+            _ => put("cache-control", b"no-store"),
+        }
         put("x-request-id", &self.id);
         if reply.retry_after > 0 {
             put("retry-after", itoa::Buffer::new().format(reply.retry_after).as_bytes());

@@ -95,11 +95,14 @@ pub fn write_status(status: u16, out: &mut Vec<u8>) {
     }
 }
 
-#[inline]
+/// Inlined, so that copying a constant needs no call.
+#[inline(always)]
 pub fn write_field(name: &str, value: &[u8], out: &mut Vec<u8>) {
-    for part in [name.as_bytes(), b": ", value, b"\r\n"] {
-        out.extend_from_slice(part);
-    }
+    out.reserve(name.len() + value.len() + 4);
+    out.extend_from_slice(name.as_bytes());
+    out.extend_from_slice(b": ");
+    out.extend_from_slice(value);
+    out.extend_from_slice(b"\r\n");
 }
 
 /// The date, the framing and the empty line. A 204 has no length (RFC 9110, section 8.6).

@@ -2,8 +2,11 @@
 //! public key has verified is remembered.
 
 use std::cell::RefCell;
+use std::sync::LazyLock;
 
 use base64::Engine;
+use base64::engine::Simd;
+use base64::engine::general_purpose::NO_PAD;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use hmac::{Hmac, Mac};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
@@ -18,6 +21,9 @@ use crate::config::auth::{Auth, PublicKey};
 const MOST_REMEMBERED: usize = 2_000_000;
 /// `{"alg":"HS256","typ":"JWT"}` in both orders: most tokens start with one, which then needs no parsing.
 const USUAL_HEADERS: [&[u8]; 2] = [b"eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9", b"eyJ0eXAiOiJKV1QiLCJhbGciOiJIUzI1NiJ9"];
+
+/// Pays off on text as long as the claims.
+static WIDE_BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::url_safe(NO_PAD));
 
 #[derive(Clone, Copy)]
 pub struct Jwt<'a> {
@@ -51,7 +57,9 @@ impl<'a> Jwt<'a> {
     fn is_signed_with(&self, key: &(impl Mac + Clone)) -> bool {
         let mut tag = [0; 66];
         let length = BASE64.decode_slice(self.signature, &mut tag);
-        length.is_ok_and(|length| key.clone().chain_update(self.signed).verify_slice(&tag[..length]).is_ok())
+        let mut mac = key.clone();
+        mac.update(self.signed);
+        length.is_ok_and(|length| mac.verify_slice(&tag[..length]).is_ok())
     }
 }
 
@@ -59,7 +67,7 @@ fn decoded<T>(base64: &[u8], read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T>
     thread_local!(static SCRATCH: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
     SCRATCH.with_borrow_mut(|scratch| {
         scratch.resize(scratch.len().max(base64.len() + 3), 0);
-        let length = BASE64.decode_slice(base64, scratch).ok()?;
+        let length = WIDE_BASE64.decode_slice(base64, scratch).ok()?;
         read(&scratch[..length])
     })
 }

@@ -122,7 +122,7 @@ impl<'a> Json<'a> {
         Json { body, reply: Reply::of(code) }.plain("code", code.name().as_bytes())
     }
 
-    #[inline]
+    #[inline(always)]
     fn raw(self, key: &str, value: &[u8]) -> Self {
         if self.body.last() != Some(&b'{') {
             self.body.push(b',');
@@ -130,19 +130,19 @@ impl<'a> Json<'a> {
         self.push(b"\"").push(key.as_bytes()).push(b"\":").push(value)
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(self, bytes: &[u8]) -> Self {
         self.body.extend_from_slice(bytes);
         self
     }
 
     /// Text of our own, which needs no escaping.
-    #[inline]
+    #[inline(always)]
     pub fn plain(self, key: &str, text: &[u8]) -> Self {
         self.raw(key, b"\"").push(text).push(b"\"")
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn flag(self, key: &str, flag: bool) -> Self {
         self.raw(key, if flag { b"true" } else { b"false" })
     }

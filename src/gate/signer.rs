@@ -36,13 +36,15 @@ pub fn keyed<M: KeyInit>(secret: &[u8]) -> M {
     M::new_from_slice(secret).expect("HMAC takes a key of any length")
 }
 
+#[inline]
 fn mac(key: &Key, fields: &[&[u8]], last: &[u8]) -> Key {
     let mut mac = key.clone();
     for field in fields {
         mac.update(field);
         mac.update(b"\n");
     }
-    mac.chain_update(last)
+    mac.update(last);
+    mac
 }
 
 impl Signer {

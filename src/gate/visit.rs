@@ -86,6 +86,7 @@ impl<'a> Visit<'a> {
         }
         self.address_limit(Meter::Buy)?; // 4
         let caller = self.eligible_caller(stall)?; // 5
+        stall.view.expect(&product.id, &caller.user);
         self.user_limit(&caller, Meter::Buy)?; // 6
         let ticket = self.ticket(stall, product, &caller)?; // 7
         if let Err(over) = entry::turn_still_on(stall, ticket.place) {
