@@ -20,7 +20,7 @@ use crate::telemetry::metrics::METRICS;
 
 const SHARDS: usize = 64;
 /// Descriptors kept for stores, origins and files: a sixteenth of the limit, and at least this.
-const LEAST_RESERVE: u64 = 128;
+const LEAST_RESERVE: u64 = 256;
 const OVERLOADED: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\nretry-after: 1\r\n\
     connection: close\r\ncontent-length: 22\r\n\r\n{\"code\":\"unavailable\"}";
 
@@ -49,7 +49,7 @@ impl Connections {
             by_address: std::array::from_fn(|_| ByAddress::default()),
             descriptors: (limit - reserve) as usize,
             to_origins: Gauge::default(),
-            most_to_origins: (reserve / 4 * 3) as usize,
+            most_to_origins: (reserve / 2) as usize,
         }
     }
 

@@ -107,7 +107,8 @@ impl Backend {
     async fn probe(&self, config: &Config) -> Result<()> {
         let patience = config.timeouts.origin_connect.0;
         let Some(path) = &config.site.health_path else {
-            return Ok(timeout(patience, tokio::net::TcpStream::connect(self.address)).await??).map(drop);
+            timeout(patience, tokio::net::TcpStream::connect(self.address)).await??;
+            return Ok(());
         };
         let build = async || {
             let mut client = tasks::http_client(patience * 2).no_proxy().resolve(self.host(), self.address);

@@ -320,7 +320,7 @@ async fn client_cannot_put_the_wrong_variant_in_the_cache() {
     for trick in ["Connection: accept-language", "X-HTTP-Method-Override: DELETE"] {
         Wire::once(&node, head("GET /", &["Accept-Language: de", trick])).await.ok();
     }
-    assert_eq!(get_with(&node, "/", &[("Accept-Language", "de")]).await.text, "de");
+    assert_eq!(Wire::once(&node, head("GET /", &["Accept-Language: de"])).await.text, "de");
 }
 
 #[tokio::test]

@@ -203,7 +203,7 @@ async fn low_descriptor_limit_sheds_connections_and_keeps_selling() {
 async fn hanging_origin_cannot_use_up_the_descriptors() {
     let origin = Origin::serve(Router::new().fallback(std::future::pending::<()>));
     let mut node = Node::new(config(json!({"origin": origin.url(), "timeouts": {"origin": "1h"}})));
-    start_after(&mut node, "ulimit -n 512").await;
+    start_after(&mut node, "ulimit -n 1024").await;
     let _turn = heavy_turn().await;
     let mut waiting = Vec::new();
     for _ in 0..300 {
@@ -213,7 +213,7 @@ async fn hanging_origin_cannot_use_up_the_descriptors() {
     }
     assert_eq!(waiting[299].reply().await.status, 503);
     node.buyer("ann").hold().await;
-    assert!(origin.seen().len() <= 96, "{} requests reached the origin", origin.seen().len());
+    assert!(origin.seen().len() <= 128, "{} requests reached the origin", origin.seen().len());
 }
 
 /// Stands in for systemd's notification socket.

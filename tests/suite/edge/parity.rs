@@ -161,12 +161,20 @@ async fn lane_proxy_and_http2_answer_alike_however_the_bytes_are_split() {
         let calls: Vec<_> = (0..rng.usize(1..5)).map(|_| Call::random(&mut rng, &buyers)).collect();
         let plain: Vec<_> = calls.iter().map(Call::for_lane).collect();
         let odd: Vec<_> = calls.iter().map(|call| call.for_proxy(&mut rng)).collect();
-        let by_lane = in_pieces(&mut to_lane, &plain, &mut rng).await;
-        let by_proxy = in_pieces(&mut to_proxy, &odd, &mut rng).await;
-        for (n, call) in calls.iter().enumerate() {
-            let by_http2 = http2.ask(&format!("{} /drop{}", call.method, call.tail), &call.lines()).await;
+        // A busy ledger may answer 503. All three then get the requests again, so their histories stay alike.
+        let [by_lane, by_proxy, by_http2] = eventually("every outcome is known", async || {
+            let by_lane = in_pieces(&mut to_lane, &plain, &mut rng).await;
+            let by_proxy = in_pieces(&mut to_proxy, &odd, &mut rng).await;
+            let mut by_http2 = Vec::new();
+            for call in &calls {
+                by_http2.push(http2.ask(&format!("{} /drop{}", call.method, call.tail), &call.lines()).await);
+            }
+            Some([by_lane, by_proxy, by_http2]).filter(|all| all.iter().flatten().all(|reply| reply.status != 503))
+        })
+        .await;
+        for n in 0..calls.len() {
             assert_eq!(essence(&by_lane[n]), essence(&by_proxy[n]), "proxy, seed {seed}: {}", odd[n]);
-            assert_eq!(essence(&by_lane[n]), essence(&by_http2), "HTTP/2, seed {seed}: {}", plain[n]);
+            assert_eq!(essence(&by_lane[n]), essence(&by_http2[n]), "HTTP/2, seed {seed}: {}", plain[n]);
             codes.insert(by_lane[n].code().to_owned());
         }
     }
@@ -209,4 +217,28 @@ async fn head_request_gets_no_body_on_any_transport() {
         let reply = secure.http2().await.ask(&format!("HEAD {target}"), &[]).await;
         assert_eq!((reply.status, reply.text.as_str()), (status, ""), "{target}");
     }
+}
+
+#[tokio::test]
+async fn large_cached_pages_arrive_whole_and_in_order_on_every_transport() {
+    fn page(numbers: usize) -> String {
+        (0..numbers).map(|n| format!("{n},")).collect()
+    }
+    let origin = origin_with(|head| ([HOUR], page(head.uri.query().unwrap().parse().unwrap())));
+    let secure = Secure::start(json!({"origin": origin.url()})).await;
+    let (mut wires, http2) = ([Wire::to(&secure.node).await, secure.http1().await], secure.http2().await);
+    // Empty, copied, sent from a memory file, and too large for one.
+    for numbers in [0, 100, 5000, 150_000, 400_000] {
+        let (line, page) = (format!("GET /?{numbers}"), page(numbers));
+        for wire in &mut wires {
+            wire.send((head(&line, &[]) + &head(&format!("GET {PHONE}"), &[])).repeat(8)).await;
+            for _ in 0..8 {
+                assert!(wire.reply().await.ok().text == page, "{line}");
+                wire.reply().await.expect(200, "ok");
+            }
+        }
+        let replies = futures_util::future::join_all((0..4).map(|_| http2.ask(&line, &[]))).await;
+        assert!(replies.into_iter().all(|reply| reply.ok().text == page), "{line}");
+    }
+    assert_eq!(origin.seen().len(), 10);
 }
