@@ -4,7 +4,7 @@ use anyhow::Result;
 use foldhash::HashMap;
 use serde::Serialize;
 
-use super::db::{Int, Text};
+use super::db::{Int, Row, Text};
 use super::ledger::Ledger;
 use super::sales::{ProductRow, SaleRow};
 use crate::ids::ProductId;
@@ -49,14 +49,13 @@ impl Ledger {
         let units = |status: &str| db.dialect.sum(&format!("CASE WHEN status = '{status}' THEN quantity ELSE 0 END"));
         let sql =
             format!("SELECT product, {}, {} FROM orders WHERE sale = ? GROUP BY product", units("held"), units("paid"));
-        let ordered = db.fetch(&sql, &[Text(id)]).await?;
+        let sums = |row: Row| Ok((row.parsed(0, ProductId::new)?, (row.int(1)?, row.int(2)?)));
+        let ordered: HashMap<_, _> = db.fetch_as(&sql, &[Text(id)], sums).await?.into_iter().collect();
         let sql = format!("SELECT {} FROM stock_log WHERE seq > ? AND seq <= ? AND sale = ?", db.dialect.sum("delta"));
         let logged =
             db.fetch_int(&sql, &[Int(sale.state.start_seq), Int(sale.state.last_seq), Text(id)]).await?.unwrap_or(0);
         db.commit().await?;
 
-        let ordered = ordered.iter().map(|row| Ok((row.text(0)?, (row.int(1)?, row.int(2)?))));
-        let ordered = ordered.collect::<Result<HashMap<_, _>>>()?;
         let mut audit = Audit { ok: true, problems: Vec::new(), products: Vec::new(), sale };
         let available: i64 = products.iter().map(ProductRow::available).sum();
         if logged != available {

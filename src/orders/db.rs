@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
+use futures_util::TryStreamExt;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions, AnyRow};
 use sqlx::pool::PoolConnection;
 use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Row as _};
@@ -174,10 +175,23 @@ impl Db {
     }
 
     pub async fn fetch(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Vec<Row>> {
+        self.fetch_as(sql, params, Ok).await
+    }
+
+    /// Reads each row as it arrives. The driver's own form of a row is ten times the size of ours.
+    pub async fn fetch_as<T>(
+        &mut self,
+        sql: &str,
+        params: &[Param<'_>],
+        read: impl Fn(Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
         self.in_statement = true;
-        let rows = watched(query(self.dialect, sql, params).fetch_all(&mut *self.connection)).await?;
+        let rows = query(self.dialect, sql, params).fetch(&mut *self.connection);
+        let rows =
+            rows.and_then(|row| std::future::ready(read(Row(row)).map_err(|error| sqlx::Error::Decode(error.into()))));
+        let rows = watched(rows.try_collect()).await?;
         self.in_statement = false;
-        Ok(rows.into_iter().map(Row).collect())
+        Ok(rows)
     }
 
     pub async fn fetch_int(&mut self, sql: &str, params: &[Param<'_>]) -> Result<Option<i64>> {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde::Serialize;
 
-use super::db::{Db, Text};
+use super::db::{Db, Row, Text};
 use super::ledger::Ledger;
 use super::order::{Brief, Order};
 use super::sales::{ProductRow, SaleRow};
@@ -83,10 +83,9 @@ impl Ledger {
         let mut db = self.snapshot().await?;
         let sale = SaleRow::find(&mut db, id).await?;
         let products = ProductRow::all(&mut db, id).await?;
-        let rows = db.fetch("SELECT product, user_id FROM orders WHERE sale = ?", &[Text(id)]).await?;
+        let buyer = |row: Row| Ok((row.parsed(0, ProductId::new)?, row.parsed(1, UserId::new)?));
+        let buyers = db.fetch_as("SELECT product, user_id FROM orders WHERE sale = ?", &[Text(id)], buyer).await?;
         db.commit().await?;
-        let buyers = rows.iter().map(|row| Ok((row.parsed(0, ProductId::new)?, row.parsed(1, UserId::new)?)));
-        let buyers = buyers.collect::<Result<_>>()?;
         Ok(sale.map(|sale| Stocktake { sale, products, buyers }))
     }
 }

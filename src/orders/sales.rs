@@ -135,7 +135,7 @@ impl ProductRow {
     }
 
     pub async fn all(db: &mut Db, sale: &str) -> Result<Vec<ProductRow>> {
-        db.fetch(&format!("{SELECT_PRODUCTS} ORDER BY id"), &[Text(sale)]).await?.iter().map(ProductRow::read).collect()
+        db.fetch_as(&format!("{SELECT_PRODUCTS} ORDER BY id"), &[Text(sale)], |row| ProductRow::read(&row)).await
     }
 
     pub(super) async fn some(db: &mut Db, sale: &str, ids: Vec<&str>) -> Result<Products> {
