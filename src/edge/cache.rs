@@ -25,6 +25,7 @@ use crate::config::Config;
 
 /// What a page costs beside its body, head and target, roughly.
 const OVERHEAD: usize = 1024;
+const MOST_UNSHARED: usize = 16_384;
 /// The lane writes these for itself.
 const PER_REPLY: [&str; 7] =
     ["age", "connection", "content-length", "date", "keep-alive", "transfer-encoding", "x-request-id"];
@@ -94,6 +95,8 @@ pub struct Cache {
     hasher: SipHasher13,
     /// Makes concurrent requests for a page wait for the first.
     pub(super) lock: CacheLock,
+    /// Pages whose last reply could not be stored, and which are therefore not worth waiting for.
+    pub(super) unshared: quick_cache::sync::Cache<HashBinary, ()>,
     /// A permit for each byte that may be on its way in.
     pub(super) fill_room: Semaphore,
 }
@@ -108,6 +111,7 @@ impl Cache {
         Cache {
             pages: quick_cache::sync::Cache::with_options(options, BySize, Default::default(), Default::default()),
             hasher: SipHasher13::new_with_key(&crate::ids::random()),
+            unshared: quick_cache::sync::Cache::new(MOST_UNSHARED),
             fill_room: Semaphore::new(config.cache.size.0.min(Semaphore::MAX_PERMITS)),
             lock: CacheLock::new(config.timeouts.origin.0.max(Duration::from_secs(1))),
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use http::header;
-use pingora::cache::key::HashBinary;
+use pingora::cache::key::{CacheHashKey, HashBinary};
 use pingora::cache::{CacheKey, CacheMeta, CacheOptionOverrides, CachePhase, NoCacheReason, RespCacheable};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::upstreams::peer::HttpPeer;
@@ -220,10 +220,11 @@ impl ProxyHttp for SiteProxy {
     }
 
     fn request_cache_filter(&self, session: &mut Session, visit: &mut Visit) -> Result<()> {
-        if visit.cached_as.is_some() {
+        if let Some((key, _)) = &visit.cached_as {
             let (cache, mut waiting) = (&self.0.cache, CacheOptionOverrides::default());
             waiting.wait_timeout = Some(visit.rules.config.timeouts.origin.0);
-            session.cache.enable(cache, None, None, Some(&cache.lock), Some(waiting));
+            let lock = cache.unshared.get(&key.primary_bin()).is_none().then_some(&cache.lock as _);
+            session.cache.enable(cache, None, None, lock, Some(waiting));
             session.cache.set_max_file_size_bytes(visit.rules.config.cache.max_object.0);
         }
         Ok(())
@@ -234,11 +235,15 @@ impl ProxyHttp for SiteProxy {
     }
 
     fn response_cache_filter(&self, _: &Session, reply: &ResponseHeader, visit: &mut Visit) -> Result<RespCacheable> {
-        Ok(cache_policy::judge(
-            &visit.rules.config,
-            visit.cached_as.as_ref().is_none_or(|(_, credentials)| *credentials),
-            reply,
-        ))
+        let (key, has_credentials) = visit.cached_as.as_ref().or_err(ErrorType::InternalError, "no cache key")?;
+        let verdict = cache_policy::judge(&visit.rules.config, *has_credentials, reply);
+        // An error says nothing of the page, and a struggling origin needs requests to wait their turn.
+        if verdict.is_cacheable() {
+            self.0.cache.unshared.remove(&key.primary_bin());
+        } else if reply.status.is_success() || reply.status.is_redirection() {
+            self.0.cache.unshared.insert(key.primary_bin(), ());
+        }
+        Ok(verdict)
     }
 
     fn cache_vary_filter(&self, meta: &CacheMeta, _: &mut Visit, request: &RequestHeader) -> Option<HashBinary> {

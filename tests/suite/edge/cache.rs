@@ -43,6 +43,22 @@ async fn ten_thousand_concurrent_requests_for_a_cold_page_make_one_origin_reques
 }
 
 #[tokio::test]
+async fn requests_for_a_personal_page_do_not_wait_for_each_other() {
+    // After the first, the origin answers only when it has two requests at once.
+    let (both, asked) = (Arc::new(tokio::sync::Barrier::new(2)), Arc::new(AtomicU16::new(0)));
+    let origin = Origin::serve(Router::new().fallback(move || async move {
+        if asked.fetch_add(1, Ordering::SeqCst) > 0 {
+            both.wait().await;
+        }
+        ([("cache-control", "private")], "yours")
+    }));
+    let node = cached(&origin).await;
+    assert_eq!(get_with(&node, "/", &[]).await.text, "yours");
+    let (one, other) = tokio::join!(get_with(&node, "/", &[]), get_with(&node, "/", &[]));
+    assert_eq!([one.text, other.text], ["yours", "yours"]);
+}
+
+#[tokio::test]
 async fn one_users_page_is_never_served_to_another() {
     const MARKINGS: &[&[(&str, &str)]] = &[
         &[],
