@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Installs Dropgate outside the checkout in three ways, and runs a sale with each: from a git URL
 # (the last commit), from the output of `cargo package`, and as a .deb, which it then removes.
-# Arguments go to `cargo install`; --debug is quicker. CARGO_TARGET_DIR may name a build to reuse.
+# Arguments go to `cargo install`; --debug is quicker. CARGO_TARGET_DIR may name a folder of built libraries,
+# but not one that this has used before: cargo would take the earlier commit's build for the new one.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
@@ -16,7 +17,7 @@ if getent passwd dropgate >/dev/null; then die "the user dropgate exists; use a 
 checkout=$PWD
 crate=dropgate-$(crate_version)
 work=$(mktemp -d)
-export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$checkout/target/check-install}
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$work/target}
 server=
 package=
 # What goes before a command to run it as the user who serves.
@@ -48,12 +49,15 @@ small_sale="s/:8080$/:$http/; s/:9090$/:$admin/; s/stock: 1000,/stock: 3,/"
 
 dropgate() { "${run_as[@]}" "$binary" "$@" -c "$config"; }
 
-# Prints the reply to a purchase by the given user.
+# Prints the given user's order, or the refusal of their token or purchase.
 buy() {
-  local product=http://127.0.0.1:$http/drop/sales/launch/products/phone login token
+  local product=http://127.0.0.1:$http/drop/sales/launch/products/phone login reply token
   login="Authorization: Bearer $(dropgate jwt "$1")"
-  token=$(curl -sS -X POST -H "$login" "$product/token" | jq -r .token)
-  curl -sS -X POST -H "$login" -H "X-Drop-Token: $token" "$product/buy"
+  reply=$(curl -sS -X POST -H "$login" "$product/token")
+  if token=$(jq -er .token <<<"$reply"); then
+    reply=$(curl -sS -X POST -H "$login" -H "X-Drop-Token: $token" "$product/buy")
+  fi
+  echo "$reply"
 }
 
 # Usage: run_sale BINARY CONFIG. Three buyers win and pay; a fourth is told that it is sold out.
