@@ -17,6 +17,9 @@ use crate::orders::order::Status;
 
 const LOG_PAGE: i64 = 8192;
 
+/// The shelf's epoch and last entry applied, the next cursor, and fields with their values.
+type Page = (u64, i64, u64, Vec<(String, String)>);
+
 /// The audit, and whether Redis is what disagrees.
 pub async fn audit(link: &Link, ledger: &Ledger, id: &str) -> Result<Option<(Audit, bool)>> {
     let Some(before) = ledger.sale(id).await? else { return Ok(None) };
@@ -30,7 +33,7 @@ pub async fn audit(link: &Link, ledger: &Ledger, id: &str) -> Result<Option<(Aud
     for partition in layout.partitions() {
         let (keys, mut cursor) = (link.keys.shelf(id, partition), 0_u64);
         loop {
-            let page: Option<(u64, i64, u64, Vec<(String, String)>)> = link.run(&STOCKTAKE, &keys[..1], cursor).await?;
+            let page: Option<Page> = link.run(&STOCKTAKE, &keys[..1], cursor).await?;
             let (_, applied, next, fields) =
                 page.filter(|page| page.0 == before.state.epoch).context("Redis is being rebuilt")?;
             began.entry(partition).or_insert(applied);

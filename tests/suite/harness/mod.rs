@@ -11,8 +11,6 @@
 //!
 //! Futures that wait on a condition are not `Send`: run them side by side with `join!`, not `spawn`.
 
-#![allow(dead_code, unused_imports)]
-
 mod background;
 mod buyer;
 mod config;

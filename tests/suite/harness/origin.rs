@@ -6,7 +6,7 @@ use axum::{
     Router,
     body::{Body, Bytes},
     extract::Request,
-    http::{HeaderMap, Method},
+    http::HeaderMap,
     middleware::{self, Next},
 };
 use parking_lot::Mutex;
@@ -16,7 +16,6 @@ use super::{Background, free_address};
 /// A request that reached the origin.
 #[derive(Clone, Debug)]
 pub struct Seen {
-    pub method: Method,
     /// Path and query.
     pub target: String,
     pub headers: HeaderMap,
@@ -45,8 +44,8 @@ impl Origin {
             async move {
                 let (head, body) = request.into_parts();
                 let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
-                let (method, target, headers) = (head.method.clone(), head.uri.to_string(), head.headers.clone());
-                record.lock().push(Seen { method, target, headers, body: body.clone() });
+                let (target, headers) = (head.uri.to_string(), head.headers.clone());
+                record.lock().push(Seen { target, headers, body: body.clone() });
                 next.run(Request::from_parts(head, Body::from(body))).await
             }
         }));

@@ -187,6 +187,23 @@ async fn user_and_address_limits_hold_across_gateways() {
     .await;
 }
 
+#[tokio::test]
+async fn limits_are_charged_in_redis_only_while_there_are_several_gateways() {
+    let rules = merged(json!({"limits": {"user": "100/s"}}), selling(100_000, json!({})));
+    let (fleet, redis) = fleet(1, rules.clone()).await;
+    let is_charged = async || {
+        let buyer = fleet.gateways[0].buyer(&format!("user{}", fastrand::u32(..)));
+        let (reply, commands) = monitored(&redis, buyer.purchase()).await;
+        reply.expect(202, "ordered");
+        commands.iter().any(|line| is_charge(line))
+    };
+    eventually_eq("charging, alone,", false, is_charged).await;
+    let mut second = Node::start_as("gateway", config(merged(json!({"redis": redis.url()}), rules))).await;
+    eventually_eq("charging, in company,", true, is_charged).await;
+    second.kill();
+    eventually_eq("charging, alone again,", false, is_charged).await;
+}
+
 /// Sends one winner's token over and over: each request that passes the global limit reaches the store.
 /// Returns the requests offered and admitted each second.
 async fn offer(gateways: &[Node], token: &str) -> (f64, f64) {
@@ -237,7 +254,7 @@ async fn refusals_by_the_global_limit_cost_no_redis_calls() {
     crowd(&fleet.buyers("first", 20)).await;
     let (replies, commands) = monitored(&redis, crowd(&second.buyers("refused", 500))).await;
     assert!(count(&replies, "try_again") >= 495);
-    assert!(commands.iter().filter(|line| line.contains("{limits}") && !line.contains(" lua] ")).count() <= 5);
+    assert!(commands.iter().filter(|line| is_charge(line)).count() <= 5);
 }
 
 #[tokio::test]

@@ -21,14 +21,16 @@ fn rules(redis: &Redis, stock: u64) -> Value {
 async fn once_sold_out_further_buyers_cause_no_redis_command() {
     let redis = Redis::start();
     let limits = json!({"ip": "100000/s", "user": "10/s", "global": "100000/s"});
-    let node = Node::start(merged(rules(&redis, 100), json!({"limits": limits}))).await;
+    let rules = merged(rules(&redis, 100), json!({"limits": limits}));
+    // With a second gateway, purchases are also charged to the fleet's limits.
+    let (node, _other) = (Node::start(rules.clone()).await, Node::start_as("gateway", rules).await);
     crowd(&node.buyers("user", 150)).await;
     node.await_units(units(0, 100, 0)).await;
     // A gateway that is starved of CPU stops trusting its memory and rightly asks, so a round may be spoilt.
     eventually("a crowd is refused with no command", async || {
         let (replies, commands) = monitored(&redis, crowd(&node.buyers("latecomer", 1000))).await;
         assert_eq!(count(&replies, "sold_out"), 1000);
-        let caused = commands.iter().filter(|line| line.contains("latecomer") || line.contains("{limits}")).count();
+        let caused = commands.iter().filter(|line| line.contains("latecomer") || is_charge(line)).count();
         if caused == 0 { Ok(()) } else { Err(caused) }
     })
     .await;

@@ -165,6 +165,11 @@ pub fn seeds(variable: &str) -> std::ops::RangeInclusive<u64> {
     number(first)..=number(last)
 }
 
+/// Whether a line of MONITOR is a call that charges the fleet's rate limits.
+pub fn is_charge(line: &str) -> bool {
+    line.contains("{limits}:current") && !line.contains(" lua] ")
+}
+
 /// What `work` gives, and the lines of MONITOR while it ran.
 pub async fn monitored<T>(redis: &Redis, work: impl Future<Output = T>) -> (T, Vec<String>) {
     const END: &str = "end-of-monitoring";
