@@ -24,7 +24,7 @@ async fn the_promises_hold_through_faults() {
     let mut servers = Servers::start();
     for seed in seeds("DROPGATE_CHAOS_SEEDS") {
         let start = Instant::now();
-        let mut world = World::start(&mut servers).await;
+        let mut world = World::start(&mut servers, seed).await;
         let mall = Mall::new(&world, seed);
         let trouble = async {
             let faults = faults::run(&mut world, seed).await;

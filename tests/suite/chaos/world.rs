@@ -75,7 +75,7 @@ pub struct World<'a> {
 }
 
 impl<'a> World<'a> {
-    pub async fn start(servers: &'a mut Servers) -> Self {
+    pub async fn start(servers: &'a mut Servers, seed: u64) -> Self {
         servers.cluster.await_healthy();
         servers.masters().into_iter().for_each(|master| servers.cluster.nodes[master].run("FLUSHALL"));
         servers.database.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
@@ -85,6 +85,8 @@ impl<'a> World<'a> {
             PRODUCTS.map(|p| json!({"id": p.id, "stock": p.stock, "per_user": p.per_user, "buckets": p.buckets}));
         let rules = config(json!({
             "redis": {"cluster": servers.relays.iter().map(|relay| format!("redis://{}", relay.address)).collect::<Vec<_>>()},
+            // A node that restarts loads its last snapshot, which may hold an earlier seed's keys.
+            "redis_prefix": format!("seed{seed}"),
             "limits": {"user": "100/s", "global": "10000/s"},
             "events": hook.setting(),
             "sales": [{"id": SALE, "pay_within": "1500ms", "products": products}],
