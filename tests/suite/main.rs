@@ -2,11 +2,11 @@
 
 #[macro_use]
 mod harness;
+mod chaos;
 mod config;
 mod edge;
 mod fairness;
 mod gate;
 mod ops;
 mod rehearsal;
-mod chaos;
 mod store;
