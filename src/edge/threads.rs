@@ -56,7 +56,11 @@ impl Threads {
         for number in 0..if listeners.is_empty() { 0 } else { config.threads } {
             let (started, handle) = std::sync::mpsc::channel();
             std::thread::Builder::new().name(format!("edge-{number}")).spawn(move || {
-                match tokio::runtime::Builder::new_current_thread().event_interval(wave::POLLS_PER_WAVE).enable_all().build() {
+                match tokio::runtime::Builder::new_current_thread()
+                    .event_interval(wave::POLLS_PER_WAVE)
+                    .enable_all()
+                    .build()
+                {
                     Ok(runtime) => runtime.block_on(async {
                         let _ = started.send(Ok(Handle::current()));
                         std::future::pending::<()>().await;

@@ -5,9 +5,10 @@
 //! end are forgotten early. So a limit may be lenient, but a newcomer is never refused.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
+use prefetch_index::prefetch_index;
 
 use crate::config::values::Rate;
 
@@ -58,6 +59,10 @@ struct Table {
     keys: usize,
 }
 
+fn home(hash: u64, slots: usize) -> usize {
+    (hash >> 1) as usize & slots.saturating_sub(1)
+}
+
 impl Table {
     fn of(entries: &[Entry], room: usize) -> Table {
         let slots = vec![Entry::default(); (room * 4).div_ceil(3).next_power_of_two()].into();
@@ -68,13 +73,9 @@ impl Table {
         table
     }
 
-    fn home(&self, hash: u64) -> usize {
-        (hash >> 1) as usize & self.slots.len().saturating_sub(1)
-    }
-
     /// Where the key is, or where it would go.
     fn place(&self, hash: u64) -> usize {
-        let mut at = self.home(hash);
+        let mut at = home(hash, self.slots.len());
         while self.slots.get(at).is_some_and(|entry| entry.hash != hash && entry.hash != 0) {
             at = (at + 1) & (self.slots.len() - 1);
         }
@@ -88,6 +89,8 @@ struct Shard(Mutex<Table>);
 
 pub struct Limiter {
     shards: Box<[Shard]>,
+    /// For each shard, where its slots are and how many: a hint for prefetching, which needs no lock.
+    hints: Box<[(AtomicUsize, AtomicUsize)]>,
     hasher: foldhash::quality::RandomState,
     evictions: AtomicU64,
 }
@@ -96,6 +99,7 @@ impl Default for Limiter {
     fn default() -> Limiter {
         Limiter {
             shards: (0..SHARDS).map(|_| Shard::default()).collect(),
+            hints: (0..SHARDS).map(|_| Default::default()).collect(),
             hasher: Default::default(),
             evictions: 0.into(),
         }
@@ -114,9 +118,13 @@ impl Limiter {
 
     /// Starts loading the key's memory, for a charge that will follow soon.
     pub fn expect(&self, key: u64) {
-        let (hash, shard) = self.shard(key);
-        let table = shard.lock();
-        prefetch_index::prefetch_index(&table.slots, table.home(hash));
+        let (hash, shard) = self.locate(key);
+        let (start, slots) = (self.hints[shard].0.load(Relaxed), self.hints[shard].1.load(Relaxed));
+        prefetch_index(&self.shards, shard);
+        // A prefetch never faults, so it may be aimed anywhere, and a stale hint does no harm.
+        let address = start + home(hash, slots) * size_of::<Entry>();
+        const ANCHOR: &[u8] = &[0];
+        prefetch_index(ANCHOR, address.wrapping_sub(ANCHOR.as_ptr().addr()));
     }
 
     pub fn block(&self, key: u64, now_ns: u64, until_ns: u64) {
@@ -125,8 +133,8 @@ impl Limiter {
 
     /// How much longer the key is blocked.
     pub fn blocked(&self, key: u64, now_ns: u64) -> Option<u64> {
-        let (hash, shard) = self.shard(key);
-        let table = shard.lock();
+        let (hash, shard) = self.locate(key);
+        let table = self.shards[shard].0.lock();
         table.slots.get(table.place(hash)).filter(|entry| entry.hash == hash)?.end_ns().checked_sub(now_ns)
     }
 
@@ -142,18 +150,21 @@ impl Limiter {
         self.evictions.load(Relaxed)
     }
 
-    fn shard(&self, key: u64) -> (u64, &Mutex<Table>) {
+    /// A key's hash, which is never 0, and its shard.
+    fn locate(&self, key: u64) -> (u64, usize) {
         let hash = self.hasher.hash_one(key) | 1;
-        (hash, &self.shards[(hash >> 32) as usize % SHARDS].0)
+        (hash, (hash >> 32) as usize % SHARDS)
     }
 
     fn with_entry<T>(&self, key: u64, now_ns: u64, work: impl FnOnce(&mut Entry) -> T) -> T {
-        let (hash, shard) = self.shard(key);
-        let mut table = shard.lock();
+        let (hash, shard) = self.locate(key);
+        let mut table = self.shards[shard].0.lock();
         let mut at = table.place(hash);
         if table.slots.get(at).is_none_or(|entry| entry.hash == 0) {
             if table.keys >= table.slots.len() * 3 / 4 {
                 *table = self.with_room(&table, now_ns);
+                self.hints[shard].0.store(table.slots.as_ptr().addr(), Relaxed);
+                self.hints[shard].1.store(table.slots.len(), Relaxed);
                 at = table.place(hash);
             }
             table.slots[at].hash = hash;
@@ -225,7 +236,7 @@ mod tests {
     #[test]
     fn full_table_admits_newcomers_and_forgets_expired_keys_first() {
         let limiter = Limiter::default();
-        let mut keys = (0..).filter(|key| std::ptr::eq(limiter.shard(*key).1, &limiter.shards[0].0));
+        let mut keys = (0..).filter(|key| limiter.locate(*key).1 == 0);
         let charge = |key, now| limiter.charge(key, Meter::Buy, ONE_IN_FIVE_SECONDS, now);
         let mut admit = |count, now| keys.by_ref().take(count).for_each(|key| assert_eq!(charge(key, now), Ok(())));
         admit(KEYS_PER_SHARD * 3 / 4, 0);
