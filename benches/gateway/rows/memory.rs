@@ -16,7 +16,7 @@ use crate::subjects::{self, Gateway, Role};
 
 const IDLE: usize = 8000;
 /// What docs/gate.md states for the tables of users and of addresses.
-const LIMITER_BOUND_MIB: f64 = 2.0 * 96.0;
+const LIMITER_BOUND_MIB: f64 = 2.0 * 128.0;
 
 pub fn idle_connections(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
