@@ -33,7 +33,7 @@ pub struct Options {
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Length of a round: five eighths at full speed, the rest at a fixed rate
-    #[arg(long, default_value_t = 0.8)]
+    #[arg(long, default_value_t = 0.64)]
     seconds: f64,
     /// The dropgate binary to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_dropgate"))]
