@@ -28,10 +28,13 @@ impl Ledger {
             let Some(mut sale) = SaleRow::find(&mut writer.db, id).await? else { continue };
             let own: Vec<_> = entrants.iter().zip(&mut numbers).filter(|(entrant, _)| entrant.sale == *id).collect();
             let users = own.iter().map(|(entrant, _)| entrant.user.as_str()).collect();
-            let sql = "SELECT user_id, number FROM entries WHERE sale = ? AND user_id IN";
+            // Given the sale, SQLite would scan all of its entries for each long list of users.
+            let sql = "SELECT user_id, number, sale FROM entries WHERE user_id IN";
             let mut known = HashMap::default();
-            for row in writer.db.fetch_in(sql, &[Text(id)], users).await? {
-                known.insert(row.parsed(0, UserId::new)?, row.int(1)? as u64);
+            for row in writer.db.fetch_in(sql, &[], users).await? {
+                if row.text(2)? == id.as_str() {
+                    known.insert(row.parsed(0, UserId::new)?, row.int(1)? as u64);
+                }
             }
             let line = &mut sale.state.line;
             line.close_draw(&sale.terms, writer.now);
