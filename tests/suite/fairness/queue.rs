@@ -109,8 +109,12 @@ async fn turns_wait_for_stock_and_all_learn_when_it_is_gone_for_good(store: Stor
         eventually("the unit sells again", async || next.purchase().await["order"].as_str().map(String::from)).await;
     next.await_status(&order, "held").await;
     node.settle(&order, "pay").await.ok();
-    line[99].await_poll("may_return", json!(false)).await;
-    assert_eq!(line[99].poll().await["state"], "sold_out");
+    // Both at once: until it hears of the purchase, the gateway has one unit left and none to return.
+    eventually("the last in line learns that it is over", async || {
+        let poll = line[99].poll().await;
+        (poll["state"] == "sold_out" && poll["may_return"] == false).then_some(())
+    })
+    .await;
 }
 on_both_stores!(turns_wait_for_stock_and_all_learn_when_it_is_gone_for_good);
 
