@@ -91,7 +91,9 @@ impl OrderId {
 
     pub fn parse(text: impl AsRef<[u8]>) -> Option<OrderId> {
         let digits: [u8; 32] = text.as_ref().try_into().ok()?;
-        digits.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f')).then_some(OrderId(digits))
+        // No branches, as those on random digits cannot be predicted.
+        let is_hex = |all, digit: &u8| all & (digit.is_ascii_digit() | (digit.wrapping_sub(b'a') < 6));
+        digits.iter().fold(true, is_hex).then_some(OrderId(digits))
     }
 
     pub fn as_str(&self) -> &str {
@@ -115,6 +117,12 @@ impl Serialize for OrderId {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.as_str())
     }
+}
+
+/// Digits and nothing else, which `parse` would not insist on.
+pub fn decimal<T: TryFrom<u64>>(digits: &[u8]) -> Option<T> {
+    let step = |number: u64, digit: &u8| number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into());
+    digits.iter().try_fold(0, step).filter(|_| !digits.is_empty())?.try_into().ok()
 }
 
 /// The low `N` hex digits of a number.

@@ -34,6 +34,7 @@ struct Cell {
     unpaid: AtomicI32,
     /// When `left` last changed.
     changed_ns: AtomicU64,
+    partition: u8,
 }
 
 pub struct View {
@@ -66,11 +67,20 @@ pub struct Level {
 
 impl View {
     pub fn new(sale: &Sale) -> View {
-        let unknown = |_| Cell { left: UNKNOWN.into(), shown: UNKNOWN.into(), unpaid: 0.into(), changed_ns: 0.into() };
+        let unknown = |product: &Product, bucket| Cell {
+            left: UNKNOWN.into(),
+            shown: UNKNOWN.into(),
+            unpaid: 0.into(),
+            changed_ns: 0.into(),
+            partition: sale.terms.layout.partition(&product.id, bucket) as u8,
+        };
+        let products = sale.catalogue.products().iter();
         View {
             catalogue: sale.catalogue.clone(),
             layout: sale.terms.layout.clone(),
-            cells: (0..sale.catalogue.cells).map(unknown).collect(),
+            cells: products
+                .flat_map(|product| (0..product.buckets).map(move |bucket| unknown(product, bucket)))
+                .collect(),
             left: 0.into(),
             unpaid: 0.into(),
             buyers: BuyerFilter::new(BuyerFilter::words_for(sale)),
@@ -119,9 +129,8 @@ impl View {
     /// `Some` only when it is certain that the product is sold out and that `user` has no order for it.
     pub fn sold_out_for(&self, product: &Product, user: &str, now: Now) -> Option<Level> {
         // Read first: what is read afterwards is then at least as new.
-        let first = self.layout.partition(&product.id, 0);
-        let until = |bucket: usize| self.trusted_until_ns[(first + bucket) % PARTITIONS].load(Acquire);
-        let until = (0..product.buckets.into()).map(until).min().filter(|until| *until > now.steady_ns)?;
+        let until = |cell: &Cell| self.trusted_until_ns[usize::from(cell.partition)].load(Acquire);
+        let until = self.cells_of(product).iter().map(until).min().filter(|until| *until > now.steady_ns)?;
         let level = self.sum(product, |cell| &cell.left).filter(|level| level.left == 0)?;
         // Buckets are read at different moments, and can add up to a zero that never was. It is real once
         // all of them have been read again without a change.

@@ -104,11 +104,13 @@ pub async fn run(listener: TcpStream, tls: bool, shifts: Arc<[&'static Shift]>) 
                 continue;
             }
         };
-        let seat = shift.gateway.connections.seat(&shift.gateway.rules.load().config, address);
-        match seat {
-            Some(seat) => _ = shift.runtime.spawn(serve(shift, stream, Peer { address, tls }, seat)),
+        let rules = shift.gateway.rules.load();
+        let config = &*rules.config;
+        match shift.gateway.connections.seat(config, address) {
+            Some(seat) => _ = welcome(shift, stream, Peer { address, tls }, seat, config),
             None => refuse(stream, tls),
         }
+        drop(rules);
         tokio::task::coop::consume_budget().await;
     }
 }
@@ -129,28 +131,26 @@ fn refuse(mut stream: std::net::TcpStream, tls: bool) {
     }
 }
 
-/// This future is what an idle connection costs, so whatever is large or rare in it is boxed.
-async fn serve(shift: &'static Shift, stream: std::net::TcpStream, peer: Peer, _seat: Seat) -> Option<()> {
-    let lane = {
-        let stream = TcpStream::from_std(stream).ok()?;
-        let (proxied, patience) = {
-            let config = &shift.gateway.rules.load().config;
-            (
-                config.listen.proxy_protocol && config.policy.trusted_proxies.contains(peer.address),
-                config.timeouts.header,
-            )
-        };
-        let (socket, peer) = if proxied || peer.tls {
-            Box::pin(tokio::time::timeout(patience.0, open(shift, stream, peer, proxied))).await.ok()??
-        } else {
-            (Socket::Plain(stream), peer)
-        };
-        if socket.speaks_h2() {
-            return Box::pin(h2::serve(shift, socket, peer)).await;
-        }
-        Lane::new(shift, socket, peer, clock::steady_ns() + patience.nanos())
+fn welcome(shift: &'static Shift, stream: std::net::TcpStream, peer: Peer, seat: Seat, config: &Config) -> Option<()> {
+    let _on_its_thread = shift.runtime.enter();
+    let (stream, patience) = (TcpStream::from_std(stream).ok()?, config.timeouts.header);
+    let proxied = config.listen.proxy_protocol && config.policy.trusted_proxies.contains(peer.address);
+    let into_lane = move |socket, peer, seat| {
+        shift.door.admit(Lane::new(shift, socket, peer, seat, clock::steady_ns() + patience.nanos()));
     };
-    lane.run().await
+    if proxied || peer.tls {
+        tokio::spawn(async move {
+            let opening = Box::pin(tokio::time::timeout(patience.0, open(shift, stream, peer, proxied)));
+            match opening.await {
+                Ok(Some((socket, peer))) if socket.speaks_h2() => _ = Box::pin(h2::serve(shift, socket, peer)).await,
+                Ok(Some((socket, peer))) => into_lane(socket, peer, seat),
+                _ => {}
+            }
+        });
+    } else {
+        into_lane(Socket::Plain(stream), peer, seat);
+    }
+    Some(())
 }
 
 async fn open(shift: &Shift, mut stream: TcpStream, mut peer: Peer, proxied: bool) -> Option<(Socket, Peer)> {

@@ -2,10 +2,11 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
+use rustix::net::{RecvFlags, SendFlags};
+use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufWriter, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Sleep;
 use tokio_rustls::server::TlsStream;
@@ -29,6 +30,60 @@ impl Socket {
     pub fn speaks_h2(&self) -> bool {
         matches!(self, Socket::Tls(stream) if stream.get_ref().1.alpn_protocol() == Some(b"h2"))
     }
+
+    /// Ready once [`Socket::read_now`] would find something.
+    pub fn poll_input(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match self {
+            Socket::Plain(stream) => stream.poll_read_ready(cx),
+            Socket::Tls(stream) => Pin::new(&mut **stream).poll_fill_buf(cx).map_ok(drop),
+        }
+    }
+
+    /// 0 if nothing has arrived. The end of the stream is an error.
+    ///
+    /// This and `write_now` make their system calls in line: each return after one is mispredicted.
+    #[inline]
+    pub fn read_now(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        let mut read = None;
+        match self {
+            Socket::Plain(stream) => {
+                let tried = stream.try_io(Interest::READABLE, || {
+                    let (length, _) = rustix::net::recv(&*stream, &mut *room, RecvFlags::empty())?;
+                    read = Some(length);
+                    // A short read has emptied the socket, and saying so saves a second call.
+                    if length < room.len() { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+                });
+                tried.or_else(|error| if error.kind() == io::ErrorKind::WouldBlock { Ok(()) } else { Err(error) })?;
+            }
+            Socket::Tls(stream) => {
+                let mut room = ReadBuf::new(room);
+                read = Pin::new(stream).poll_read(&mut impatient(), &mut room)?.is_ready().then(|| room.filled().len());
+            }
+        }
+        if read == Some(0) { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(read.unwrap_or(0)) }
+    }
+
+    /// How much was taken at once. An error comes back when the rest is sent.
+    #[inline]
+    pub fn write_now(&mut self, bytes: &[u8]) -> usize {
+        match self {
+            Socket::Plain(stream) => rustix::net::send(stream, bytes, SendFlags::NOSIGNAL).unwrap_or(0),
+            Socket::Tls(stream) => match Pin::new(stream).poll_write(&mut impatient(), bytes) {
+                Poll::Ready(Ok(taken)) => taken,
+                _ => 0,
+            },
+        }
+    }
+
+    /// Whether all that was taken has left.
+    pub fn flush_now(&mut self) -> bool {
+        matches!(Pin::new(self).poll_flush(&mut impatient()), Poll::Ready(Ok(())))
+    }
+}
+
+/// For a caller that will not wait.
+fn impatient() -> Context<'static> {
+    Context::from_waker(Waker::noop())
 }
 
 impl AsyncRead for Socket {

@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use super::exchange::HEADER_TOO_LARGE;
 use crate::clock::Now;
+use crate::gate::facts::is_named;
 use crate::gate::reply::Refusal;
+use crate::ids::decimal;
 
 pub const MOST_HEADERS: usize = 128;
 
@@ -51,14 +53,13 @@ pub fn parse<'h, 'b>(
     let (mut hosts, mut close, mut is_plain) = (0, false, request.version == Some(1));
     let (mut lengths, mut body) = (0, Some(0));
     for &httparse::Header { name, value } in request.headers.iter() {
-        let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
         match name.len() {
-            4 if is("host") => (hosts, is_plain) = (hosts + 1, is_plain && is_plain_host(value)),
-            14 if is("content-length") => (lengths, body) = (lengths + 1, body.and(decimal(value))),
-            7 | 17 if is("upgrade") || is("transfer-encoding") => body = None,
-            10 if is("connection") && value.eq_ignore_ascii_case(b"close") => close = true,
-            10 if is("connection") => is_plain &= value.eq_ignore_ascii_case(b"keep-alive"),
-            6 if is("expect") => is_plain = false,
+            4 if is_named(name, "host") => (hosts, is_plain) = (hosts + 1, is_plain && is_plain_host(value)),
+            14 if is_named(name, "content-length") => (lengths, body) = (lengths + 1, body.and(decimal(value))),
+            7 | 17 if is_named(name, "upgrade") || is_named(name, "transfer-encoding") => body = None,
+            10 if is_named(name, "connection") && value.eq_ignore_ascii_case(b"close") => close = true,
+            10 if is_named(name, "connection") => is_plain &= value.eq_ignore_ascii_case(b"keep-alive"),
+            6 if is_named(name, "expect") => is_plain = false,
             _ => {}
         }
     }
@@ -75,10 +76,6 @@ pub fn parse<'h, 'b>(
         }
         _ => Parsed::Other { extent },
     }
-}
-
-fn decimal(digits: &[u8]) -> Option<usize> {
-    std::str::from_utf8(digits).ok().filter(|_| digits.iter().all(u8::is_ascii_digit))?.parse().ok()
 }
 
 fn is_plain_host(host: &[u8]) -> bool {

@@ -1,55 +1,54 @@
-//! The fast lane: an HTTP/1.1 connection's loop. A refusal is one read, one decision and one write.
+//! The fast lane: one HTTP/1.1 connection. A refusal is one read, one decision and one write.
 //!
-//! Buffers belong to the thread, so an idle connection holds none. The lane reads every request's header
-//! itself, under a deadline, and lends the socket to Pingora for whatever is not plain.
+//! A [wave](super::wave) takes it through those steps with the thread's buffers, so an idle connection has
+//! neither a buffer nor a task. Whatever must wait gets a task, which brings the connection back afterwards.
+//! The lane reads every request's header itself, and lends the socket to Pingora for whatever is not plain.
 
-use std::cell::RefCell;
-use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::io;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::time::{Sleep, timeout};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 
+use super::accept::Seat;
 use super::answer::{self, Answer, Buffers, Waiting};
 use super::cache::Page;
 use super::conn::Socket;
 use super::threads::Shift;
-use super::{handover, send, wave};
+use super::{handover, send};
 use crate::clock::{self, Now};
+use crate::gate::Rules;
 use crate::gate::facts::Peer;
 
 /// Pipelined requests wait while this much is unsent.
 const MOST_UNSENT: usize = 64 << 10;
-/// A draining process keeps an idle connection this long, for a request that is already on its way.
-const DRAIN_GRACE_NS: u64 = 1_000_000_000;
 const LINGER: Duration = Duration::from_secs(1);
-
-thread_local!(static BODY: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
 
 pub struct Lane {
     shift: &'static Shift,
-    socket: Socket,
+    pub socket: Socket,
     peer: Peer,
+    _seat: Seat,
     /// Bytes read and not yet answered.
     unread: Vec<u8>,
     /// `unread` may start with a whole request.
     unread_is_new: bool,
+    /// Replies that a task has written, or that the socket had no room for.
     unsent: Vec<u8>,
-    /// Its body follows `unsent`.
+    /// Its body follows the replies.
     page: Option<Arc<Page>>,
-    deadline_ns: u64,
-    /// When the timer will wake this task, once it is known to.
-    armed_ns: Option<u64>,
+    turn: Turn,
+    pub deadline_ns: u64,
     /// The deadline is that of a header, which more bytes do not put off.
     in_header: bool,
 }
 
 /// What follows once the replies so far are sent.
+#[derive(Default)]
 enum Turn {
+    #[default]
     Read,
     Close,
     Linger,
@@ -58,84 +57,78 @@ enum Turn {
 }
 
 impl Lane {
-    pub fn new(shift: &'static Shift, socket: Socket, peer: Peer, deadline_ns: u64) -> Lane {
-        let (unread, unsent, page, armed_ns) = (Vec::new(), Vec::new(), None, None);
-        Lane { shift, socket, peer, unread, unread_is_new: false, unsent, page, deadline_ns, armed_ns, in_header: true }
+    pub fn new(shift: &'static Shift, socket: Socket, peer: Peer, _seat: Seat, deadline_ns: u64) -> Box<Lane> {
+        Box::new(Lane {
+            shift,
+            socket,
+            peer,
+            _seat,
+            unread: Vec::new(),
+            unread_is_new: false,
+            unsent: Vec::new(),
+            page: None,
+            turn: Turn::Read,
+            deadline_ns,
+            in_header: true,
+        })
     }
 
-    pub async fn run(mut self) -> Option<()> {
-        let mut timer = pin!(tokio::time::sleep_until(clock::instant(self.deadline_ns).into()));
-        let mut drain = pin!(self.shift.drain.notified());
-        // A task's waker never changes, so one poll is enough.
-        poll_fn(|cx| Poll::Ready(_ = drain.as_mut().poll(cx))).await;
-        let mut turn = Turn::Read;
-        loop {
-            turn = match turn {
-                Turn::Read => {
-                    if !std::mem::take(&mut self.unread_is_new) {
-                        poll_fn(|cx| self.poll_read(cx, timer.as_mut())).await?;
-                    }
-                    wave::next().await;
-                    let turn = BODY.with_borrow_mut(|body| self.answer_all(body));
-                    if !self.unsent.is_empty() {
-                        wave::next().await;
-                    }
-                    turn
-                }
-                Turn::Errand(waiting) => Box::pin(self.finish(waiting)).await,
-                Turn::Proxy(extent) => {
-                    let unread = std::mem::take(&mut self.unread);
-                    (self.socket, self.unread) =
-                        Box::pin(handover::serve_h1(self.shift, self.socket, self.peer, unread, extent)).await?;
-                    self.start_idling(clock::steady_ns());
-                    Turn::Read
-                }
-                Turn::Linger => return Box::pin(self.linger()).await,
-                Turn::Close => return self.close(),
-            };
-            if !poll_fn(|cx| Poll::Ready(self.write_at_once(cx))).await {
-                Box::pin(self.send()).await?;
+    /// Whether there is something to answer or send, whatever the client does next.
+    pub fn has_work(&self) -> bool {
+        self.unread_is_new || !self.unsent.is_empty()
+    }
+
+    pub fn is_between_requests(&self) -> bool {
+        self.unread.is_empty()
+    }
+
+    /// Takes what has arrived, which may be nothing. The end of the stream is an error.
+    #[inline]
+    pub fn read(&mut self, room: &mut [u8]) -> io::Result<usize> {
+        if self.has_work() { Ok(0) } else { self.socket.read_now(room) }
+    }
+
+    /// Adds to `buffers.out` all that is to be sent. `fresh` has just been read.
+    pub fn answer(&mut self, rules: &Arc<Rules>, fresh: &[u8], now: Now, buffers: &mut Buffers<'_>) {
+        let most_out = buffers.out.len() + MOST_UNSENT;
+        if !self.unsent.is_empty() {
+            buffers.out.extend_from_slice(&std::mem::take(&mut self.unsent));
+        }
+        if !matches!(self.turn, Turn::Read) || (fresh.is_empty() && !self.unread_is_new) {
+            return;
+        }
+        if self.unread.is_empty() {
+            let done = self.answer_all(rules, fresh, now, most_out, buffers);
+            self.unread.extend_from_slice(&fresh[done..]);
+        } else {
+            let mut input = std::mem::take(&mut self.unread);
+            input.extend_from_slice(fresh);
+            let done = self.answer_all(rules, &input, now, most_out, buffers);
+            if done < input.len() {
+                input.drain(..done);
+                self.unread = input;
             }
         }
     }
 
-    /// `None` when the client has gone or its time is up.
-    fn poll_read(&mut self, cx: &mut Context<'_>, timer: Pin<&mut Sleep>) -> Poll<Option<()>> {
-        match wave::poll_read(&mut self.socket, cx, &mut self.unread) {
-            Poll::Ready(result) => Poll::Ready(result.ok()),
-            Poll::Pending => self.poll_deadline(cx, timer).map(|()| self.close()),
-        }
-    }
-
-    /// The timer is left alone while requests come, and moved on when it fires.
-    fn poll_deadline(&mut self, cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>) -> Poll<()> {
-        if self.shift.gateway.is_draining() && self.unread.is_empty() {
-            self.deadline_ns = self.deadline_ns.min(clock::steady_ns() + DRAIN_GRACE_NS);
-        }
-        if self.armed_ns.is_some_and(|armed_ns| armed_ns <= self.deadline_ns) && !timer.is_elapsed() {
-            return Poll::Pending;
-        }
-        if self.deadline_ns <= clock::steady_ns() {
-            return Poll::Ready(());
-        }
-        timer.as_mut().reset(clock::instant(self.deadline_ns).into());
-        self.armed_ns = Some(self.deadline_ns);
-        // Out of budget, a timer would not take the waker.
-        pin!(tokio::task::coop::unconstrained(timer)).poll(cx)
-    }
-
-    fn answer_all(&mut self, body: &mut Vec<u8>) -> Turn {
-        let (gateway, now) = (self.shift.gateway, Now::read());
-        let rules = gateway.rules.load();
-        let mut buffers = Buffers { out: wave::borrow(&mut self.unsent), body };
+    /// Returns how much of `input` it has dealt with.
+    fn answer_all(
+        &mut self,
+        rules: &Arc<Rules>,
+        input: &[u8],
+        now: Now,
+        most_out: usize,
+        buffers: &mut Buffers<'_>,
+    ) -> usize {
         let mut done = 0;
-        let turn = loop {
-            match answer::answer(gateway, &rules, self.peer, &self.unread[done..], now, &mut buffers) {
+        self.unread_is_new = false;
+        self.turn = loop {
+            match answer::answer(self.shift.gateway, rules, self.peer, &input[done..], now, buffers) {
                 Answer::Written { used, close, page } => {
                     done += used;
                     (self.in_header, self.deadline_ns) = (false, now.steady_ns + rules.config.timeouts.idle.nanos());
-                    if done == self.unread.len() || close || page.is_some() || buffers.out.len() > MOST_UNSENT {
-                        (self.page, self.unread_is_new) = (page, done < self.unread.len());
+                    if done == input.len() || close || page.is_some() || buffers.out.len() > most_out {
+                        (self.page, self.unread_is_new) = (page, done < input.len());
                         break if close { Turn::Close } else { Turn::Read };
                     }
                 }
@@ -143,7 +136,7 @@ impl Lane {
                     if !std::mem::replace(&mut self.in_header, true) {
                         self.deadline_ns = now.steady_ns + rules.config.timeouts.header.nanos();
                     }
-                    // A client that never stops sending never lets the read wait for the timer.
+                    // A client that never stops sending is never found idle.
                     break if now.steady_ns < self.deadline_ns { Turn::Read } else { Turn::Close };
                 }
                 Answer::Waiting { used, waiting } => {
@@ -154,54 +147,80 @@ impl Lane {
                 Answer::Broken => break Turn::Linger,
             }
         };
-        wave::consume(&mut self.unread, done);
-        turn
+        done
     }
 
-    /// Returns whether nothing is left to send. An error comes back when the rest is sent.
-    fn write_at_once(&mut self, cx: &mut Context<'_>) -> bool {
-        if self.page.is_some() {
-            return false;
+    /// Sends `replies`. Returns the lane if it is then ready for another request.
+    #[inline]
+    pub fn write(mut self: Box<Self>, replies: &[u8]) -> Option<Box<Lane>> {
+        let sent = if replies.is_empty() || self.page.is_some() { 0 } else { self.socket.write_now(replies) };
+        let is_sent = sent == replies.len() && (replies.is_empty() || self.socket.flush_now());
+        if is_sent && matches!(self.turn, Turn::Read) { Some(self) } else { self.leave(&replies[sent..], is_sent) }
+    }
+
+    #[inline(never)]
+    fn leave(mut self: Box<Self>, unsent: &[u8], is_sent: bool) -> Option<Box<Lane>> {
+        self.unsent.extend_from_slice(unsent);
+        match std::mem::take(&mut self.turn) {
+            Turn::Close if is_sent => self.close(),
+            turn => _ = tokio::spawn(self.wait(is_sent, turn)),
         }
-        let written =
-            if self.unsent.is_empty() { None } else { Some(Pin::new(&mut self.socket).poll_write(cx, &self.unsent)) };
-        wave::consume(&mut self.unsent, if let Some(Poll::Ready(Ok(sent))) = written { sent } else { 0 });
-        let mut is_flushed = || matches!(Pin::new(&mut self.socket).poll_flush(cx), Poll::Ready(Ok(())));
-        self.unsent.is_empty() && (written.is_none() || !self.peer.tls || is_flushed())
+        None
+    }
+
+    /// Purchases take this way, so whatever is large or rare in it is boxed.
+    async fn wait(mut self: Box<Self>, is_sent: bool, turn: Turn) -> Option<()> {
+        if !is_sent {
+            Box::pin(self.send()).await?;
+        }
+        match turn {
+            Turn::Read => {}
+            Turn::Errand(waiting) => self.finish(waiting).await,
+            Turn::Proxy(extent) => {
+                let served = handover::serve_h1(self.shift, self.socket, self.peer, self.unread, extent);
+                (self.socket, self.unread) = Box::pin(served).await?;
+                self.start_idling();
+            }
+            Turn::Linger => return Box::pin(self.linger()).await,
+            Turn::Close => {
+                self.close();
+                return None;
+            }
+        }
+        self.shift.door.admit(self);
+        Some(())
     }
 
     async fn send(&mut self) -> Option<()> {
         let patience = self.shift.gateway.rules.load().config.timeouts.write.0;
-        send::all(&mut self.socket, &self.unsent, self.page.take().as_deref(), patience).await.ok()?;
-        wave::consume(&mut self.unsent, usize::MAX);
-        self.start_idling(clock::steady_ns());
+        send::all(&mut self.socket, &std::mem::take(&mut self.unsent), self.page.take().as_deref(), patience)
+            .await
+            .ok()?;
+        self.start_idling();
         Some(())
     }
 
-    fn start_idling(&mut self, now_ns: u64) {
-        self.deadline_ns = now_ns + self.shift.gateway.rules.load().config.timeouts.idle.nanos();
+    fn start_idling(&mut self) {
+        self.deadline_ns = clock::steady_ns() + self.shift.gateway.rules.load().config.timeouts.idle.nanos();
         (self.in_header, self.unread_is_new) = (false, !self.unread.is_empty());
     }
 
-    async fn finish(&mut self, mut waiting: Box<Waiting>) -> Turn {
+    async fn finish(&mut self, mut waiting: Box<Waiting>) {
         let mut body = Vec::with_capacity(192);
         let reply = waiting.exchange.run(self.shift.gateway, &waiting.errand, &mut body).await;
         waiting.framing.close |= self.shift.gateway.is_draining();
-        self.start_idling(clock::steady_ns());
-        let mut buffers = Buffers { out: wave::borrow(&mut self.unsent), body: &mut body };
+        self.start_idling();
+        self.unsent.reserve(512);
+        let mut buffers = Buffers { out: &mut self.unsent, body: &mut body };
         answer::write_reply(&waiting.exchange, reply, &waiting.errand.rules.config, waiting.framing, &mut buffers);
-        let turn = if waiting.framing.close { Turn::Close } else { Turn::Read };
-        drop((waiting, body));
-        wave::next().await;
-        turn
+        self.turn = if waiting.framing.close { Turn::Close } else { Turn::Read };
     }
 
     /// TLS says goodbye, if that needs no waiting.
-    fn close(&mut self) -> Option<()> {
+    pub fn close(mut self: Box<Self>) {
         if self.peer.tls {
             let _ = self.socket.shutdown().now_or_never();
         }
-        None
     }
 
     /// Closing with bytes unread resets the connection, and the client may never see why it was refused.

@@ -13,10 +13,12 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::conn::{Socket, Stall, pingora_stream};
-use super::{send, wave};
+use super::{send, spares};
 
 /// The library waits while this much is unsent.
 const MOST_UNSENT: usize = 64 << 10;
+/// Task polls between looks at the sockets, so that a wave is not cut up by the next.
+pub const POLLS_PER_WAVE: u32 = 1024;
 
 #[derive(Debug, Default)]
 struct Bytes {
@@ -65,16 +67,16 @@ pub async fn run<Done: Future>(
             let Poll::Ready(sent) = stall.watch(cx, |cx| Pin::new(&mut socket).poll_write(cx, &bytes.unsent)) else {
                 break;
             };
-            wave::consume(&mut bytes.unsent, sent?);
+            spares::consume(&mut bytes.unsent, sent?);
             needs_flush = true;
         }
         if bytes.unsent.is_empty() && needs_flush {
             needs_flush = stall.watch(cx, |cx| Pin::new(&mut socket).poll_flush(cx))?.is_pending();
         }
         let is_stalled = !bytes.unsent.is_empty();
-        if bytes.unread.is_empty() && wave::poll_read(&mut socket, cx, &mut bytes.unread)?.is_ready() {
+        if bytes.unread.is_empty() && spares::poll_read(&mut socket, cx, &mut bytes.unread)?.is_ready() {
             knock.heard.store(true, Ordering::Release);
-            return wave::again(cx);
+            return again(cx);
         }
         let can_resume = !is_stalled && std::mem::take(&mut bytes.is_blocked);
         if !knock.heard.swap(false, Ordering::AcqRel) && !can_resume {
@@ -87,12 +89,18 @@ pub async fn run<Done: Future>(
         }
         let bytes = shared.lock();
         let has_more = (!is_stalled && !bytes.unsent.is_empty()) || (had_input && bytes.unread.is_empty());
-        if has_more { wave::again(cx) } else { Poll::Pending }
+        if has_more { again(cx) } else { Poll::Pending }
     });
     relayed.await.ok()?;
     let last = std::mem::take(&mut shared.lock().unsent);
     send::all(&mut socket, &last, None, patience).await.ok()?;
     futures_util::FutureExt::now_or_never(socket.shutdown())?.ok()
+}
+
+/// Goes to the back of the thread's queue. Tokio's `yield_now` would also poll the sockets.
+fn again<T>(cx: &Context<'_>) -> Poll<T> {
+    cx.waker().wake_by_ref();
+    Poll::Pending
 }
 
 impl AsyncRead for Relay {
@@ -103,7 +111,7 @@ impl AsyncRead for Relay {
             return Poll::Pending;
         }
         buffer.put_slice(&unread[..count]);
-        wave::consume(unread, count);
+        spares::consume(unread, count);
         Poll::Ready(Ok(()))
     }
 }
@@ -115,7 +123,7 @@ impl AsyncWrite for Relay {
             bytes.is_blocked = true;
             return Poll::Pending;
         }
-        wave::borrow(&mut bytes.unsent).extend_from_slice(data);
+        spares::borrow(&mut bytes.unsent).extend_from_slice(data);
         Poll::Ready(Ok(data.len()))
     }
 

@@ -12,8 +12,9 @@ use pingora_proxy::HttpProxy;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
+use super::lobby::Door;
 use super::proxy::SiteProxy;
-use super::{Gateway, accept, tls, wave};
+use super::{Gateway, accept, relay, tls, wave};
 use crate::tasks::Task;
 
 const IDLE_ORIGIN_CONNECTIONS: usize = 256;
@@ -30,7 +31,8 @@ pub struct Shift {
     pub runtime: Handle,
     pub proxy: Arc<HttpProxy<SiteProxy>>,
     pub tls: tokio_rustls::TlsAcceptor,
-    /// Wakes idle connections when draining starts.
+    pub door: Door,
+    /// Wakes idle HTTP/2 connections when draining starts.
     pub drain: Notify,
     /// Pingora's view of the same; it stays false, as we close connections ourselves.
     pub shutdown: watch::Sender<bool>,
@@ -57,7 +59,7 @@ impl Threads {
             let (started, handle) = std::sync::mpsc::channel();
             std::thread::Builder::new().name(format!("edge-{number}")).spawn(move || {
                 match tokio::runtime::Builder::new_current_thread()
-                    .event_interval(wave::POLLS_PER_WAVE)
+                    .event_interval(relay::POLLS_PER_WAVE)
                     .enable_all()
                     .build()
                 {
@@ -68,14 +70,18 @@ impl Threads {
                     Err(error) => _ = started.send(Err(error)),
                 }
             })?;
-            shifts.push(&*Box::leak(Box::new(Shift {
+            let shift = &*Box::leak(Box::new(Shift {
                 gateway,
                 runtime: handle.recv()??,
                 proxy: Arc::new(pingora_proxy::http_proxy(&conf, SiteProxy(gateway))),
                 tls: tls.clone(),
+                door: Door::default(),
                 drain: Notify::new(),
                 shutdown: watch::Sender::new(false),
-            })));
+            }));
+            // It bounds its own turns, and Tokio's budget would end them after 128 sockets.
+            shift.runtime.spawn(tokio::task::coop::unconstrained(wave::run(shift)));
+            shifts.push(shift);
         }
         let mut threads = Threads { gateway, shifts: shifts.into(), acceptors: Vec::new() };
         for (shift, listener) in

@@ -1,68 +1,74 @@
-//! Connections that are ready together move in waves: all of them read, then all decide, then all write.
+//! Lanes that are ready together move in waves: all of them read, then all decide, then all write.
 //!
 //! A system call leaves the processor's caches and branch predictors full of the kernel. Deciding many
-//! requests between calls keeps our code hot, which is worth more than the two extra polls. A lone
-//! request waits for nobody.
+//! requests between calls keeps our code hot. A lone request waits for nobody.
 
-use std::cell::RefCell;
-use std::io;
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use tokio::io::{AsyncRead, ReadBuf};
+use super::answer::Buffers;
+use super::lane::Lane;
+use super::lobby::Lobby;
+use super::threads::Shift;
+use crate::clock::Now;
 
-use super::conn::Socket;
-
-/// Task polls between looks at the sockets, so that a wave is not cut up by the next.
-pub const POLLS_PER_WAVE: u32 = 1024;
+/// Few enough that their requests and replies stay in the nearest caches.
+const MOST_LANES: usize = 64;
 const READ_SIZE: usize = 16 << 10;
-const MOST_SPARES: usize = 4096;
-const LARGEST_SPARE: usize = 4 << 10;
+const INPUT_SIZE: usize = 8 * READ_SIZE;
 
-thread_local! {
-    static INPUT: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_SIZE].into());
-    static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
-}
-
-/// Goes to the back of the thread's queue. Tokio's `yield_now` would also poll the sockets.
-pub fn next() -> impl Future<Output = ()> {
-    let mut has_waited = false;
-    std::future::poll_fn(move |cx| if std::mem::replace(&mut has_waited, true) { Poll::Ready(()) } else { again(cx) })
-}
-
-pub fn again<T>(cx: &Context<'_>) -> Poll<T> {
-    cx.waker().wake_by_ref();
-    Poll::Pending
-}
-
-/// Gives a buffer that has no memory some of the thread's.
-pub fn borrow(buffer: &mut Vec<u8>) -> &mut Vec<u8> {
-    if buffer.capacity() == 0 {
-        *buffer = SPARES.with_borrow_mut(Vec::pop).unwrap_or_else(|| Vec::with_capacity(1024));
-    }
-    buffer
-}
-
-/// Drops the first `used` bytes. An emptied buffer goes back to the thread, so an idle connection holds none.
-pub fn consume(buffer: &mut Vec<u8>, used: usize) {
-    if used < buffer.len() {
-        return drop(buffer.drain(..used));
-    }
-    let mut spare = std::mem::take(buffer);
-    spare.clear();
-    SPARES.with_borrow_mut(|spares| {
-        if (1..=LARGEST_SPARE).contains(&spare.capacity()) && spares.len() < MOST_SPARES {
-            spares.push(spare);
+/// The one task that serves a thread's lanes.
+pub async fn run(shift: &'static Shift) {
+    let (mut lobby, mut wave, mut ready) = (Lobby::new(shift), Wave::new(), Vec::new());
+    loop {
+        lobby.call(&mut ready).await;
+        let mut waiting = ready.drain(..);
+        while waiting.len() > 0 {
+            // A bug would cost the connections of one wave, and not all of the thread's.
+            if catch_unwind(AssertUnwindSafe(|| wave.roll(shift, &mut waiting, &mut lobby))).is_err() {
+                wave = Wave::new();
+            }
         }
-    });
+    }
 }
 
-/// Appends to `buffer`. The end of the stream is an error.
-pub fn poll_read(socket: &mut Socket, cx: &mut Context<'_>, buffer: &mut Vec<u8>) -> Poll<io::Result<()>> {
-    INPUT.with_borrow_mut(|input| {
-        let mut read = ReadBuf::new(input);
-        ready!(Pin::new(socket).poll_read(cx, &mut read))?;
-        borrow(buffer).extend_from_slice(read.filled());
-        Poll::Ready(if read.filled().is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) })
-    })
+struct Wave {
+    /// Each with its part of `input`, and then of `output`.
+    members: Vec<(Box<Lane>, Range<usize>)>,
+    input: Box<[u8]>,
+    output: Vec<u8>,
+    body: Vec<u8>,
+}
+
+impl Wave {
+    fn new() -> Wave {
+        let members = Vec::with_capacity(MOST_LANES);
+        Wave { members, input: vec![0; INPUT_SIZE].into(), output: Vec::new(), body: Vec::new() }
+    }
+
+    fn roll(&mut self, shift: &Shift, waiting: &mut impl Iterator<Item = Box<Lane>>, lobby: &mut Lobby) {
+        let mut used = 0;
+        while self.members.len() < MOST_LANES
+            && let Some(room) = self.input.get_mut(used..used + READ_SIZE)
+            && let Some(mut lane) = waiting.next()
+        {
+            if let Ok(length) = lane.read(room) {
+                self.members.push((lane, used..used + length));
+                used += length;
+            }
+        }
+
+        let (rules, now) = (shift.gateway.rules.load(), Now::read());
+        self.output.clear();
+        let mut buffers = Buffers { out: &mut self.output, body: &mut self.body };
+        for (lane, part) in &mut self.members {
+            let start = buffers.out.len();
+            lane.answer(&rules, &self.input[part.clone()], now, &mut buffers);
+            *part = start..buffers.out.len();
+        }
+
+        for (lane, part) in self.members.drain(..) {
+            lane.write(&self.output[part]).into_iter().for_each(|lane| lobby.seat(lane));
+        }
+    }
 }

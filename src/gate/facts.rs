@@ -55,21 +55,22 @@ impl<'a> Facts<'a> {
         };
         let (trusted, mut forwarded) = (proxies.contains(peer), None);
         for (name, value) in headers {
-            let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
             match name.len() {
-                4 if is("host") => facts.host = value,
-                6 if is("origin") => facts.origin = Some(value),
-                6 if is("cookie") => {
+                4 if is_named(name, "host") => facts.host = value,
+                6 if is_named(name, "origin") => facts.origin = Some(value),
+                6 if is_named(name, "cookie") => {
                     facts.login_cookie = facts.login_cookie.or_else(|| cookie(value, config.auth.cookie.as_ref()?));
                 }
-                10 if is("user-agent") => facts.agent = value,
-                12 if is("x-drop-token") => facts.token = Some(value),
-                12 if is("x-drop-entry") => facts.receipt = Some(value),
-                13 if is("authorization") => facts.bearer = bearer(value),
-                14 if is("sec-fetch-site") => facts.fetch_site = Some(value),
-                16 if is("x-drop-challenge") => facts.solution = Some(value),
-                17 if trusted && is("x-forwarded-proto") => facts.https = value.eq_ignore_ascii_case(b"https"),
-                _ if trusted && is(config.policy.client_ip_header.as_str()) => {
+                10 if is_named(name, "user-agent") => facts.agent = value,
+                12 if is_named(name, "x-drop-token") => facts.token = Some(value),
+                12 if is_named(name, "x-drop-entry") => facts.receipt = Some(value),
+                13 if is_named(name, "authorization") => facts.bearer = bearer(value),
+                14 if is_named(name, "sec-fetch-site") => facts.fetch_site = Some(value),
+                16 if is_named(name, "x-drop-challenge") => facts.solution = Some(value),
+                17 if trusted && is_named(name, "x-forwarded-proto") => {
+                    facts.https = value.eq_ignore_ascii_case(b"https")
+                }
+                _ if trusted && is_named(name, config.policy.client_ip_header.as_str()) => {
                     // The client is the last hop that is not our own proxy: what stands before it, it wrote.
                     for hop in value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|hop| !hop.is_empty()) {
                         forwarded = match address(hop) {
@@ -96,6 +97,26 @@ impl<'a> Facts<'a> {
     }
 }
 
+/// `eq_ignore_ascii_case` for a `wanted` in lower case, eight bytes at a time.
+#[inline(always)]
+pub fn is_named(name: &str, wanted: &str) -> bool {
+    const EACH: u64 = u64::from_ne_bytes([1; 8]);
+    let (name, wanted) = (name.as_bytes(), wanted.as_bytes());
+    let same_from = |at: usize| {
+        let [name, wanted] =
+            [name, wanted].map(|text| text[at..].first_chunk().map_or(0, |word| u64::from_ne_bytes(*word)));
+        // Only a capital passes 0x80 with the first sum and not with the second.
+        let capitals =
+            name.wrapping_add(EACH * (0x80 - u64::from(b'A'))) & !name.wrapping_add(EACH * (0x7f - u64::from(b'Z')));
+        name | (capitals & (EACH * 0x80)) >> 2 == wanted
+    };
+    match wanted.len() {
+        length if length != name.len() => false,
+        length @ 8..=16 => same_from(0) && same_from(length - 8),
+        _ => name.eq_ignore_ascii_case(wanted),
+    }
+}
+
 pub fn bearer(value: &[u8]) -> Option<&[u8]> {
     let (scheme, jwt) = value.split_at_checked(7)?;
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| jwt.trim_ascii())
@@ -113,6 +134,26 @@ pub fn cookie<'a>(header: &'a [u8], name: &str) -> Option<&'a [u8]> {
 /// With or without a port or brackets.
 fn address(hop: &[u8]) -> Option<IpAddr> {
     let text = std::str::from_utf8(hop).ok()?;
+    if let Ok(usual) = text.parse() {
+        return Some(IpAddr::V4(usual));
+    }
     let bare = text.trim_start_matches('[').trim_end_matches(']').parse().ok();
     bare.or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip())).map(|address: IpAddr| address.to_canonical())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_match_as_they_do_byte_by_byte() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..50_000 {
+            let length = random.usize(1..20);
+            let mut name: Vec<char> = (0..length).map(|_| random.char(' '..='~')).collect();
+            let wanted = name.iter().collect::<String>().to_ascii_lowercase();
+            let at = random.usize(..length);
+            name[at] = [name[at], char::from(name[at] as u8 ^ 0x20), random.char(..='\u{ff}')][random.usize(..3)];
+            let name = String::from_iter(name);
+            assert_eq!(super::is_named(&name, &wanted), name.eq_ignore_ascii_case(&wanted), "{name} and {wanted}");
+        }
+    }
 }

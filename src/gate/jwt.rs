@@ -10,7 +10,8 @@ use base64::engine::general_purpose::NO_PAD;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use hmac::{Hmac, Mac};
 use jsonwebtoken::{Algorithm, EncodingKey, Header};
-use sha2::{Digest, Sha256, Sha384, Sha512};
+use sha2::{Sha256, Sha384, Sha512};
+use siphasher::sip128::SipHasher13;
 
 use super::jwks::Jwks;
 use super::signer::keyed;
@@ -27,6 +28,7 @@ static WIDE_BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::url_safe(NO_PAD));
 
 #[derive(Clone, Copy)]
 pub struct Jwt<'a> {
+    whole: &'a [u8],
     header: &'a [u8],
     payload: &'a [u8],
     /// The header and payload, with their dot.
@@ -38,6 +40,7 @@ impl<'a> Jwt<'a> {
     pub fn split(token: &'a [u8]) -> Option<Jwt<'a>> {
         let (first, last) = (memchr::memchr(b'.', token)?, memchr::memrchr(b'.', token)?);
         Some(Jwt {
+            whole: token,
             header: &token[..first],
             payload: token.get(first + 1..last)?,
             signed: &token[..last],
@@ -87,6 +90,15 @@ impl Secrets {
         }
     }
 
+    #[inline]
+    fn have_signed(&self, jwt: &Jwt<'_>, algorithm: Algorithm) -> bool {
+        self.shop.iter().any(|keys| match algorithm {
+            Algorithm::HS256 => jwt.is_signed_with(&keys.0),
+            Algorithm::HS384 => jwt.is_signed_with(&keys.1),
+            _ => jwt.is_signed_with(&keys.2),
+        })
+    }
+
     pub fn is_rehearsal(&self, jwt: &Jwt<'_>) -> bool {
         jwt.is_signed_with(&self.rehearsal)
     }
@@ -109,11 +121,14 @@ pub struct Verifier {
     pub jwks: Jwks,
     /// From a token's digest to the fingerprint of the key that verified it.
     remembered: quick_cache::sync::Cache<u128, u64>,
+    /// Secretly keyed, so that nobody can craft a token with another's digest.
+    hasher: SipHasher13,
 }
 
 impl Default for Verifier {
     fn default() -> Verifier {
-        Verifier { jwks: Jwks::default(), remembered: quick_cache::sync::Cache::new(MOST_REMEMBERED) }
+        let hasher = SipHasher13::new_with_key(&crate::ids::random());
+        Verifier { jwks: Jwks::default(), remembered: quick_cache::sync::Cache::new(MOST_REMEMBERED), hasher }
     }
 }
 
@@ -128,28 +143,18 @@ struct ParsedHeader {
 impl Verifier {
     /// The header chooses among keys of its own family only, so a public key never serves as a secret.
     pub fn verify(&self, jwt: &Jwt<'_>, secrets: &Secrets, auth: &Auth) -> bool {
-        let usual = USUAL_HEADERS.contains(&jwt.header).then_some(ParsedHeader {
-            alg: Algorithm::HS256,
-            kid: None,
-            crit: None,
-        });
-        let header = usual.or_else(|| decoded(jwt.header, |json| serde_json::from_slice(json).ok()));
-        let Some(header) = header.filter(|header| header.crit.is_none()) else { return false };
-        match header.alg {
-            Algorithm::HS256 => secrets.shop.iter().any(|keys| jwt.is_signed_with(&keys.0)),
-            Algorithm::HS384 => secrets.shop.iter().any(|keys| jwt.is_signed_with(&keys.1)),
-            Algorithm::HS512 => secrets.shop.iter().any(|keys| jwt.is_signed_with(&keys.2)),
-            _ => self.verify_public(jwt, &header, auth),
+        if USUAL_HEADERS.contains(&jwt.header) {
+            return secrets.have_signed(jwt, Algorithm::HS256);
         }
-    }
-
-    fn verify_public(&self, jwt: &Jwt<'_>, header: &ParsedHeader, auth: &Auth) -> bool {
-        let fetched = self.jwks.keys();
+        let (fetched, digest) = (self.jwks.keys(), self.hasher.hash(jwt.whole).as_u128());
         let keys = || auth.keys.iter().chain(fetched.iter());
-        let digest = Sha256::new().chain_update(jwt.signed).chain_update(".").chain_update(jwt.signature).finalize();
-        let digest = u128::from_le_bytes(std::array::from_fn(|at| digest[at]));
         if self.remembered.get(&digest).is_some_and(|by| keys().any(|key| key.fingerprint == by)) {
             return true;
+        }
+        let header = decoded(jwt.header, |json| serde_json::from_slice::<ParsedHeader>(json).ok());
+        let Some(header) = header.filter(|header| header.crit.is_none()) else { return false };
+        if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
+            return secrets.have_signed(jwt, header.alg);
         }
         let Ok(signature) = std::str::from_utf8(jwt.signature) else { return false };
         let is_named =

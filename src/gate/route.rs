@@ -7,6 +7,7 @@ use percent_encoding::percent_decode;
 use super::reply::Refusal;
 use crate::codes::{Check, Code};
 use crate::config::catalogue::MOST_QUANTITY;
+use crate::ids::decimal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
@@ -87,6 +88,7 @@ pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'
 const ODD_PATH: Refusal = Refusal::bad_request("the path is not in its plain form");
 pub const NOT_FOUND: Refusal = Refusal::new(Code::NotFound, Check::Request);
 
+#[inline]
 fn decode(segment: &str) -> Result<Cow<'_, str>, Refusal> {
     if !segment.bytes().any(|byte| byte == b'%') {
         return Ok(segment.into());
@@ -97,9 +99,7 @@ fn decode(segment: &str) -> Result<Cow<'_, str>, Refusal> {
 fn quantity(query: &[u8]) -> Result<u32, Refusal> {
     let mut given = query.split(|byte| *byte == b'&').filter_map(|pair| pair.strip_prefix(b"quantity="));
     let Some(digits) = given.next() else { return Ok(1) };
-    let plain = given.next().is_none() && digits.iter().all(u8::is_ascii_digit);
-    let number = std::str::from_utf8(digits).ok().and_then(|digits| digits.parse().ok());
-    (number.filter(|number| plain && (1..=MOST_QUANTITY).contains(number)))
+    (decimal(digits).filter(|number| given.next().is_none() && (1..=MOST_QUANTITY).contains(number)))
         .ok_or(Refusal::bad_request("quantity must be given once, as a whole number from 1 to 1000000"))
 }
 

@@ -10,7 +10,7 @@ use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
 use crate::clock::{Millis, NEVER};
-use crate::ids::OrderId;
+use crate::ids::{OrderId, decimal};
 
 type Key = Hmac<Sha256>;
 /// Room for any token or receipt.
@@ -75,13 +75,11 @@ impl Signer {
         &buffer[..end]
     }
 
-    fn open<'a>(&self, fields: &[&[u8]], sealed: &'a [u8], now: Millis) -> Option<&'a str> {
+    fn open<'a>(&self, fields: &[&[u8]], sealed: &'a [u8], now: Millis) -> Option<&'a [u8]> {
         let dot = memchr::memrchr(b'.', sealed)?;
         let mut tag = [0; 33];
         let length = BASE64.decode_slice(&sealed[dot + 1..], &mut tag).ok()?;
-        std::str::from_utf8(&sealed[..dot])
-            .ok()
-            .filter(|text| self.verify(fields, text.as_bytes(), &tag[..length], now))
+        Some(&sealed[..dot]).filter(|text| self.verify(fields, text, &tag[..length], now))
     }
 
     pub fn write_token<'a>(
@@ -105,9 +103,9 @@ impl Signer {
     pub fn read_token(&self, sale: &str, product: &str, user: &str, token: &[u8], now: Millis) -> Option<Ticket> {
         let text = self.open(&["token", sale, product, user].map(str::as_bytes), token, now)?;
         let (order, rest) = text.split_at_checked(32)?;
-        let (expires, place) = rest.strip_prefix('.')?.split_once('.')?;
-        let ticket =
-            Ticket { order: OrderId::parse(order)?, expires: expires.parse().ok()?, place: place.parse().ok()? };
+        let mut numbers = rest.strip_prefix(b".")?.splitn(2, |byte| *byte == b'.');
+        let (expires, place) = (decimal(numbers.next()?)?, decimal(numbers.next()?)?);
+        let ticket = Ticket { order: OrderId::parse(order)?, expires, place };
         (now / 1000 < ticket.expires).then_some(ticket)
     }
 
@@ -117,7 +115,7 @@ impl Signer {
 
     /// The entry's number.
     pub fn read_receipt(&self, sale: &str, user: &str, receipt: &[u8], now: Millis) -> Option<u64> {
-        self.open(&["entry", sale, user].map(str::as_bytes), receipt, now)?.parse().ok()
+        decimal(self.open(&["entry", sale, user].map(str::as_bytes), receipt, now)?)
     }
 }
 
