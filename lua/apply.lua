@@ -1,11 +1,11 @@
 -- Applies a stretch of the ledger's stock log to a shelf. An order that the shelf has lost is put back.
 -- KEYS: shelf, feed
 -- ARGV: epoch, the stretch's start (exclusive) and end, '1' if limits span products, milliseconds to hold
---       stock that reappears, then a line per entry: seq, reason, units, order, pay_by, claims, buckets,
---       product, user
--- Result: the number of the last entry applied, or -1 if the shelf is not where the caller thinks.
--- Safe to repeat: entries up to the shelf's `applied` are skipped.
-local FIRST = 6
+--       stock that reappears, then per entry: the product's field, the buyer's field and the order's record
+--       (both empty for a change of stock), and its terms (reason, units, buckets, claims)
+-- Result: the number of the last entry applied, or -1 if the shelf is not as far as the caller thinks.
+-- Safe to repeat: a stretch is applied only to a shelf that stands at its start.
+local FIRST, EACH, ID_LENGTH, ARGV = 6, 4, 32, ARGV
 local LIVE = { queued = true, held = true, paid = true }
 local together, hold = ARGV[4] == '1', ARGV[5] + 0
 
@@ -13,21 +13,19 @@ shelf.load({ 'epoch', 'applied', 'queued', 'server', 'news' })
 local applied = shelf.number('applied')
 if shelf.get('epoch') ~= ARGV[1] or applied < ARGV[2] + 0 then
   return -1
+elseif applied > ARGV[2] + 0 then
+  return applied
 end
 
-local entries, fields, was_empty = {}, {}, {}
-for at = FIRST, #ARGV do
-  local entry = { string.match(ARGV[at], '^(%d*)\t(%a*)\t(%S*)\t(%x*)\t(%d*)\t([^\t]*)\t(%d*)\t(([^\t]*)\t(.*))') }
-  if entry[1] + 0 > applied then
-    entries[#entries + 1] = entry
-    local product = 's:' .. entry[9]
-    if was_empty[product] == nil then
-      was_empty[product] = false
-      fields[#fields + 1] = product
-    end
-    if entry[4] ~= '' then
-      fields[#fields + 1] = 'b:' .. entry[8]
-    end
+local fields, field_count, was_empty = {}, 0, {}
+for at = FIRST, #ARGV, EACH do
+  if was_empty[ARGV[at]] == nil then
+    was_empty[ARGV[at]], field_count = false, field_count + 1
+    fields[field_count] = ARGV[at]
+  end
+  if ARGV[at + 1] ~= '' then
+    field_count = field_count + 1
+    fields[field_count] = ARGV[at + 1]
   end
 end
 shelf.load(fields)
@@ -39,33 +37,38 @@ end
 local function count(stock, user, status, units)
   if LIVE[status] then
     stock[status], stock.net = stock[status] + units, stock.net - units
-    if together then
+    if user then
       shelf.set('u:' .. user, shelf.number('u:' .. user) + units)
     end
   end
 end
 
 local buyers, queued = {}, shelf.number('queued')
-for _, entry in ipairs(entries) do
-  local _, reason, units, id, pay_by, claims, buckets, buyer, product, user = unpack(entry)
-  local stock = shelf.change_stock('s:' .. product)
-  if id == '' then
+local terms, reason, units, buckets, claims
+for at = FIRST, #ARGV, EACH do
+  local product, field, record = ARGV[at], ARGV[at + 1], ARGV[at + 2]
+  if terms ~= ARGV[at + 3] then
+    terms = ARGV[at + 3]
+    reason, units, buckets, claims = string.match(terms, '^(%a*)\t(%S*)\t(%d*)\t(.*)')
+    units = units + 0
+  end
+  local stock = shelf.change_stock(product)
+  if field == '' then
     stock.net, stock.buckets = stock.net + units, buckets
   else
-    local field = 'b:' .. buyer
-    local orders, record = shelf.get(field) or '', id .. ',' .. reason .. ',' .. units .. ',' .. pay_by .. ';'
-    local from = string.find(orders, id, 1, true)
+    local orders, user = shelf.get(field) or '', together and string.sub(field, #product + 2)
+    local from = string.find(orders, string.sub(record, 1, ID_LENGTH), 1, true)
     if from then
-      local status, old_units, rest = string.match(orders, '^,(%a*),(%d*),%d*;(.*)', from + #id)
+      local status, old_units, rest = string.match(orders, '^,(%a*),(%d*),%d*;(.*)', from + ID_LENGTH)
       count(stock, user, status, -old_units)
       queued = queued - (status == 'queued' and 1 or 0)
-      shelf.set(field, string.sub(orders, 1, from - 1) .. record .. rest)
+      shelf.set(field, (from > 1 and string.sub(orders, 1, from - 1) or '') .. record .. rest)
     else
       shelf.set(field, orders .. record)
       buyers[#buyers + 1] = field
     end
-    count(stock, user, reason, units + 0)
-    if claims ~= '' then
+    count(stock, user, reason, units)
+    if user then
       for digest in string.gmatch(claims, '%x+') do
         shelf.set('c:' .. digest, user)
       end
@@ -80,8 +83,7 @@ for product, empty in pairs(was_empty) do
     stock.hold = shelf.now() + hold
   end
 end
-applied = math.max(applied, ARGV[3] + 0)
-shelf.set('applied', applied)
+shelf.set('applied', ARGV[3])
 shelf.set('queued', queued)
 shelf.flush(shelf.get('server') and buyers)
-return applied
+return ARGV[3] + 0

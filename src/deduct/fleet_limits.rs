@@ -17,6 +17,7 @@ use crate::codes::Check;
 use crate::config::Config;
 use crate::config::file::Shadowed;
 use crate::config::values::Rate;
+use crate::ids::hex_digits;
 
 const PATIENCE: Duration = Duration::from_millis(300);
 const SKIP_AFTER_FAILURE_NS: u64 = 1_000_000_000;
@@ -34,6 +35,19 @@ const STRUCK_OFF_MS: u64 = 2000;
 pub struct Spender {
     pub user: u64,
     pub address: Option<u64>,
+}
+
+/// A field of the limits' tables: its kind and a hash in hex, or nothing for one who is exempt.
+struct Key(u8, Option<u64>);
+
+impl redis::ToRedisArgs for Key {
+    fn write_redis_args<W: ?Sized + redis::RedisWrite>(&self, out: &mut W) {
+        let Some(hash) = self.1 else { return out.write_arg(b"") };
+        let mut text: [u8; 17] = hex_digits(hash.into());
+        let start = (hash.leading_zeros() / 4).min(15) as usize;
+        text[start] = self.0;
+        out.write_arg(&text[start..]);
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -89,18 +103,26 @@ impl FleetLimits {
             let span_us =
                 [global, user, ip].iter().flatten().map(|rate| rate.window_ns() / 1000).fold(1_000_000, u64::max);
             let spare = global.map_or(0, |rate| (BLOCK_NS / rate.interval_ns).min(rate.burst / 8));
-            let key = |kind: char, hash: Option<u64>| hash.map_or_else(String::new, |hash| format!("{kind}{hash:x}"));
-            let keys: Vec<_> =
-                asks.iter().map(|(_, by)| (key('u', user.and(Some(by.user))), key('a', ip.and(by.address)))).collect();
+            let keys: Vec<_> = asks
+                .iter()
+                .map(|(_, by)| (Key(b'u', user.and(Some(by.user))), Key(b'a', ip.and(by.address))))
+                .collect();
             let args = (span_us, &micros(global), &micros(user), &micros(ip), tokens, spare, keys);
             let tables = link.keys.limits();
-            let call = link.run::<(u64, i64, Vec<i64>)>(&LIMITS, &tables, args);
-            let Ok(Ok((leased, next_token_us, answers))) = tokio::time::timeout(PATIENCE, call).await else {
+            let call = link.run::<(u64, i64, Vec<Vec<i64>>)>(&LIMITS, &tables, args);
+            let Ok(Ok((leased, next_token_us, refused))) = tokio::time::timeout(PATIENCE, call).await else {
                 tracing::warn!("Redis does not answer for the fleet's limits, so only this gateway's apply");
                 self.skip_until_ns.store(clock::steady_ns() + SKIP_AFTER_FAILURE_NS, Relaxed);
                 return vec![Ok(()); asks.len()];
             };
-            (tokens, waits) = (tokens + leased, answers);
+            tokens += leased;
+            for refusal in refused {
+                if let [at, wait_us] = refusal[..]
+                    && let Some(wait) = waits.get_mut(at as usize)
+                {
+                    *wait = wait_us;
+                }
+            }
             next_token_ns = next_token_us.max(0) as u64 * 1000 + global.map_or(0, |rate| spare * rate.interval_ns);
         }
 

@@ -14,7 +14,6 @@ use crate::clock;
 use crate::config::layout::PARTITIONS;
 use crate::ids::SaleId;
 use crate::orders::Ledger;
-use crate::orders::log::LogEntry;
 use crate::orders::sales::Pause;
 use crate::tasks::AFTER_FAILURE;
 
@@ -156,7 +155,7 @@ async fn read_ledger(ledger: &Ledger, view: &View, id: &SaleId, cursor: &mut Opt
             let Some(sale) = ledger.sale(id).await? else { return Ok(()) };
             while *from < sale.state.last_seq {
                 let to = sale.state.last_seq.min(*from + LOG_PAGE);
-                for entry in LogEntry::of_sale(&mut ledger.read().await?, id, *from, to).await? {
+                for entry in ledger.log_of(id, *from, to).await? {
                     entry.order.iter().for_each(|order| view.add_buyer(&entry.product, &order.user));
                     view.update(&entry.product, 0, |left, unpaid| (left + entry.delta, unpaid + entry.effect().0));
                 }

@@ -18,6 +18,7 @@ use super::link::Link;
 use super::pace::Pace;
 use super::scripts::{APPLY, COPY_ENTRIES, PROBE, PUBLISH, RETIRE};
 use super::view::HOLD;
+use super::wire;
 use crate::clock;
 use crate::config::layout::{Layout, PARTITIONS};
 use crate::ids::{self, SaleId};
@@ -31,6 +32,8 @@ const LOG_PAGE: i64 = 8192;
 /// Keeps one script to a few milliseconds of Redis's time.
 const ENTRIES_PER_CALL: usize = 1024;
 const BALANCE_EVERY: Duration = Duration::from_millis(500);
+/// A finished sale keeps its keys this long, so that the last winner's page sees the order settle.
+const LINGER: Duration = Duration::from_secs(5);
 
 /// For each sale, its queued orders and the age of the oldest message in milliseconds.
 type Backlogs = Arc<Mutex<HashMap<SaleId, (i64, i64)>>>;
@@ -48,7 +51,18 @@ pub async fn run(link: Arc<Link>, ledger: Arc<Ledger>, in_use: Arc<AtomicU16>) {
                     let (link, ledger, backlogs) = (link.clone(), ledger.clone(), backlogs.clone());
                     let entry = mirrors.entry(sale.id.clone());
                     entry.or_insert_with(|| {
-                        Task::spawn(Mirror { link, ledger, backlogs, sale, balance_at: None, pace: Pace::new() }.run())
+                        Task::spawn(
+                            Mirror {
+                                link,
+                                ledger,
+                                backlogs,
+                                sale,
+                                balance_at: None,
+                                finished_at: None,
+                                pace: Pace::new(),
+                            }
+                            .run(),
+                        )
                     });
                 }
             }
@@ -65,6 +79,7 @@ struct Mirror {
     sale: SaleRow,
     /// When the buckets are next to be checked for debts, after a change.
     balance_at: Option<Instant>,
+    finished_at: Option<Instant>,
     pace: Pace,
 }
 
@@ -75,6 +90,7 @@ struct Shelf {
     applied: i64,
     server: String,
     open: bool,
+    emptied: bool,
     /// It counts queued orders that are in no queue.
     stranded: bool,
     pause: i64,
@@ -117,8 +133,18 @@ impl Mirror {
             bail!("the ledger does not answer");
         };
         self.sale = read?.context("the sale has left the ledger")?;
-        if self.sale.is_finished(clock::wall()) && self.retire().await? {
+        let is_finished = self.sale.is_finished(clock::wall());
+        self.finished_at = is_finished.then(|| self.finished_at.unwrap_or_else(Instant::now));
+        let has_lingered = !self.sale.active || self.finished_at.is_some_and(|at| at.elapsed() >= LINGER);
+        if has_lingered && self.retire().await? {
             return Ok(true);
+        }
+        // The keys of a finished sale may have been retired by another worker.
+        for shelf in
+            shelves.iter().filter(|shelf| shelf.emptied && !is_finished && self.sale.state.first_order_at.is_some())
+        {
+            METRICS.rebuilds.inc();
+            tracing::warn!("{} is being rebuilt from the ledger", shelf.keys[0]);
         }
         let (epoch, head) = (self.sale.state.epoch, self.sale.state.last_seq);
         let is_wrong = |shelf: &&Shelf| {
@@ -160,12 +186,12 @@ impl Mirror {
         if ledger != self.ledger.id {
             bail!("{} belongs to another ledger; use that ledger, set `redis_prefix`, or delete the key", keys[0]);
         }
-        if emptied && state.first_order_at.is_some() {
-            METRICS.rebuilds.inc();
-            tracing::warn!("{} is being rebuilt from the ledger", keys[0]);
-        }
         let stranded = queued > 0 && messages == 0;
-        Ok((Shelf { partition, keys, epoch, applied, server, open, stranded, pause, line, entries }, queued, age))
+        Ok((
+            Shelf { partition, keys, epoch, applied, server, open, emptied, stranded, pause, line, entries },
+            queued,
+            age,
+        ))
     }
 
     fn note_backlog(&self, own: (i64, i64)) {
@@ -182,7 +208,7 @@ impl Mirror {
         let mut failure = Ok(());
         while let Some(from) = shelves.iter().map(|shelf| shelf.applied).min().filter(|from| *from < head) {
             let to = head.min(from + LOG_PAGE);
-            let entries = LogEntry::of_sale(&mut self.ledger.read().await?, &self.sale.id, from, to).await?;
+            let entries = self.ledger.log_of(&self.sale.id, from, to).await?;
             let lines = lines_by_partition(&entries, &self.sale.terms.layout);
             let applying = shelves.iter_mut().map(|shelf| self.apply(&lines[shelf.partition], to, shelf));
             failure = join_all(applying).await.into_iter().collect::<Result<()>>().and(failure);
@@ -196,7 +222,7 @@ impl Mirror {
             let due = &lines[lines.partition_point(|(seq, _)| *seq <= shelf.applied)..];
             let (now, later) = due.split_at(due.len().min(ENTRIES_PER_CALL));
             let end = later.first().map_or(to, |(seq, _)| seq - 1);
-            let texts: Vec<&String> = now.iter().map(|(_, line)| line).collect();
+            let texts: Vec<&str> = now.iter().flat_map(|(_, text)| text.split('\n')).collect();
             let args = (shelf.epoch, shelf.applied, end, self.sale.terms.layout.together, clock::millis(HOLD), texts);
             shelf.applied = self.link.run(&APPLY, &shelf.keys[..2], args).await?;
         }
@@ -258,15 +284,8 @@ pub fn shares<'a>(entry: &'a LogEntry, layout: &'a Layout) -> impl Iterator<Item
 fn lines_by_partition(entries: &[LogEntry], layout: &Layout) -> [Vec<(i64, String)>; PARTITIONS] {
     let mut lines: [Vec<_>; PARTITIONS] = Default::default();
     for entry in entries {
-        let LogEntry { seq, reason, product, order, .. } = entry;
-        let (id, pay_by, claims, user) = match order {
-            Some(order) => (order.brief.id.as_str(), order.brief.pay_by, order.claims.as_str(), order.user.as_str()),
-            None => ("", 0, "", ""),
-        };
-        let buckets = layout.buckets(product);
         for (partition, units) in shares(entry, layout) {
-            let line = format!("{seq}\t{reason}\t{units}\t{id}\t{pay_by}\t{claims}\t{buckets}\t{product}\t{user}");
-            lines[partition].push((*seq, line));
+            lines[partition].push((entry.seq, wire::log_arguments(entry, units, layout.buckets(&entry.product))));
         }
     }
     lines

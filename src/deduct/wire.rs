@@ -2,6 +2,7 @@
 
 use crate::config::catalogue::{MOST_QUANTITY, Product};
 use crate::ids::{OrderId, ProductId, SaleId, UserId};
+use crate::orders::log::{LogEntry, LoggedOrder};
 use crate::orders::order::{Brief, Purchase, Status};
 use crate::orders::sales::Pause;
 use crate::telemetry::tally::TallySheet;
@@ -19,6 +20,24 @@ pub fn purchase_arguments(purchase: &Purchase, &Product { per_user, buckets, .. 
     let terms = [quantity, "\t", per_user, "\t", buckets, "\t", claims];
     let mut text = String::with_capacity(256);
     text.extend(fields.into_iter().chain(record).chain(line).chain(terms));
+    text
+}
+
+/// The four arguments that `apply.lua` takes for a log entry, one on each line.
+pub fn log_arguments(LogEntry { reason, product, order, .. }: &LogEntry, units: i64, buckets: u8) -> String {
+    let mut digits = [itoa::Buffer::new(); 3];
+    let [a, b, c] = &mut digits;
+    let (units, buckets) = (a.format(units), b.format(buckets));
+    let mut text = String::with_capacity(160);
+    text.extend(["s:", product, "\n"]);
+    match order {
+        Some(LoggedOrder { brief, user, .. }) => {
+            text.extend(["b:", product, "\t", user, "\n"]);
+            text.extend([brief.id.as_str(), ",", reason, ",", units, ",", c.format(brief.pay_by), ";\n"]);
+        }
+        None => text.push_str("\n\n"),
+    }
+    text.extend([*reason, "\t", units, "\t", buckets, "\t", order.as_ref().map_or("", |order| &order.claims)]);
     text
 }
 

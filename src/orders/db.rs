@@ -9,13 +9,12 @@ use sqlx::any::{AnyConnectOptions, AnyPoolOptions, AnyRow};
 use sqlx::pool::PoolConnection;
 use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Row as _};
 
+use super::bulk;
 use crate::config::services::Database;
 use crate::telemetry::metrics::METRICS;
 
 /// For getting a connection, and for each statement.
 const PATIENCE: Duration = Duration::from_secs(15);
-/// Lists are sent in powers of two up to this, so that few statements need preparing.
-const MOST_ROWS_PER_STATEMENT: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -201,50 +200,27 @@ impl Db {
     /// `sql` ends in `IN`; the distinct `keys` follow it.
     pub async fn fetch_in(&mut self, sql: &str, params: &[Param<'_>], keys: Vec<&str>) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
-        for (sql, params) in in_lists(sql, params, keys) {
-            rows.extend(self.fetch(&sql, &params).await?);
+        for statement in bulk::with_keys(self.dialect, sql, params, keys) {
+            rows.extend(self.fetch(&statement.sql, &statement.params()).await?);
         }
         Ok(rows)
     }
 
     pub async fn execute_in(&mut self, sql: &str, params: &[Param<'_>], keys: Vec<&str>) -> Result<u64> {
         let mut matched = 0;
-        for (sql, params) in in_lists(sql, params, keys) {
-            matched += self.execute(&sql, &params).await?;
+        for statement in bulk::with_keys(self.dialect, sql, params, keys) {
+            matched += self.execute(&statement.sql, &statement.params()).await?;
         }
         Ok(matched)
     }
 
     /// `into` is a table with its columns; `ending` is empty or from [`Dialect::or_update`].
-    pub async fn insert<const N: usize>(
-        &mut self,
-        into: &str,
-        mut rows: &[[Param<'_>; N]],
-        ending: &str,
-    ) -> Result<()> {
-        while !rows.is_empty() {
-            let (now, later) = rows.split_at((1 << rows.len().ilog2()).min(MOST_ROWS_PER_STATEMENT));
-            let values = vec![marks(N); now.len()].join(",");
-            self.execute(&format!("INSERT INTO {into} VALUES {values} {ending}"), now.as_flattened()).await?;
-            rows = later;
+    pub async fn insert<const N: usize>(&mut self, into: &str, rows: &[[Param<'_>; N]], ending: &str) -> Result<()> {
+        for statement in bulk::inserts(self.dialect, into, rows, ending) {
+            self.execute(&statement.sql, &statement.params()).await?;
         }
         Ok(())
     }
-}
-
-fn marks(count: usize) -> String {
-    format!("({}?)", "?,".repeat(count - 1))
-}
-
-fn in_lists<'a>(sql: &str, params: &[Param<'a>], mut keys: Vec<&'a str>) -> Vec<(String, Vec<Param<'a>>)> {
-    keys.sort_unstable();
-    keys.dedup();
-    let statement = |chunk: &[&'a str]| {
-        let padded = chunk.len().next_power_of_two();
-        let keys = chunk.iter().cycle().take(padded).map(|key| Text(key));
-        (format!("{sql} {}", marks(padded)), params.iter().copied().chain(keys).collect())
-    };
-    keys.chunks(MOST_ROWS_PER_STATEMENT).map(statement).collect()
 }
 
 fn query(

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::db::{Db, Int, Pool};
-use super::log::{LogEntry, LoggedOrder};
+use super::log::{LogEntry, LoggedOrder, Tail};
 use super::order::Order;
 use super::sales::{Pause, ProductRow, SaleRow};
 use super::schema;
@@ -27,6 +27,7 @@ pub struct Ledger {
     writer: Pool,
     readers: Pool,
     commits: Mutex<HashMap<SaleId, watch::Sender<()>>>,
+    tail: Mutex<Tail>,
 }
 
 impl Ledger {
@@ -41,7 +42,7 @@ impl Ledger {
         let (writer, readers) = (Pool::new(database, 1)?, Pool::new(database, READERS)?);
         writer.probe().await.context("cannot open the ledger")?;
         let id = schema::migrate(writer.connect().await?).await?;
-        Ok(Ledger { id, writer, readers, commits: Mutex::default() })
+        Ok(Ledger { id, writer, readers, commits: Mutex::default(), tail: Mutex::default() })
     }
 
     pub async fn close(&self) {
@@ -69,6 +70,14 @@ impl Ledger {
 
     pub async fn sale(&self, id: &str) -> Result<Option<SaleRow>> {
         SaleRow::find(&mut self.read().await?, id).await
+    }
+
+    /// One sale's log entries after `from` and up to `to`.
+    pub async fn log_of(&self, sale: &SaleId, from: i64, to: i64) -> Result<Vec<LogEntry>> {
+        if let Some(recent) = self.tail.lock().between(from, to) {
+            return Ok(recent.filter(|entry| entry.sale == *sale).cloned().collect());
+        }
+        LogEntry::of_sale(&mut self.read().await?, sale, from, to).await
     }
 
     pub async fn active_sales(&self) -> Result<Vec<SaleRow>> {
@@ -162,6 +171,7 @@ impl Writer<'_> {
         for entry in self.log.iter().filter(|entry| !entry.sale.is_practice()) {
             entry.order.iter().for_each(|order| METRICS.orders[order.brief.status as usize].inc());
         }
+        self.ledger.tail.lock().extend(self.log);
         let commits = self.ledger.commits.lock();
         self.changed.iter().filter_map(|sale| commits.get(sale)).for_each(|sender| sender.send_replace(()));
         Ok(())

@@ -2,6 +2,8 @@
 //!
 //! It is also the outbox. Redis, the gateways' views and the event sinks each read it from a cursor.
 
+use std::collections::VecDeque;
+
 use anyhow::Result;
 
 use super::db::{Db, Int, Row, Text};
@@ -28,6 +30,34 @@ pub struct LoggedOrder {
     pub user: UserId,
     pub price: i64,
     pub claims: String,
+}
+
+/// The newest entries that this process committed, so that those who follow the log seldom read it back.
+#[derive(Default)]
+pub(super) struct Tail(VecDeque<LogEntry>);
+
+impl Tail {
+    /// About 3 MiB.
+    const MOST_ENTRIES: usize = 1 << 14;
+
+    pub fn extend(&mut self, committed: Vec<LogEntry>) {
+        let Some(first) = committed.first() else { return };
+        // Another process has written in between.
+        if self.0.back().is_some_and(|last| last.seq + 1 != first.seq) {
+            self.0.clear();
+        }
+        let excess = (self.0.len() + committed.len()).saturating_sub(Tail::MOST_ENTRIES);
+        let from_old = excess.min(self.0.len());
+        self.0.drain(..from_old);
+        self.0.extend(committed.into_iter().skip(excess - from_old));
+    }
+
+    /// The entries after `from` and up to `to`, if it has them all.
+    pub fn between(&self, from: i64, to: i64) -> Option<impl Iterator<Item = &LogEntry>> {
+        let start = usize::try_from(from + 1 - self.0.front()?.seq).ok()?;
+        let end = start + usize::try_from(to - from).ok()?;
+        (end <= self.0.len()).then(|| self.0.range(start..end))
+    }
 }
 
 pub(super) const SELECT: &str =
@@ -105,5 +135,27 @@ impl LogEntry {
         let into =
             "stock_log (seq, at, sale, product, reason, delta, order_id, user_id, quantity, price, pay_by, claims)";
         db.insert(into, &of_orders, "").await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tail_gives_a_stretch_whole_or_not_at_all() {
+        let (mut random, mut tail, mut last) = (fastrand::Rng::with_seed(1), Tail::default(), 0);
+        let (sale, product) = (SaleId::new("launch").unwrap(), ProductId::new("phone").unwrap());
+        let first = LogEntry { seq: 0, at: 0, sale, product, reason: "stock", delta: 1, order: None };
+        for _ in 0..60 {
+            let (start, count) = (last + i64::from(random.u8(..5) == 0), 1 << random.u32(..16));
+            last = start + count;
+            tail.extend((start + 1..=last).map(|seq| LogEntry { seq, ..first.clone() }).collect());
+            assert!(tail.0.len() <= Tail::MOST_ENTRIES && tail.between(last, last + 1).is_none());
+            assert!(tail.between(last - count.min(Tail::MOST_ENTRIES as i64), last).is_some());
+            let from = last - random.i64(0..40_000);
+            let to = random.i64(from..=last);
+            assert!(tail.between(from, to).is_none_or(|found| found.map(|entry| entry.seq).eq(from + 1..=to)));
+        }
     }
 }

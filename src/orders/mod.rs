@@ -2,6 +2,7 @@
 
 mod admit;
 pub mod audit;
+mod bulk;
 mod db;
 mod entries;
 mod ledger;
