@@ -2,15 +2,17 @@
 -- the log, and one that may have lost writes is closed.
 -- KEYS: shelf, feed, queue, entries
 -- ARGV: ledger id, epoch, the log entry after which the sale starts
--- Result: {ledger, epoch, applied, server, is open, was emptied, queued orders, messages in the queue,
---          age of the oldest in ms, pause, line, entries copied}
+-- Result: {ledger, epoch, applied, server or '' while it must stay closed, is open, was emptied, queued orders,
+--          messages in the queue, age of the oldest in ms, pause, line, entries copied}
 -- Safe to repeat: a shelf of this epoch is never emptied.
-shelf.load({ 'ledger', 'epoch', 'applied', 'server', 'queued', 'pause', 'line' })
+local LONGEST_DRAIN = 10000
+shelf.load({ 'ledger', 'epoch', 'applied', 'server', 'queued', 'pause', 'line', 'emptied' })
 local emptied = not shelf.get('ledger') or (shelf.get('ledger') == ARGV[1] and shelf.number('epoch') < ARGV[2] + 0)
 if emptied then
   redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[4])
   local pause = shelf.number('pause')
   local fresh = { ledger = ARGV[1], epoch = ARGV[2], applied = ARGV[3], queued = 0, line = '', pause = pause }
+  fresh.emptied = shelf.now()
   for field, value in pairs(fresh) do
     shelf.set(field, value)
   end
@@ -25,8 +27,11 @@ local length, age = redis.call('XLEN', KEYS[3]), 0
 if length > 0 then
   age = shelf.now() - string.match(redis.call('XRANGE', KEYS[3], '-', '+', 'COUNT', 1)[1][1], '%d+')
 end
+-- An emptied shelf has forgotten the orders that are still in the queue, and would sell their units again.
+local since_emptied = shelf.now() - shelf.number('emptied')
+local draining = length > 0 and age >= since_emptied and since_emptied < LONGEST_DRAIN
 return {
-  shelf.get('ledger'), shelf.number('epoch'), shelf.number('applied'), shelf.server(), open and 1 or 0,
-  emptied and 1 or 0, shelf.number('queued'), length, age, shelf.number('pause'), shelf.get('line') or '',
-  tonumber(redis.call('HGET', KEYS[4], '#')) or 0,
+  shelf.get('ledger'), shelf.number('epoch'), shelf.number('applied'), draining and '' or shelf.server(),
+  open and 1 or 0, emptied and 1 or 0, shelf.number('queued'), length, age, shelf.number('pause'),
+  shelf.get('line') or '', tonumber(redis.call('HGET', KEYS[4], '#')) or 0,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use sha2::{Digest, Sha256};
 
 use super::file::Shadowed;
@@ -65,6 +65,11 @@ impl Config {
         let open: Vec<_> = old.sales.iter().filter(is_open).collect();
         for sale in &open {
             let Some(new) = self.sale(&sale.id) else { continue };
+            ensure!(
+                sale.one_per == new.one_per && sale.terms.layout.together == new.terms.layout.together,
+                "sales.{}: `one_per`, and whether there is a sale-wide `per_user`, cannot change while the sale is running",
+                sale.id
+            );
             let split = sale.terms.layout.split.keys().chain(new.terms.layout.split.keys());
             let mut kept = split.filter_map(|id| Some((sale.catalogue.find(id)?, new.catalogue.find(id)?)));
             if let Some((product, _)) = kept.find(|(old, new)| old.buckets != new.buckets) {

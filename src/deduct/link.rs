@@ -149,5 +149,5 @@ fn counted(reply: RedisResult<Value>) -> Result<Value> {
 fn needs_new_connection(error: &RedisError) -> bool {
     error.is_io_error()
         || error.is_unrecoverable_error()
-        || matches!(error.code(), None | Some("READONLY" | "MASTERDOWN" | "WRONGPASS" | "NOAUTH"))
+        || matches!(error.code(), None | Some("READONLY" | "NOREPLICAS" | "MASTERDOWN" | "WRONGPASS" | "NOAUTH"))
 }

@@ -13,6 +13,7 @@ use super::link::Link;
 use super::scripts::{BUY, ENTER, ORDERS};
 use super::wire;
 use crate::batch::{Batcher, in_groups};
+use crate::config::file::Mode;
 use crate::config::layout::PARTITIONS;
 use crate::config::services::Redis;
 use crate::config::{Config, Product};
@@ -41,6 +42,7 @@ struct Refill {
 
 struct Partition {
     buy: Batcher<Ask, Option<redis::Value>>,
+    /// `None` within for a product that the shelf does not have as this gateway thinks.
     orders: Batcher<Ask, Option<Option<String>>>,
     /// The user's number or 0, and how many entries Redis has.
     enter: Batcher<Ask, Option<(u64, u64)>>,
@@ -131,12 +133,10 @@ impl RedisDesk {
     }
 
     pub async fn orders(&self, stall: &Arc<Stall>, product: &str, user: &str) -> Option<Vec<Brief>> {
-        let partition = &self.partitions[stall.sale.terms.layout.partition_of_buyer(product, user)];
-        let text = partition
-            .orders
-            .ask(Ask { stall: stall.clone(), text: format!("b:{product}\t{user}"), backlog: 0 })
-            .await??;
-        Some(wire::parse_orders(&text.unwrap_or_default()))
+        let layout = &stall.sale.terms.layout;
+        let text = format!("b:{product}\t{user}\ns:{product}\n{}", layout.buckets(product));
+        let shelf = &self.partitions[layout.partition_of_buyer(product, user)];
+        Some(wire::parse_orders(&shelf.orders.ask(Ask { stall: stall.clone(), text, backlog: 0 }).await???))
     }
 
     /// Waits until the ledger has numbered the entry, so a receipt is never for one that Redis could lose.
@@ -149,7 +149,10 @@ impl RedisDesk {
     ) -> Option<Option<u64>> {
         let mut queue = may_join;
         loop {
-            let entries = stall.view.line().as_ref()?.standing.entries;
+            let (entries, drawn) =
+                stall.view.line().as_ref().map(|line| (line.standing.entries, line.standing.drawn))?;
+            // The ledger takes no entry for a lottery that is drawn, whatever this gateway's clock or file says.
+            let may_join = may_join && !(drawn.is_some() && stall.sale.terms.mode == Mode::Lottery);
             let ask = Ask { stall: stall.clone(), text: format!("{}{user}", u8::from(queue)), backlog };
             match self.partitions[stall.sale.terms.layout.home].enter.ask(ask).await?? {
                 (0, copied) if !may_join && copied >= entries => return Some(None),

@@ -103,10 +103,8 @@ pub struct Cache {
 
 impl Cache {
     pub(super) fn new(config: &Config) -> Cache {
-        // Each shard takes an equal part of the size, and must have room for the largest pages.
-        let shards = 1 << (config.cache.size.0 / config.cache.max_object.0.max(1) / 2).clamp(1, 64).ilog2();
         let mut options = quick_cache::OptionsBuilder::new();
-        options.shards(shards).estimated_items_capacity(4096).weight_capacity(config.cache.size.0 as u64);
+        options.shards(most_shards(config)).estimated_items_capacity(4096).weight_capacity(config.cache.size.0 as u64);
         let options = options.build().expect("both capacities are set");
         Cache {
             pages: quick_cache::sync::Cache::with_options(options, BySize, Default::default(), Default::default()),
@@ -115,6 +113,11 @@ impl Cache {
             fill_room: Semaphore::new(config.cache.size.0.min(Semaphore::MAX_PERMITS)),
             lock: CacheLock::new(config.timeouts.origin.0.max(Duration::from_secs(1))),
         }
+    }
+
+    /// Whether the largest pages of a reloaded configuration would still be kept.
+    pub fn has_room_for(&self, config: &Config) -> bool {
+        self.pages.num_shards() <= most_shards(config)
     }
 
     pub(super) fn key(&self, lookup: &Lookup<'_>) -> HashBinary {
@@ -164,6 +167,11 @@ impl Cache {
         self.pages.retain(|_, page| !page.target.starts_with(prefix.as_bytes()));
         before.saturating_sub(self.pages.len())
     }
+}
+
+/// Each shard takes an equal part of the size, and must have room for the largest pages.
+fn most_shards(config: &Config) -> usize {
+    1 << (config.cache.size.0 / config.cache.max_object.0.max(1) / 2).clamp(1, 64).ilog2()
 }
 
 fn slot(key: &impl CacheHashKey) -> Slot {

@@ -46,13 +46,14 @@ impl<'a> Lookup<'a> {
     }
 }
 
-/// The lower-case names in a reply's `Vary`.
+/// The lower-case names in a reply's `Vary`. An origin that compresses may not say so there, as nginx by default.
 pub fn varies_on(reply: &ResponseHeader) -> Vec<String> {
     let lines = reply.headers.get_all(header::VARY).iter().map(|line| line.to_str().unwrap_or("*"));
     lines
         .flat_map(|line| line.split(','))
         .map(|name| name.trim().to_lowercase())
         .filter(|name| !name.is_empty())
+        .chain(reply.headers.contains_key(header::CONTENT_ENCODING).then(|| "accept-encoding".into()))
         .collect()
 }
 

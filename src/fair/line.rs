@@ -43,8 +43,8 @@ pub struct Line {
 pub struct Supply {
     pub available: i64,
     pub paused: bool,
-    /// Current turns that have led to an order.
-    pub turns_used: u64,
+    /// Units that current turns have ordered.
+    pub units_used: u64,
 }
 
 impl Line {
@@ -70,6 +70,13 @@ impl Line {
     pub fn close_draw(&mut self, terms: &Terms, now: Millis) {
         if terms.has_line() && now >= terms.opens && self.drawn.is_none() {
             self.drawn = Some(self.entries);
+        }
+    }
+
+    /// Undoes a draw that nobody was in, as after loading a sale with a date that has passed.
+    pub fn reopen_if_empty(&mut self, seed: impl FnOnce() -> String) {
+        if self.drawn == Some(0) {
+            *self = Line { entries: self.entries, ..Line::new(seed()) };
         }
     }
 
@@ -103,6 +110,8 @@ impl Line {
         }
         let elapsed = match now - self.stepped_at {
             gap @ 0..=LONGEST_STEP => gap,
+            // Another worker, whose clock is a little ahead, has just been here.
+            gap if (-LONGEST_STEP..0).contains(&gap) => return,
             _ if self.frontier == 0 => 0,
             _ => AFTER_A_GAP,
         };
@@ -117,9 +126,9 @@ impl Line {
             self.credit = (self.credit - called as f64).min(1.0);
             called
         } else {
-            let room = supply.available.max(0).unsigned_abs().div_ceil(terms.units_per_turn.into());
-            let open_turns = (self.frontier - self.lapsed).saturating_sub(supply.turns_used);
-            room.saturating_sub(open_turns).min(waiting)
+            let each = u64::from(terms.units_per_turn);
+            let set_aside = ((self.frontier - self.lapsed) * each).saturating_sub(supply.units_used);
+            supply.available.max(0).unsigned_abs().saturating_sub(set_aside).div_ceil(each).min(waiting)
         };
         self.frontier += called;
         match self.turns.back_mut() {

@@ -9,6 +9,7 @@ use super::visit::Visit;
 use crate::clock::Millis;
 use crate::codes::Check;
 use crate::config::Product;
+use crate::config::file::Shadowed;
 use crate::config::values::DropRule;
 use crate::deduct::Stall;
 
@@ -48,8 +49,7 @@ impl Visit<'_> {
         let budget = self
             .config
             .policy
-            .limits
-            .global
+            .enforced(Shadowed::Global)
             .map_or(for_stock, |global| for_stock.min(global.per_second().max(global.burst as f64)));
         let share = (budget / last_second.max(this_second)).min(1.0);
         // A surge has no past to judge by. The square keeps its first second to twice the budget.

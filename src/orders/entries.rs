@@ -67,7 +67,7 @@ impl Ledger {
     pub async fn step_line(&self, id: &str) -> Result<()> {
         let mut writer = self.write().await?;
         if let Some(mut sale) = SaleRow::find(&mut writer.db, id).await? {
-            let supply = Supply { turns_used: turns_used(&mut writer.db, &sale).await?, ..sale.supply() };
+            let supply = Supply { units_used: units_used(&mut writer.db, &sale).await?, ..sale.supply() };
             sale.state.line.step(&sale.terms, supply, writer.now);
             writer.save(sale).await?;
         }
@@ -93,15 +93,15 @@ impl Ledger {
 
 impl SaleRow {
     pub(super) fn supply(&self) -> Supply {
-        Supply { available: self.state.available, paused: self.state.pause.is_on(), turns_used: 0 }
+        Supply { available: self.state.available, paused: self.state.pause.is_on(), units_used: 0 }
     }
 }
 
-async fn turns_used(db: &mut Db, sale: &SaleRow) -> Result<u64> {
+async fn units_used(db: &mut Db, sale: &SaleRow) -> Result<u64> {
     let line = &sale.state.line;
     if sale.terms.mode != Mode::Lottery || sale.state.available <= 0 || line.frontier == line.entries {
         return Ok(0);
     }
-    let sql = "SELECT COUNT(DISTINCT place) FROM orders WHERE sale = ? AND place > 0 AND place > ?";
-    Ok(db.fetch_int(sql, &[Text(&sale.id), Int(line.lapsed as i64)]).await?.unwrap_or(0) as u64)
+    let sql = format!("SELECT {} FROM orders WHERE sale = ? AND place > 0 AND place > ?", db.dialect.sum("quantity"));
+    Ok(db.fetch_int(&sql, &[Text(&sale.id), Int(line.lapsed as i64)]).await?.unwrap_or(0) as u64)
 }

@@ -27,6 +27,7 @@ const IDLE_POLL: Duration = Duration::from_millis(100);
 const LEASE: Millis = 5000;
 const FIRST_RETRY: Millis = 250;
 const LONGEST_RETRY: Millis = 30_000;
+const SLOW_ROUND: Millis = 2000;
 const LONGEST_REST: Millis = 5000;
 
 /// One order's undelivered events.
@@ -42,6 +43,8 @@ pub struct Outbox {
     sink: Sink,
     owner: i64,
     failed_rounds: i64,
+    /// Parked orders to try in one round. New events wait for the round, so it shrinks when tries time out.
+    most_retries: usize,
 }
 
 impl Outbox {
@@ -54,7 +57,8 @@ impl Outbox {
         writer.commit().await?;
         // So that an alert on a rate sees the first failure.
         ["ok", "failed"].iter().for_each(|result| METRICS.events.with_label_values(&[sink.name(), result]).inc_by(0));
-        Ok(Outbox { ledger, sink, owner: i64::from_le_bytes(ids::random()), failed_rounds: 0 })
+        let (owner, most_retries) = (i64::from_le_bytes(ids::random()), sink.concurrency().min(PAGE as usize));
+        Ok(Outbox { ledger, sink, owner, failed_rounds: 0, most_retries })
     }
 
     pub async fn run(mut self) {
@@ -82,7 +86,8 @@ impl Outbox {
         }
 
         let to = head.min(from + PAGE);
-        let mut chains = if parked > 0 { due_chains(&mut db, name, now).await? } else { BTreeMap::new() };
+        let mut chains =
+            if parked > 0 { due_chains(&mut db, name, now, self.most_retries).await? } else { BTreeMap::new() };
         let retried: Vec<OrderId> = chains.keys().copied().collect();
         let sql = format!("{} WHERE seq > ? AND seq <= ? AND order_id <> '' ORDER BY seq", log::SELECT);
         for row in db.fetch(&sql, &[Int(from), Int(to)]).await? {
@@ -113,6 +118,11 @@ impl Outbox {
             sent.buffer_unordered(self.sink.concurrency()).filter_map(std::future::ready).collect().await;
         if let Some((_, error)) = failed.first() {
             tracing::warn!("the {name} refused the events of {} of {tried} orders, among them {error:#}", failed.len());
+        }
+        if clock::wall() - now > SLOW_ROUND {
+            self.most_retries = self.sink.concurrency().min(PAGE as usize);
+        } else if retried.len() >= self.most_retries / 2 {
+            self.most_retries = (2 * self.most_retries).min(PAGE as usize);
         }
         // A few old events that fail again say nothing of the sink, and must not delay the new ones.
         let is_down = failed.len() == tried && (tried_fresh || tried >= PAGE as usize);
@@ -172,8 +182,8 @@ fn backoff(attempts: i64) -> Millis {
     (FIRST_RETRY << (attempts - 1).clamp(0, 16)).min(LONGEST_RETRY)
 }
 
-async fn due_chains(db: &mut Db, sink: &str, now: Millis) -> Result<BTreeMap<OrderId, Chain>> {
-    let sql = format!("SELECT order_id, attempts FROM parked WHERE sink = ? AND due <= ? ORDER BY due LIMIT {PAGE}");
+async fn due_chains(db: &mut Db, sink: &str, now: Millis, most: usize) -> Result<BTreeMap<OrderId, Chain>> {
+    let sql = format!("SELECT order_id, attempts FROM parked WHERE sink = ? AND due <= ? ORDER BY due LIMIT {most}");
     let mut chains = BTreeMap::new();
     for row in db.fetch(&sql, &[Text(sink), Int(now)]).await? {
         chains

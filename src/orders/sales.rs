@@ -134,6 +134,11 @@ impl ProductRow {
         self.released - self.held - self.paid
     }
 
+    /// It has left the file.
+    pub fn is_withdrawn(&self) -> bool {
+        self.per_user == 0
+    }
+
     pub async fn all(db: &mut Db, sale: &str) -> Result<Vec<ProductRow>> {
         db.fetch_as(&format!("{SELECT_PRODUCTS} ORDER BY id"), &[Text(sale)], |row| ProductRow::read(&row)).await
     }

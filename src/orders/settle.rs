@@ -99,6 +99,10 @@ async fn apply(writer: &mut Writer<'_>, mut moved: Vec<Order>) -> Result<()> {
             let product =
                 products.get_mut(&order.product).with_context(|| format!("no row for product `{}`", order.product))?;
             writer.record(&mut sale, product, order, "");
+            // Nobody can buy what comes back, and a line must not wait for it.
+            if product.is_withdrawn() {
+                super::stock::withdraw(writer, &mut sale, product);
+            }
         }
         ProductRow::store(&mut writer.db, id, products.values().collect()).await?;
         writer.save(sale).await?;

@@ -1,12 +1,15 @@
 //! Brings the ledger's sales and totals in line with the configuration, and releases waves.
 //! Nothing is ever reseeded: only differences are applied.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 
+use super::db::{Int, Text};
 use super::ledger::{Ledger, Writer};
 use super::sales::{OrderCounts, Pause, ProductRow, Products, SaleRow, SaleState};
+use super::schema::meta;
 use crate::config::Sale;
 use crate::config::layout::Layout;
 use crate::config::terms::released_units;
@@ -16,6 +19,7 @@ use crate::ids;
 impl Ledger {
     /// All or nothing. A sale that has left the file closes, and keeps its orders.
     pub async fn sync(&self, sales: &[Arc<Sale>]) -> Result<()> {
+        let mark = mark(sales)?;
         let mut writer = self.write().await?;
         for mut row in SaleRow::all_active(&mut writer.db).await? {
             if row.terms.closes > writer.now && sales.iter().all(|sale| sale.id != row.id) {
@@ -26,7 +30,14 @@ impl Ledger {
         for sale in sales {
             sync_sale(&mut writer, sale).await?;
         }
+        let ending = writer.db.dialect.or_update("name", &["value"]);
+        writer.db.insert("meta (name, value)", &[[Text("sales"), Int(mark)]], &ending).await?;
         writer.commit().await
+    }
+
+    /// Whether the last sync, by any process, was of these very sales.
+    pub async fn is_in_sync(&self, sales: &[Arc<Sale>]) -> Result<bool> {
+        Ok(meta(&mut self.read().await?, "sales").await? == Some(mark(sales)?))
     }
 
     pub async fn release_wave(&self, id: &str) -> Result<()> {
@@ -40,6 +51,16 @@ impl Ledger {
         }
         writer.commit().await
     }
+}
+
+/// A digest of all that a sync takes from the file.
+fn mark(sales: &[Arc<Sale>]) -> Result<i64> {
+    let mut hasher = siphasher::sip::SipHasher13::new();
+    for sale in sales {
+        (&sale.id, serde_json::to_string(&sale.terms)?, sale.catalogue.shape).hash(&mut hasher);
+        sale.catalogue.products().iter().for_each(|one| (one.stock, one.per_user, one.price).hash(&mut hasher));
+    }
+    Ok(hasher.finish() as i64)
 }
 
 async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale) -> Result<()> {
@@ -56,6 +77,9 @@ async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale) -> Result<()> {
         sale.id
     );
     row.state.epoch += u64::from(moved);
+    if sale.terms.opens > writer.now && row.state.first_order_at.is_none() {
+        row.state.line.reopen_if_empty(new_seed);
+    }
     row.terms = sale.terms.clone();
     row.terms.layout = layout;
     row.state.released_parts = row.terms.released_parts(writer.now.min(row.terms.closes - 1));
@@ -81,9 +105,8 @@ async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale) -> Result<()> {
         }
     }
     // A product that has left the file keeps its orders, and what it had on sale is withdrawn.
-    for mut gone in known.into_values().filter(|product| product.stock > product.held + product.paid) {
-        gone.stock = gone.held + gone.paid;
-        release(writer, &mut row, &mut gone, "stock");
+    for mut gone in known.into_values().filter(|product| !product.is_withdrawn()) {
+        withdraw(writer, &mut row, &mut gone);
         changed.push(gone);
     }
     ProductRow::store(&mut writer.db, &sale.id, changed.iter().collect()).await?;
@@ -91,6 +114,11 @@ async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale) -> Result<()> {
         writer.save(row).await?;
     }
     Ok(())
+}
+
+pub(super) fn withdraw(writer: &mut Writer<'_>, sale: &mut SaleRow, product: &mut ProductRow) {
+    (product.stock, product.per_user) = (product.held + product.paid, 0);
+    release(writer, sale, product, "stock");
 }
 
 /// Sets what is on sale from the total and the waves. Returns whether that changed.
@@ -118,6 +146,10 @@ fn merge_layout(stored: &Layout, sale: &Sale, known: &Products) -> (Layout, bool
     (layout, moved)
 }
 
+fn new_seed() -> String {
+    hex::encode(ids::random::<32>())
+}
+
 fn new_row(sale: &Sale, seq: i64) -> SaleRow {
     let state = SaleState {
         version: 0,
@@ -130,7 +162,7 @@ fn new_row(sale: &Sale, seq: i64) -> SaleRow {
         orders: OrderCounts::default(),
         first_order_at: None,
         sold_out_at: None,
-        line: Line::new(hex::encode(ids::random::<32>())),
+        line: Line::new(new_seed()),
     };
     SaleRow { id: sale.id.clone(), active: true, terms: sale.terms.clone(), state }
 }

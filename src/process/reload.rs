@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Role;
 use crate::clock;
@@ -20,12 +20,13 @@ use crate::telemetry::metrics::METRICS;
 
 /// New rules wait this long to learn the stock. Without it they still work, by asking the store.
 const WAIT_FOR_STOCK: Duration = Duration::from_secs(3);
+const ASK_LEDGER: Duration = Duration::from_secs(1);
 
 /// The background work that depends on the configuration.
 pub struct Services {
     role: Role,
     outboxes: Vec<Task>,
-    _jwks: Option<Task>,
+    jwks: Option<((reqwest::Url, Duration), Task)>,
 }
 
 /// Each part is `None` where the running one stays.
@@ -36,7 +37,7 @@ pub struct Prepared {
 
 impl Services {
     pub fn new(role: Role) -> Services {
-        Services { role, outboxes: Vec::new(), _jwks: None }
+        Services { role, outboxes: Vec::new(), jwks: None }
     }
 
     pub async fn prepare(&self, config: &Config, before: Option<&Config>, store: &Store) -> Result<Prepared> {
@@ -60,13 +61,16 @@ impl Services {
             let opening = Sink::all(config)?.into_iter().map(|sink| Outbox::open(ledger.clone(), sink));
             prepared.outboxes = Some(futures_util::future::try_join_all(opening).await?);
         }
-        // Skipped when it can be, so that limits can be changed while the ledger is away.
         let alike = |(a, b): (&Arc<Sale>, &Arc<Sale>)| {
             a.id == b.id && a.terms == b.terms && a.catalogue.products() == b.catalogue.products()
         };
-        if before.is_none_or(|before| {
-            before.sales.len() != config.sales.len() || !before.sales.iter().zip(&config.sales).all(alike)
-        }) {
+        let is_unchanged = before.is_some_and(|before| {
+            before.sales.len() == config.sales.len() && before.sales.iter().zip(&config.sales).all(alike)
+        });
+        // Another process may have applied another file. But limits must be changeable while the ledger is away.
+        let differs =
+            async || matches!(tokio::time::timeout(ASK_LEDGER, ledger.is_in_sync(&config.sales)).await, Ok(Ok(false)));
+        if !is_unchanged || differs().await {
             ledger.sync(&config.sales).await.with_context(|| config.path.display().to_string())?;
         }
         Ok(prepared)
@@ -78,8 +82,12 @@ impl Services {
         }
         if self.role != Role::Worker {
             let jwks = &gateway.gate.verifier.jwks;
-            self._jwks = (config.auth.jwks_url.clone())
-                .map(|url| Task::spawn(jwks.clone().keep_fresh(url, config.auth.jwks_refresh)));
+            let wanted = config.auth.jwks_url.clone().map(|url| (url, config.auth.jwks_refresh));
+            // A new task would start its wait over, and frequent reloads would then put the refresh off for ever.
+            if self.jwks.as_ref().map(|(running, _)| running) != wanted.as_ref() {
+                self.jwks =
+                    wanted.map(|(url, every)| ((url.clone(), every), Task::spawn(jwks.clone().keep_fresh(url, every))));
+            }
             prepared.keys.into_iter().for_each(|keys| jwks.set(keys));
             gateway.origins.resolve(config).await;
         }
@@ -112,6 +120,7 @@ impl Services {
             anyhow::Ok((Arc::new(config), changes))
         })
         .await??;
+        ensure!(gateway.cache.has_room_for(&config), "cache.max_object: raising it this far needs a restart");
         let prepared = self.prepare(&config, Some(&old.config), &gateway.store).await?;
         let rules = Arc::new(Rules::new(config, &gateway.store, Some(&old)));
         wait_for_stock(&rules).await;

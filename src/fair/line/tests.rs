@@ -28,7 +28,7 @@ fn line(entries: u64) -> Line {
     Line { entries, ..Line::new("seed".into()) }
 }
 
-const PLENTY: Supply = Supply { available: 1000, paused: false, turns_used: 0 };
+const PLENTY: Supply = Supply { available: 1000, paused: false, units_used: 0 };
 
 #[test]
 fn queue_keeps_to_its_rate_and_every_turn_gets_its_time() {
@@ -57,8 +57,8 @@ fn lottery_promises_no_more_than_the_stock_and_sells_all_of_it() {
         let mut buyers: Vec<u64> = Vec::new();
         for now in (OPENS..OPENS + 100 * TURN).step_by(500) {
             let available = stock - buyers.len() as u64;
-            let turns_used = buyers.iter().filter(|place| **place > line.lapsed).count() as u64;
-            line.step(&terms, Supply { available: available as i64, paused: false, turns_used }, now);
+            let units_used = buyers.iter().filter(|place| **place > line.lapsed).count() as u64;
+            line.step(&terms, Supply { available: available as i64, paused: false, units_used }, now);
             let unused = (line.lapsed + 1..=line.frontier).filter(|place| !buyers.contains(place));
             assert!(unused.count() as u64 <= available);
             buyers.extend(
@@ -70,6 +70,26 @@ fn lottery_promises_no_more_than_the_stock_and_sells_all_of_it() {
         }
         assert_eq!(buyers.len() as u64, stock);
     }
+}
+
+#[test]
+fn lottery_keeps_the_rest_of_a_turn_that_is_partly_used() {
+    let (terms, mut line) = (Terms { units_per_turn: 2, ..terms(Mode::Lottery) }, line(9));
+    line.step(&terms, Supply { available: 4, ..PLENTY }, OPENS);
+    line.step(&terms, Supply { available: 3, paused: false, units_used: 1 }, OPENS + 200);
+    assert_eq!(line.frontier, 2);
+    line.step(&terms, Supply { available: 5, paused: false, units_used: 1 }, OPENS + 400);
+    assert_eq!(line.frontier, 3);
+}
+
+#[test]
+fn worker_whose_clock_is_behind_does_not_speed_the_line_up() {
+    let (terms, mut line) = (terms(Mode::Queue), line(1000));
+    for now in (OPENS + 200..=OPENS + 10_200).step_by(200) {
+        line.step(&terms, PLENTY, now);
+        line.step(&terms, PLENTY, now - 30);
+    }
+    assert_eq!(line.frontier, 101);
 }
 
 #[test]

@@ -158,6 +158,29 @@ async fn vary_keeps_a_copy_for_each_value() {
 }
 
 #[tokio::test]
+async fn compressed_page_is_not_served_to_those_who_cannot_read_it_even_without_vary() {
+    let origin = origin_with(|head| match header(&head.headers, "accept-encoding") {
+        "br" => (AppendHeaders(vec![HOUR, ("content-encoding", "br")]), "squeezed"),
+        _ => (AppendHeaders(vec![HOUR]), "plain"),
+    });
+    let node = cached(&origin).await;
+    for _ in 0..3 {
+        assert_eq!(Wire::once(&node, head("GET /", &["Accept-Encoding: br"])).await.status, 200);
+        assert_eq!(Wire::once(&node, head("GET /", &[])).await.text, "plain");
+    }
+    assert_eq!(origin.seen().len(), 2);
+}
+
+#[tokio::test]
+async fn largest_page_cannot_be_raised_by_a_reload_beyond_what_the_cache_would_keep() {
+    let mut node = cached(&Origin::start()).await;
+    node.patch(json!({"cache": {"max_object": "1MiB"}}));
+    node.reload().await.ok();
+    node.patch(json!({"cache": {"max_object": "64MiB"}}));
+    assert!(node.reload().await.expect(409, "refused").string("message").contains("cache.max_object"));
+}
+
+#[tokio::test]
 async fn conditional_requests_are_answered_from_the_cache() {
     let origin = origin_with(|_| ([HOUR, ("etag", "\"v1\""), FILE], "the page"));
     let secure = Secure::start(json!({"origin": origin.url()})).await;

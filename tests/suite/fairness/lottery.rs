@@ -38,6 +38,57 @@ async fn assert_unpaid_unit_goes_to_the_next_in_line(base: Value) {
     assert_eq!(turns(&line[3..]).await, [false; 2]);
 }
 
+async fn lottery_loaded_with_a_past_date_takes_entries_once_it_is_postponed(store: Store) {
+    let mut node = Node::start(store.config(upcoming("lottery", 1, json!({"opens": time_in(-60.0)})))).await;
+    let seed =
+        eventually("the draw is made", async || node.draw_record().await["seed"].as_str().map(String::from)).await;
+    node.amend(json!({"opens": time_in(3600.0)})).await;
+    eventually("the draw is open again", async || node.draw_record().await["seed"].is_null()).await;
+    let line = line_up(&mut node, 3).await;
+    line[0].await_poll("turn", json!(true)).await;
+    assert_ne!(node.draw_record().await["seed"], seed);
+
+    // A draw that people were in stands.
+    node.amend(json!({"opens": time_in(3600.0)})).await;
+    node.buyer("late").ask_entry().await.expect(409, "closed");
+    assert_eq!(line[0].place().await, 1);
+}
+on_both_stores!(lottery_loaded_with_a_past_date_takes_entries_once_it_is_postponed);
+
+#[tokio::test]
+async fn unit_that_returns_to_a_removed_product_calls_nobody() {
+    let products = |ids: &[&str]| json!({"turn": "1h", "products": ids.iter().map(|id| json!({"id": id, "stock": 1})).collect::<Vec<_>>()});
+    let mut node = Node::start(config(upcoming("lottery", 0, products(&[PRODUCT, "case"])))).await;
+    let line = line_up(&mut node, 4).await;
+    line[1].await_poll("turn", json!(true)).await;
+    let (case, phone) = (line[0].product("case").hold().await, line[1].hold().await);
+    node.amend(products(&[PRODUCT])).await;
+    for order in [case, phone] {
+        node.settle(&order, "cancel").await.ok();
+    }
+    line[2].await_poll("turn", json!(true)).await;
+    line[2].insist().await;
+    assert_eq!(turns(&line[3..]).await, [false]);
+    assert_eq!(node.audit(SALE).await["ok"], true);
+}
+
+#[tokio::test]
+async fn winner_who_takes_part_of_a_turn_keeps_the_rest() {
+    let mut node = Node::start(config(upcoming(
+        "lottery",
+        0,
+        json!({"turn": "1h", "products": [{"id": PRODUCT, "stock": 4, "per_user": 2}]}),
+    )))
+    .await;
+    let line = line_up(&mut node, 3).await;
+    line[1].await_poll("turn", json!(true)).await;
+    for winner in [0, 0, 1, 1] {
+        line[winner].hold().await;
+        tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+        assert_eq!(turns(&line[2..]).await, [false]);
+    }
+}
+
 async fn unpaid_unit_goes_to_the_next_in_line(store: Store) {
     assert_unpaid_unit_goes_to_the_next_in_line(store.config(json!({}))).await;
 }

@@ -81,3 +81,13 @@ async fn auto_still_sells_every_unit(store: Store) {
     eventually_eq("orders", 20, async || node.ledger_orders(SALE).await.len()).await;
 }
 on_both_stores!(auto_still_sells_every_unit);
+
+#[tokio::test]
+async fn auto_keeps_to_the_global_limit_unless_that_is_in_shadow() {
+    let rules = merged(dropping(json!("auto"), 10_000), json!({"limits": {"global": {"rate": "1/s", "burst": 5}}}));
+    let node = Node::start(config(rules.clone())).await;
+    crowd(&node.buyers("user", 200)).await;
+    assert!(node.refused_by("drop").await > 100);
+    let node = Node::start(config(merged(rules, json!({"shadow": ["global"]})))).await;
+    assert_eq!(count(&crowd(&node.buyers("user", 200)).await, "ordered"), 200);
+}

@@ -119,6 +119,21 @@ async fn keys_that_are_not_for_logins_are_passed_over() {
     for (name, status) in [("RS256", 200), ("PS256", 401), ("ES256", 401), ("HS256", 401)] {
         assert_eq!(node.status_with(made.login(name)).await, status, "{name}");
     }
+    node.await_log(r#"key 4 (kid "new") is not a public key"#).await;
+}
+
+#[tokio::test]
+async fn frequent_reloads_do_not_put_off_the_refresh() {
+    let made = made().await;
+    let provider = Provider::start(made.key_set(&KIDS));
+    let node = Node::start(provider.config("2s")).await;
+    await_status(&node, "ES256", 200).await;
+    provider.answer(StatusCode::OK, made.key_set(&["rsa"]));
+    eventually("the removed key is refused", async || {
+        node.reload().await.ok();
+        node.status_with(made.login("ES256")).await == 401
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -262,3 +262,33 @@ pub mod kafka {
         assert_eq!((stories(&from_hook), distinct(&from_hook, "id")), (expected, distinct(&from_kafka, "id")));
     }
 }
+
+#[tokio::test]
+async fn events_that_hang_are_retried_a_few_at_a_time_and_others_get_through() {
+    const HANGING: usize = 100;
+    let (seen, accepted) = (Arc::<Mutex<HashSet<String>>>::default(), Arc::<Mutex<Vec<Value>>>::default());
+    let (first_tries, kept) = (seen.clone(), accepted.clone());
+    let server = Origin::serve(Router::new().fallback(move |axum::Json(event): axum::Json<Value>| async move {
+        if event["data"]["user"] == "ann" {
+            kept.lock().push(event);
+            return StatusCode::NO_CONTENT;
+        }
+        if !first_tries.lock().insert(event["id"].to_string()) {
+            std::future::pending::<()>().await;
+        }
+        StatusCode::INTERNAL_SERVER_ERROR
+    }));
+    let hook = Hook { server, accepted };
+    let mut node = Node::start(config(merged(json!({"events": hook.setting()}), selling(200, json!({}))))).await;
+    crowd(&node.buyers("user", HANGING)).await;
+    eventually_eq("the first tries", HANGING, async || seen.lock().len()).await;
+    node.stop().await;
+    // All are due by the time that it is back.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    let before = hook.server.seen().len();
+    node.restart().await;
+    eventually("a retry hangs", async || hook.server.seen().len() > before).await;
+    node.buyer("ann").hold().await;
+    hook.await_events(1).await;
+    assert!(hook.server.seen().len() - before < HANGING, "the new event waited for every retry");
+}

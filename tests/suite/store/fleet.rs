@@ -99,6 +99,7 @@ async fn the_bucket_count_cannot_change_under_a_running_sale() {
     fleet.gateways[0].await_left(10).await;
     for buyer in astray.buyers("astray", 8) {
         buyer.buy_once(&buyer.token().await).await.expect(503, "unavailable");
+        send(buyer.request(reqwest::Method::GET, "/orders")).await.expect(503, "unavailable");
     }
     fleet.worker.sell_the_rest(&fleet.gateways[0], 10).await;
     fleet.worker.spawn();
@@ -290,4 +291,16 @@ async fn gateways_whose_rules_differ_show_different_hashes() {
     fleet.gateways[1].reload().await.ok();
     assert_eq!(fleet.gateways[1].metric("config_info", &[("hash", &hash)]).await, 0.0);
     assert_eq!(fleet.gateways[1].metric("config_info", &[]).await, 1.0);
+}
+
+#[tokio::test]
+async fn a_gateway_too_refuses_limits_across_products_that_change_under_a_running_sale() {
+    for (before, after) in [(json!({}), json!({"per_user": 1})), (json!({"per_user": 1}), json!({"one_per": "phone"}))]
+    {
+        let (mut fleet, _redis) = fleet(1, selling(10, before.clone())).await;
+        for node in [&mut fleet.worker, &mut fleet.gateways[0]] {
+            node.patch(selling(10, merged(before.clone(), after.clone())));
+            assert!(node.reload().await.expect(409, "refused").string("message").contains("one_per"));
+        }
+    }
 }

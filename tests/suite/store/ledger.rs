@@ -39,6 +39,8 @@ on_each_database!(
     several_workers_commit_each_order_once,
     two_processes_without_redis_sell_exactly_the_stock,
     a_schema_from_a_later_release_is_refused,
+    odd_names_stay_text_in_a_batch,
+    a_reload_mends_totals_that_an_old_file_put_back,
 );
 
 struct Sql {
@@ -179,6 +181,31 @@ async fn two_processes_without_redis_sell_exactly_the_stock(sql: Sql) {
     assert_eq!(distinct(&nodes[0].await_winners(10).await, "order"), acknowledged(&replies));
 }
 
+async fn odd_names_stay_text_in_a_batch(sql: Sql) {
+    let names = ["NULL", "a,b", "{x}", "say \"hi\"", "back\\", "\\\"", " padded ", "it's", "?", "$1"];
+    let products = names.map(|id| json!({"id": format!("{id}."), "stock": 1}));
+    let redis = Redis::start();
+    let rules = sql.config(merged(json!({"redis": redis.url()}), selling(0, json!({"products": products}))));
+    let Fleet { mut worker, gateways } = Fleet::start(1, rules).await;
+    let buyers = names.map(|name| gateways[0].buyer(name).product(&format!("{name}.")));
+    eventually("the stock is known", async || gateways[0].admin_get("/status").await["sales"][0]["left"] == 10).await;
+    worker.stop().await;
+    assert_eq!(count(&crowd(&buyers).await, "ordered"), names.len());
+    worker.restart().await;
+    let orders = worker.await_winners(names.len()).await;
+    assert_eq!(distinct(&orders, "user"), names.map(String::from).into());
+    assert_eq!(distinct(&orders, "product"), names.map(|name| format!("{name}.")).into());
+    worker.await_units(units(0, 10, 0)).await;
+}
+
+async fn a_reload_mends_totals_that_an_old_file_put_back(sql: Sql) {
+    let current = Node::start(sql.config(selling(20, json!({})))).await;
+    Node::start(sql.config(selling(10, json!({})))).await.stop().await;
+    current.await_units(units(10, 0, 0)).await;
+    current.reload().await.ok();
+    current.await_units(units(20, 0, 0)).await;
+}
+
 async fn a_schema_from_a_later_release_is_refused(sql: Sql) {
     let mut node = Node::start(sql.config(json!({}))).await;
     node.stop().await;
@@ -218,4 +245,28 @@ async fn without_redis_a_lost_commit_or_a_database_crash_loses_and_doubles_nothi
         assert_eq!(distinct(&node.ledger_orders(SALE).await, "order"), [first, second].into());
         node.await_units(units(1, 2, 0)).await;
     }
+}
+
+#[tokio::test]
+async fn a_backup_restored_as_the_manual_says_sells_on_from_where_it_was_taken() {
+    let (sql, redis, hook) = (Sql::sqlite(), Redis::start(), Hook::start());
+    let mut node = Node::start(sql.config(json!({"redis": redis.url(), "events": hook.setting()}))).await;
+    let kept = node.buyer("ann").hold().await;
+    let backup = node.dir().join("backup.db");
+    sql.numbers(&format!("VACUUM INTO '{}'", backup.display())).await;
+    node.buyer("bob").hold().await;
+    hook.await_events(2).await;
+    node.stop().await;
+
+    std::fs::copy(backup, sql.url.trim_start_matches("sqlite://")).unwrap();
+    redis.run("FLUSHALL");
+    sql.numbers("UPDATE meta SET value = value - 1 WHERE name = 'id'").await;
+    node.restart().await;
+    node.await_units(units(9, 1, 0)).await;
+    node.buyer("ann").await_status(&kept, "held").await;
+    let next = node.buyer("cy").insist().await;
+    let event =
+        eventually("its event", async || hook.accepted().into_iter().find(|event| event["data"]["order"] == next))
+            .await;
+    assert!(hook.accepted().iter().all(|other| other["id"] != event["id"] || *other == event));
 }

@@ -220,3 +220,18 @@ async fn without_kafka() {
         acknowledged(&replies)
     );
 }
+
+#[tokio::test]
+async fn a_master_that_needs_a_replica_and_has_lost_it_stops_saying_sold_out() {
+    let (master, mut replica) = (Redis::start(), Redis::start());
+    replica.run(&format!("REPLICAOF 127.0.0.1 {}", master.port()));
+    replica.await_sync();
+    master.run("CONFIG SET min-replicas-to-write 1");
+    let node = Node::start(config(merged(json!({"redis": master.url()}), selling(1, json!({}))))).await;
+    let bob = node.buyer("bob");
+    let token = bob.token().await;
+    node.buyer("ann").insist().await;
+    bob.buy(&token).await.expect(409, "sold_out");
+    replica.kill();
+    eventually_eq("the reply", 503, async || bob.buy_once(&token).await.status).await;
+}

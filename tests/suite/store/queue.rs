@@ -222,3 +222,45 @@ async fn a_second_ledger_cannot_take_the_orders_of_the_first() {
     neighbour.sell_the_rest(&neighbour, 10).await;
     worker.await_units(units(5, 5, 0)).await;
 }
+
+#[tokio::test]
+async fn a_lost_shelf_stays_closed_until_the_orders_still_queued_are_in_the_ledger() {
+    let redis = Redis::start();
+    let Fleet { mut worker, gateways } = Fleet::start(1, rules(&redis, 1)).await;
+    gateways[0].await_left(1).await;
+    worker.kill();
+    let (ann, bob) = (gateways[0].buyer("ann"), gateways[0].buyer("bob"));
+    let late_token = bob.token().await;
+    let order = ann.purchase().await.expect(202, "ordered").string("order");
+    // A message that a dead worker had taken waits two seconds for another.
+    let (shelf, queue) = keys(&redis);
+    let _ = redis.try_query::<()>(&["XGROUP", "CREATE", &queue, "ledger", "0"]);
+    redis.run(&format!("XREADGROUP GROUP ledger worker STREAMS {queue} >"));
+    redis.run(&format!("DEL {shelf}"));
+    worker.spawn();
+    let (orders, late) = tokio::join!(ann.orders(), bob.buy(&late_token));
+    assert_eq!(orders.iter().map(|found| &found["order"]).collect::<Vec<_>>(), [&order]);
+    late.expect(409, "sold_out");
+}
+
+#[tokio::test]
+async fn the_end_of_a_sale_shows_the_last_payment_and_is_no_rebuild_for_a_second_worker() {
+    let (redis, database) = (Redis::start(), Database::postgres());
+    let closing = |closes| selling(2, json!({"closes": closes}));
+    let rules = config(merged(json!({"redis": redis.url(), "ledger": database.url()}), closing(time_in(3600.0))));
+    let roles = ["worker", "worker", "gateway"].map(|role| Node::start_as(role, rules.clone()));
+    let mut nodes = futures_util::future::join_all(roles).await;
+    let ann = nodes[2].buyer("ann");
+    let order = ann.hold().await;
+    let closed = closing(time_in(-60.0));
+    for node in &mut nodes {
+        node.patch(closed.clone());
+        node.reload().await.ok();
+    }
+    nodes[0].settle(&order, "pay").await.ok();
+    ann.await_status(&order, "paid").await;
+    eventually("the keys are gone", async || redis.query::<Vec<String>>(&["KEYS", "*:shelf:*"]).is_empty()).await;
+    for worker in &nodes[..2] {
+        assert_eq!(worker.metric("rebuilds_total", &[]).await, 0.0);
+    }
+}
