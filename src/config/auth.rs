@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use jsonwebtoken::jwk::{Jwk, PublicKeyUse};
+use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, AlgorithmFamily, DecodingKey};
 
 use super::file;
@@ -80,21 +80,31 @@ fn from_pem(pem: &str) -> Result<PublicKey> {
     Ok(PublicKey { key, id: None, algorithm: None, fingerprint: stable_hash(pem) })
 }
 
-/// Keys of a kind that we do not know are skipped (RFC 7517, section 5).
+/// Keys that we cannot use are skipped (RFC 7517, section 5), with a warning if they are meant for signing.
 pub fn parse_jwks(json: &[u8]) -> Result<Vec<PublicKey>> {
     #[derive(serde::Deserialize)]
     struct Set {
         keys: Vec<serde_json::Value>,
     }
     let set: Set = serde_json::from_slice(json).context("not a JSON Web Key Set")?;
-    let usable = set.keys.iter().filter_map(|json| {
+    let read = |json: &serde_json::Value| {
         let jwk: Jwk = serde::Deserialize::deserialize(json).ok()?;
         let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
         let algorithm = json["alg"].as_str().map(str::parse).transpose().ok()?;
-        let signs = matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature));
-        signs.then(|| PublicKey { key, id: jwk.common.key_id, algorithm, fingerprint: stable_hash(&json.to_string()) })
-    });
-    let keys: Vec<_> = usable.collect();
+        Some(PublicKey { key, id: jwk.common.key_id, algorithm, fingerprint: stable_hash(&json.to_string()) })
+    };
+    let mut keys = Vec::new();
+    let signing = set.keys.iter().enumerate().filter(|(_, json)| json["use"].is_null() || json["use"] == "sig");
+    for (at, json) in signing {
+        match read(json) {
+            Some(key) => keys.push(key),
+            None => tracing::warn!(
+                "auth.jwks: key {} (kid {}) is not a public key that can be read, so its logins are refused",
+                at + 1,
+                json["kid"]
+            ),
+        }
+    }
     ensure!(!keys.is_empty(), "the key set holds no public signing key");
     ensure!(keys.len() <= MOST_JWKS_KEYS, "the key set holds more than {MOST_JWKS_KEYS} keys");
     Ok(keys)

@@ -38,7 +38,11 @@ fn each_value(
     mut visit: impl FnMut(&str) -> Result<()>,
 ) -> Result<()> {
     let text = source.read(key, path)?;
-    let mut read = || match Table::find(&text, &[heading]).filter(Table::has_several_columns) {
+    // In a table `#` needs a space after it to begin a comment: it may also head a column, or start an id.
+    let uncommented =
+        |line| if str::starts_with(line, "# ") { &line[line.trim_end_matches(['\r', '\n']).len()..] } else { line };
+    let rows: String = text.split_inclusive(['\r', '\n']).map(uncommented).collect();
+    let mut read = || match Table::find(&rows, &[heading]).filter(Table::has_several_columns) {
         Some(table) => {
             let column = table.column(heading)?;
             table.each_row(|row| row.text(column).map_or(Ok(()), &mut visit))

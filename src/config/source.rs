@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_yaml::Value;
 use sha2::{Digest, Sha256};
 
@@ -78,6 +78,9 @@ impl Source {
 
     pub fn secret(&mut self, key: &str, secret: &SecretRef, least_bytes: usize) -> Result<Secret> {
         let text = match secret {
+            SecretRef::Inline(text) if names_a_variable(text.trim()) => {
+                bail!("{key}: variables are not expanded in this file; write `{{env: NAME}}` to read one")
+            }
             SecretRef::Inline(text) => text.clone(),
             SecretRef::File(path) => read_text(&self.path(path)).context(key.to_owned())?,
             SecretRef::Env(name) => {
@@ -93,6 +96,13 @@ impl Source {
     pub fn secrets(&mut self, key: &str, secrets: &[SecretRef], least_bytes: usize) -> Result<Vec<Secret>> {
         secrets.iter().map(|secret| self.secret(key, secret, least_bytes)).collect()
     }
+}
+
+/// `${NAME}` or `$NAME`, which as a secret would be easy to guess.
+fn names_a_variable(text: &str) -> bool {
+    let is_bare =
+        |name: &str| name.contains('_') && name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+    text.strip_prefix('$').is_some_and(|rest| is_bare(rest) || (rest.starts_with('{') && rest.ends_with('}')))
 }
 
 fn as_json(value: &Value) -> String {

@@ -50,6 +50,13 @@ impl<'a> Table<'a> {
                 let from_row = &self.text[record.position().map_or(0, |at| at.byte() as usize)..];
                 lines(&self.text[..self.text.len() - from_row.trim_start_matches(['\r', '\n']).len()]).count() + 1
             };
+            let start = record.position().map_or(0, |at| at.byte() as usize);
+            let written = &self.text[start..self.reader.position().byte() as usize];
+            ensure!(
+                !written.trim().contains(['\r', '\n']) || written.matches('"').count() % 2 == 0,
+                "line {}: a quote is never closed, so the lines below would be read as one cell",
+                line()
+            );
             match record.iter().enumerate().filter(|(_, cell)| !cell.trim().is_empty()).last() {
                 None => {}
                 Some((last, _)) if last >= self.headings.len() => bail!(
@@ -79,11 +86,12 @@ impl<'a> Row<'a> {
         self.0.get(column?).map(tidy).filter(|cell| !cell.is_empty())
     }
 
-    /// `12.0` and `12.00` are 12. `12.000` may be twelve thousand, so it is refused.
+    /// `12.0` and `12.00` are 12. `12.000` may be twelve or twelve thousand, so it is refused.
     pub fn count(self, column: Option<usize>, name: &str) -> Result<Option<u64>> {
         let parse = |cell: &str| {
             let digits = cell.strip_suffix(".00").or(cell.strip_suffix(".0")).unwrap_or(cell);
-            digits.parse().ok().with_context(|| format!("{name}: `{cell}` is not a whole number in plain digits"))
+            let number = digits.parse().ok().or_else(|| grouped(digits, digits != cell));
+            number.with_context(|| format!("{name}: `{cell}` is not a whole number in plain digits"))
         };
         self.text(column).map(parse).transpose()
     }
@@ -94,6 +102,16 @@ impl<'a> Row<'a> {
         let parse = |cell: &str| cell.parse().ok().with_context(|| format!("price: `{cell}` is not a price; {hint}"));
         self.text(column).map(parse).transpose()
     }
+}
+
+/// A number in groups of three digits. One point or comma could also start decimals, unless decimals follow.
+fn grouped(text: &str, had_decimals: bool) -> Option<u64> {
+    let mark = text.chars().find(|c| [',', '.', ' ', '\u{a0}', '\u{202f}', '\'', '’'].contains(c))?;
+    let groups: Vec<&str> = text.split(mark).collect();
+    let is_plain =
+        if mark == '.' { groups.len() > 2 && !had_decimals } else { mark != ',' || groups.len() > 2 || had_decimals };
+    let fits = (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
+    crate::ids::decimal(groups.concat().as_bytes()).filter(|_| is_plain && fits)
 }
 
 fn unquoted(cell: &str) -> &str {

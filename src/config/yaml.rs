@@ -22,18 +22,32 @@ pub fn read(path: &Path) -> Result<Value> {
         _ => error.into(),
     })?;
     let mut yaml = (&shape).deserialize(serde_yaml::Deserializer::from_str(&text))?;
-    yaml.apply_merge()?;
+    // One call leaves in place the merge keys that a merge brings in.
+    while has_merge_key(&yaml) {
+        yaml.apply_merge()?;
+    }
     let top = yaml.as_mapping_mut().context("expected settings such as `listen:` and `sales:`")?;
     top.retain(|key, value| !value.is_null() && !key.as_str().is_some_and(|key| key.starts_with("x-")));
     Ok(yaml)
 }
 
+fn has_merge_key(value: &Value) -> bool {
+    match value {
+        Value::Mapping(map) => map.contains_key("<<") || map.values().any(has_merge_key),
+        Value::Sequence(list) => list.iter().any(has_merge_key),
+        _ => false,
+    }
+}
+
 /// An error starts with the key.
 pub fn typed<T: serde::de::DeserializeOwned>(yaml: Value) -> Result<T> {
     serde_path_to_error::deserialize(yaml).map_err(|error| {
-        // The parser's own words would quote the value, which after a slip such as `token:abc` is a secret.
-        if error.inner().to_string().ends_with("expected a mapping of settings") {
-            return anyhow!("{}: expected settings as `key: value`, with a plain space after the colon", error.path());
+        // The parser's own words would quote the key or value, which after a slip such as `token:abc` is a secret.
+        let (path, cause) = (error.path().to_string(), error.inner().to_string());
+        let slip = path.find([':', '=']);
+        if slip.is_some() || cause.ends_with("expected a mapping of settings") || cause.ends_with("expected a map") {
+            let key = &path[..slip.unwrap_or(path.len())];
+            return anyhow!("{key}: expected settings as `key: value`, with a plain space after the colon");
         }
         anyhow!("{error}")
     })

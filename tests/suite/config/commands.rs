@@ -177,3 +177,16 @@ async fn port_in_use_ends_the_process_with_a_message() {
         assert_names(&node.log(), &[&port(&node).to_string(), "in use"]);
     }
 }
+
+#[tokio::test]
+async fn bash_completes_commands_and_their_options() {
+    let node = Node::new(config(json!({})));
+    let script = node.write("completions", node.cli(&["completions", "bash"]).await.ok().stdout);
+    let ask = r#"source "$0"; COMP_WORDS=(dropgate "$@"); COMP_CWORD=$#
+        _dropgate dropgate "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+    for (typed, completed) in [(&["reh"][..], "rehearse"), (&["reload", "--fo"], "--force")] {
+        let mut bash = std::process::Command::new("bash");
+        bash.args(["-c", ask]).arg(&script).args(typed);
+        assert_eq!(run(bash).await.ok().stdout.trim(), completed);
+    }
+}

@@ -33,6 +33,7 @@ async fn yaml_as_people_save_it_is_the_clean_file() {
         + &clean
             .replace("stock: 7, per_user: 2", "<<: *usual")
             .replace("stock: 5, per_user: 2", "<<: *usual, stock: 5");
+    let chained = "x-limit: &limit {per_user: 2}\n".to_owned() + &anchors.replacen("per_user: 2", "<<: *limit", 1);
     let local = clean.replace("2020-03-01T20:00:00+08:00", "2020-03-01 20:00") + "timezone: Asia/Shanghai\n";
     for (name, file) in [
         ("byte-order mark", format!("\u{feff}{clean}").into_bytes()),
@@ -40,6 +41,7 @@ async fn yaml_as_people_save_it_is_the_clean_file() {
         ("UTF-16", utf16(&clean)),
         ("document markers", format!("---\n{clean}...\n").into()),
         ("anchors and merge keys", anchors.into()),
+        ("a merge within a merge", chained.into()),
         ("unquoted ids", clean.replace('\'', "").into()),
         ("empty sections", format!("{clean}allow:\n  users:\nlimits:\ntrusted_proxies:\n").into()),
         ("time in UTC", clean.replace("20:00:00+08:00", "12:00:00Z").into()),
@@ -91,6 +93,9 @@ async fn csv_from_a_spreadsheet_is_the_clean_file() {
         ("own columns", CLEAN_CSV.replace('\n', ",note\n").into()),
         ("spaces after separators", CLEAN_CSV.replace("case,7,", "\"case\", \"7\", ").into()),
         ("whole numbers with a point", CLEAN_CSV.replace(",1000,2,", ",1000.00,2.0,").into()),
+        ("thousands with a space", CLEAN_CSV.replace(",1000,", ",1\u{202f}000,").into()),
+        ("thousands with an apostrophe", CLEAN_CSV.replace(",1000,", ",1'000,").into()),
+        ("thousands with a comma, and decimals", CLEAN_CSV.replace(",1000,", ",\"1,000.00\",").into()),
         ("padded cells", CLEAN_CSV.replace(",7,", ", 7 ,").into()),
     ] {
         node.write("products.csv", file);
@@ -112,6 +117,10 @@ async fn csv_that_cannot_be_read_for_certain_names_line_and_value() {
         (b"id,stock\nphone,1\ncase,many\n", &["line 3", "stock", "many"]),
         (b"id,stock\r\n\r\nphone,1\r\n\r\ncase,-1\r\n", &["line 5", "-1"]),
         (b"id,stock\nphone,1.000\n", &["line 2", "1.000"]),
+        (b"id,stock\nphone,\"1,000\"\n", &["line 2", "1,000"]),
+        (b"id,stock\nphone,10 00\n", &["line 2", "10 00"]),
+        (b"id,stock,name\ntv,5,\"55 inch\ncase,7,Case\n", &["line 2", "quote"]),
+        (b"id,stock,name\ntv,5,\"55 inch\ncase,7,\"Case\"\nbag,1,Bag\n", &["line 2", "quote"]),
         (b"id,stock\nphone,1,000\n", &["line 2"]),
         (b"id,stock,price\nphone,1,49.99\n", &["line 2", "49.99", "smallest unit"]),
         (b"id,stock,price\nphone,1,49.00\n", &["line 2", "49.00", "smallest unit"]),
@@ -144,6 +153,11 @@ async fn deny_lists_as_people_save_them_are_the_clean_files() {
         |text| format!("# Last drop's bots\n\n{}", text.trim_end()).into(),
         |text| text.replace('\n', " # seen twice, at least\n").into(),
         |text| text.lines().rev().map(|line| format!("\"{line}\",,\n")).collect::<String>().into(),
+        |text| format!("# user or ip, one per line\n# user, ip\n{}", text.replace('\n', " # bot\n")).into(),
+        |text| {
+            let rows = text.lines().map(|line| format!("# old, or not\n1,{line},{line}\n"));
+            format!("#,user,ip\n{}", rows.collect::<String>()).into()
+        },
         utf16,
     ];
     for save in savings {

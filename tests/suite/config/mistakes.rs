@@ -9,6 +9,8 @@ async fn mistaken_setting_is_named_with_its_file() {
         (json!({"secret": "short"}), &["secret", "32"]),
         (json!({"secret": {"file": "none.key"}}), &["secret", "none.key"]),
         (json!({"admin": {"token": "short"}}), &["admin.token", "16"]),
+        (json!({"admin": {"token": "${DROPGATE_ADMIN_TOKEN}"}}), &["admin.token", "{env: NAME}"]),
+        (json!({"admin": {"token": "$DROPGATE_ADMIN_TOKEN"}}), &["admin.token", "{env: NAME}"]),
         (json!({"auth": {"secret": null}}), &["auth"]),
         (json!({"auth": {"secret": "short"}}), &["auth.secret", "32"]),
         (json!({"auth": {"keys": ["dropgate.yaml"]}}), &["auth.keys", "PEM"]),
@@ -70,6 +72,8 @@ async fn message_never_quotes_a_secret() {
     for patch in [
         json!({"secret": secret}),
         json!({"auth": format!("secret:{secret}")}),
+        json!({"admin": {format!("token:{secret}"): ""}}),
+        json!({"events": {"kafka": {"brokers": "localhost", "options": format!("sasl.password={secret}")}}}),
         json!({"auth": {"secret": [JWT_SECRET, secret]}}),
         json!({"redis": format!("redsi://:{secret}@localhost")}),
         json!({"ledger": format!("oracle://shop:{secret}@localhost")}),
