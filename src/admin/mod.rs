@@ -4,9 +4,8 @@ mod error;
 mod export;
 mod operations;
 mod scrape;
+mod server;
 mod status;
-
-use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Path, Request, State};
@@ -17,6 +16,7 @@ use axum::routing::{get, post};
 use tokio::sync::{mpsc, oneshot};
 
 use self::error::ApiError;
+pub use self::server::Server;
 use crate::edge::Gateway;
 use crate::web::{self, Asset};
 
@@ -36,33 +36,6 @@ struct Admin {
     gateway: &'static Gateway,
     role: &'static str,
     commands: mpsc::Sender<Command>,
-}
-
-pub struct Server {
-    stop: oneshot::Sender<()>,
-    serving: tokio::task::JoinHandle<std::io::Result<()>>,
-}
-
-impl Server {
-    /// Started last, so any answer at all means that the process is ready.
-    pub fn start(
-        socket: std::net::TcpListener,
-        gateway: &'static Gateway,
-        role: &'static str,
-        commands: mpsc::Sender<Command>,
-    ) -> anyhow::Result<Server> {
-        let (stop, stopped) = oneshot::channel();
-        let serve = axum::serve(tokio::net::TcpListener::from_std(socket)?, router(Admin { gateway, role, commands }));
-        Ok(Server {
-            stop,
-            serving: tokio::spawn(serve.with_graceful_shutdown(async { _ = stopped.await }).into_future()),
-        })
-    }
-
-    pub async fn drain(self, patience: Duration) {
-        drop(self.stop);
-        let _ = tokio::time::timeout(patience, self.serving).await;
-    }
 }
 
 fn router(admin: Admin) -> Router {

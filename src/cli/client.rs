@@ -32,6 +32,12 @@ impl Operator {
         Ok(Operator { http: http.read_timeout(PATIENCE).build()?, admin: Admin::load(config)? })
     }
 
+    /// The same calls, to another process of the deployment.
+    pub fn at(mut self, address: Option<SocketAddr>) -> Operator {
+        self.admin.listen = address.unwrap_or(self.admin.listen);
+        self
+    }
+
     /// Each part of `path` is one segment, whatever it holds.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let segments = path.iter().map(|part| percent_encoding::utf8_percent_encode(part, SEGMENT).to_string());
@@ -43,7 +49,12 @@ impl Operator {
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let reply =
             request.send().await.map_err(|error| anyhow::anyhow!("{}", anyhow::Error::from(error).root_cause()));
-        reply.with_context(|| format!("cannot reach the operator API at {}; is Dropgate running?", self.admin.listen))
+        reply.with_context(|| {
+            format!(
+                "cannot reach the operator API at {}; is Dropgate running, and on this `admin.listen`?",
+                self.admin.listen
+            )
+        })
     }
 
     pub async fn get(&self, path: &[&str]) -> Result<Value> {
@@ -68,6 +79,9 @@ pub async fn accepted(reply: Response, echo: bool) -> Result<Response> {
     if echo {
         super::say(&body)?;
     }
-    ensure!(status != StatusCode::UNAUTHORIZED, "the running process has another `admin.token` than this file");
+    ensure!(
+        status != StatusCode::UNAUTHORIZED,
+        "the running process has another `admin.token` than this file; to make it take a new one, send it SIGHUP"
+    );
     bail!("{}", body["message"].as_str().unwrap_or(status.as_str()))
 }

@@ -32,6 +32,9 @@ pub struct Args {
     sale: Option<String>,
     #[command(flatten)]
     common: Common,
+    /// In a fleet: a worker's admin address, for the payments and the audit
+    #[arg(long, value_name = "ADDRESS")]
+    worker: Option<std::net::SocketAddr>,
     /// People who come
     #[arg(long, value_name = "N", default_value_t = 10_000, value_parser = count(1, MAX_USERS))]
     users: u32,
@@ -63,9 +66,19 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub async fn run(args: Args) -> Result<()> {
     let path = &args.common.file.config;
-    let (config, operator) = (Config::load(path)?, Operator::new(path)?);
+    let (config, operator) = (Config::load(path)?, Operator::new(path)?.at(args.worker));
     let sale = practice_sale(&config, args.sale.as_deref())?;
     let target = target(&config)?;
+    ensure!(
+        !(config.listen.proxy_protocol && config.policy.trusted_proxies.contains(target.address.ip())),
+        "the gateway expects a PROXY header from {}, and the crowd sends none; take that address out of \
+         `trusted_proxies`, or rehearse from another machine",
+        target.address.ip()
+    );
+    ensure!(
+        operator.get(&["status"]).await?["role"] != "gateway",
+        "a `gateway` has no ledger; name a worker's admin address with --worker"
+    );
     operator.post(&["sales", sale.id.trim_end_matches(ids::PRACTICE_SUFFIX), "practice", "reset"]).await?;
     await_stock(&target, &config.prefix, sale).await?;
 

@@ -69,3 +69,22 @@ async fn rehearsal_is_bounded_and_needs_one_known_sale() {
         assert!(output.code == 1 && output.stderr.contains("launch, second"), "{output:?}");
     }
 }
+
+#[tokio::test]
+async fn rehearsal_on_a_fleet_buys_at_the_gateway_and_pays_at_a_worker() {
+    let store = Store::redis();
+    let worker = Node::start_as("worker", store.config(json!({}))).await;
+    let gateway = Node::start_as("gateway", store.config(json!({}))).await;
+    let output = gateway.cli(&SMALL_CROWD).await;
+    assert!(output.code == 1 && output.stderr.contains("--worker"), "{output:?}");
+    let result =
+        gateway.cli(&[&SMALL_CROWD[..], &["--worker", &worker.admin_address.to_string()]].concat()).await.json();
+    assert_eq!((failures(&result), &result["orders"]), (vec![], &json!(10)));
+}
+
+#[tokio::test]
+async fn rehearsal_says_so_when_the_gateway_would_want_a_proxy_header() {
+    let node = Node::new(config(json!({"listen": {"proxy_protocol": true}, "trusted_proxies": ["127.0.0.1"]})));
+    let output = node.cli(&SMALL_CROWD).await;
+    assert!(output.code == 1 && output.stderr.contains("PROXY header"), "{output:?}");
+}

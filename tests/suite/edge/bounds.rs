@@ -26,6 +26,19 @@ async fn oversized_header_gets_431() {
 }
 
 #[tokio::test]
+async fn admin_port_refuses_connections_past_its_bound_and_recovers() {
+    let _turn = heavy_turn().await;
+    let node = Node::start(config(json!({}))).await;
+    let mut held = Vec::new();
+    for _ in 0..1024 {
+        held.push(connect(node.admin_address).await);
+    }
+    assert_eq!(Wire::over(connect(node.admin_address).await).closed().await, b"");
+    drop(held);
+    eventually("it answers again", async || send(client().get(node.admin_url("/healthz"))).await.status == 200).await;
+}
+
+#[tokio::test]
 async fn oversized_body_gets_413() {
     let origin = Origin::start();
     let secure = Secure::start(json!({"origin": origin.url(), "bounds": {"body": 1000}})).await;

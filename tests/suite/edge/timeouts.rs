@@ -34,6 +34,17 @@ async fn await_connections(node: &Node, count: f64) {
 }
 
 #[tokio::test]
+async fn admin_port_closes_idle_and_slow_connections() {
+    let node = Node::start(config(only("idle", &Origin::start()))).await;
+    let admin = async || Wire::over(connect(node.admin_address).await);
+    tokio::join!(
+        assert_closes(admin(), "", ""),
+        assert_closes(admin(), "GET / HTTP/1.1\r\nX: ", "a"),
+        assert_closes(admin(), head("GET /healthz", &[]), ""),
+    );
+}
+
+#[tokio::test]
 async fn header_has_a_total_deadline() {
     let origin = Origin::start();
     let secure = Secure::start(only("header", &origin)).await;

@@ -1,0 +1,76 @@
+//! The admin port's connections, within their bounds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, watch};
+
+use super::{Admin, Command, router};
+use crate::edge::Gateway;
+use crate::tasks::{AFTER_FAILURE, Gauge, Task};
+
+const MOST_CONNECTIONS: usize = 1024;
+/// A client that takes no bytes, or that has vanished, for this long loses its connection.
+const UNACKNOWLEDGED: Duration = Duration::from_secs(300);
+
+pub struct Server {
+    accepting: Task,
+    /// Each connection holds a receiver until it ends.
+    stop: Arc<watch::Sender<()>>,
+}
+
+impl Server {
+    /// Started last, so any answer at all means that the process is ready.
+    pub fn start(
+        socket: std::net::TcpListener,
+        gateway: &'static Gateway,
+        role: &'static str,
+        commands: mpsc::Sender<Command>,
+    ) -> anyhow::Result<Server> {
+        socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?;
+        let (listener, router) = (TcpListener::from_std(socket)?, router(Admin { gateway, role, commands }));
+        let (stop, connections) = (Arc::new(watch::Sender::new(())), Gauge::default());
+        let stopping = stop.clone();
+        let accepting = Task::spawn(async move {
+            loop {
+                let Ok((stream, _)) = listener.accept().await else {
+                    tokio::time::sleep(AFTER_FAILURE).await;
+                    continue;
+                };
+                let Some(permit) = connections.try_enter(MOST_CONNECTIONS) else {
+                    tracing::warn!("the admin port has {MOST_CONNECTIONS} connections, and refuses more");
+                    continue;
+                };
+                let patience = gateway.rules.load().config.timeouts.idle.0;
+                let serving = serve(stream, router.clone(), patience, stopping.subscribe());
+                tokio::spawn(async move {
+                    serving.await;
+                    drop(permit);
+                });
+            }
+        });
+        Ok(Server { accepting, stop })
+    }
+
+    pub async fn drain(self, patience: Duration) {
+        drop(self.accepting);
+        self.stop.send_replace(());
+        let _ = tokio::time::timeout(patience, self.stop.closed()).await;
+    }
+}
+
+/// `patience` covers the wait for a request and its whole header.
+async fn serve(stream: TcpStream, router: axum::Router, patience: Duration, mut stop: watch::Receiver<()>) {
+    let mut http = hyper::server::conn::http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(patience);
+    let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
+    tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        _ = stop.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    let _ = connection.await;
+}
