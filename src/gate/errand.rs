@@ -123,7 +123,7 @@ impl Errand {
     pub async fn orders(&self, store: &Store, body: &mut Vec<u8>) -> Result<(Reply, Vec<Brief>), Refusal> {
         let Job::Orders { product, user, .. } = &self.job else { return Err(UNKNOWN) };
         let orders = self.look_up(store, product, user).await?;
-        Ok((Json::new(body, Code::Ok).orders(&orders, self.stall.sale.id.is_practice()).end(), orders))
+        Ok((Json::order_list(body, &orders, self.stall.sale.id.is_practice()), orders))
     }
 
     async fn look_up(&self, store: &Store, product: &ProductId, user: &UserId) -> Result<Vec<Brief>, Refusal> {

@@ -183,6 +183,12 @@ impl<'a> Json<'a> {
         orders.iter().enumerate().fold(self.raw("orders", b"["), one).push(b"]")
     }
 
+    /// The reply to a request for one's orders. It is also how a page learns that its user is a tester.
+    pub fn order_list(body: &'a mut Vec<u8>, orders: &[Brief], test: bool) -> Reply {
+        let json = Json::new(body, Code::Ok).orders(orders, test);
+        if test { json.flag("test", true) } else { json }.end()
+    }
+
     #[inline]
     pub fn end(self) -> Reply {
         self.push(b"}").reply

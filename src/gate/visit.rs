@@ -170,7 +170,7 @@ impl<'a> Visit<'a> {
         let caller = self.login()?;
         self.user_limit(&caller, Meter::Other)?;
         if !stream && stall.view.sold_out_for(product, &caller.user, self.now).is_some() {
-            return Ok(Verdict::Reply(Json::new(body, Code::Ok).orders(&[], false).end()));
+            return Ok(Verdict::Reply(Json::order_list(body, &[], stall.sale.id.is_practice())));
         }
         let streams = || {
             self.gate.streams.try_enter(self.config.bounds.event_streams).ok_or(Refusal::unavailable(Check::InFlight))

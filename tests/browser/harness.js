@@ -132,6 +132,7 @@ export class Gateway {
       secret: `purchase-${this.#secret}`,
       auth: { secret: this.#secret, cookie: "session" },
       cors: { origins: [this.shop.url] },
+      test_accounts: ["tester"],
       timeouts: { drain: "1s" },
       sales: this.#sales,
     }));

@@ -224,6 +224,54 @@ describe("the widget", { concurrency: 4 }, () => {
     await page.finish();
   });
 
+  it("sends the token again when the store has lost a queued order, also after a refresh", async () => {
+    await gateway.addSale({ id: "flushed" }, { stock: 2 });
+    // The gateway never sees this purchase, so its order is in no list, as after a flush of Redis.
+    const queued = (route) => {
+      const order = route.request().headers()["x-drop-token"].slice(0, 32);
+      return route.fulfill({ status: 202, json: { code: "ordered", order, status: "queued", quantity: 1, pay_by: null, test: false } });
+    };
+    await Promise.all(["calm", "restless"].map(async (user) => {
+      const { page, gate } = await visit("flushed", user, { prepare: (page) => page.route(BUY, queued, { times: 1 }) });
+      await gate.press("Buy now");
+      await gate.reaches("confirming");
+      if (user === "restless") await page.reload();
+      await gate.reaches("held");
+      assert.equal(page.sent("POST", /\/token$/).length, 1);
+      await page.finish();
+    }));
+    assert.deepEqual((await buyers("flushed")).sort(), ["calm", "restless"]);
+  });
+
+  it("stops asking for payment once a gateway says that the sale has gone", async () => {
+    await gateway.addSale({ id: "retired" });
+    const { page, gate } = await visit("retired", "last", { prepare: (page) => page.route(/\/events$/, (route) => route.abort()) });
+    await win(gate);
+    await page.route(/\/orders$/, (route) => route.fulfill({ status: 409, json: { code: "closed" } }));
+    await gate.reaches("sold_out");
+    await page.finish();
+  });
+
+  it("lets a test account with a bearer token buy before the opening", async () => {
+    await gateway.addSale({ id: "early", opens: inSeconds(3600) });
+    const { page, gate } = await visit("early", null, { site: gateway.shop.url });
+    await gate.element.evaluate((element, jwt) => (element.jwt = jwt), gateway.jwt("tester"));
+    await gate.reaches("open");
+    await win(gate);
+    assert.deepEqual([await buyers("early"), await buyers("early~test")], [[], ["tester"]]);
+    await page.finish();
+  });
+
+  it("offers to sign in when the jwt function rejects", async () => {
+    await gateway.addSale({ id: "rejecting" });
+    const { page, gate } = await visit("rejecting", null);
+    await gate.element.evaluate((element, jwt) => (element.jwt = jwt), gateway.jwt("known"));
+    await gate.reaches("open");
+    await gate.element.evaluate((element) => (element.jwt = () => Promise.reject(new Error("login required"))));
+    await gate.reaches("signed_out");
+    await page.finish();
+  });
+
   it("waits out Retry-After, and carries on with the same token after a refresh", async () => {
     await gateway.addSale({ id: "busy" });
     const busy = { status: 503, headers: { "Retry-After": "3" }, json: { code: "unavailable" } };

@@ -210,7 +210,9 @@ class Client {
    * @param {AbortSignal} signal
    */
   async #fetch(method, path, headers, anonymous, signal) {
-    const jwt = anonymous ? null : await this.#jwt();
+    // Login libraries reject for a user who is signed out, and one that hangs must not outlast the deadline.
+    const asked = async () => (anonymous ? null : this.#jwt());
+    const jwt = await Promise.race([asked().catch(() => null), sleep(REQUEST_TIMEOUT_MS, signal)]);
     return fetch(API_BASE + path, {
       method,
       signal,

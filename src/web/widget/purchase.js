@@ -63,6 +63,8 @@ class Purchase {
   #streamAfter = 0;
   #ordersVersion = 0;
   #orderedAt = -Infinity;
+  /** A test account sees its practice stock only if it says who it is. */
+  #isTester = false;
 
   /**
    * @param {string} sale
@@ -78,6 +80,8 @@ class Purchase {
     this.receipt = new Saved(`receipt:${API_BASE}${this.#salePath}`);
     /** @type {Saved<Ticket>} */
     this.ticket = new Saved(`ticket:${API_BASE}${this.#path}`);
+    /** @type {Saved<{order: string, ticket: Ticket}>} kept until the ledger has the order, as Redis may lose it */
+    this.queued = new Saved(`queued:${API_BASE}${this.#path}`);
     /** @type {Saved<number>} when the cool-down ends, on the gateway's clock */
     this.readyAt = new Saved(`ready:${API_BASE}${this.#path}`);
   }
@@ -157,6 +161,7 @@ class Purchase {
         this.ticket.value = null;
         this.#orderedAt = performance.now();
         const { order, status, quantity, pay_by, test } = reply.body;
+        if (status === "queued") this.queued.value = { order, ticket };
         this.#takeOrders([...this.orders.filter((known) => known.order !== order), { order, status, quantity, pay_by, test }]);
         this.#pollers.orders.wake();
         this.#pollers.stock.wake();
@@ -245,14 +250,14 @@ class Purchase {
   }
 
   async #readDetails() {
-    const reply = await this.#client.call("GET", `${this.#path}/details`, {}, { anonymous: true });
+    const reply = await this.#client.call("GET", `${this.#path}/details`, {}, { anonymous: !this.#isTester });
     if (reply.code === "ok") this.details = reply.body;
     return reply;
   }
 
   async #readStock() {
     const details = this.details ? null : await this.#readDetails();
-    const reply = details && details.code !== "ok" ? details : await this.#client.call("GET", this.#path, {}, { anonymous: true });
+    const reply = details && details.code !== "ok" ? details : await this.#client.call("GET", this.#path, {}, { anonymous: !this.#isTester });
     if (reply.code !== "ok") {
       // One lost poll is not worth a warning over a page that works.
       if (!this.stock || this.#failures.stock > 0) this.fault = reply.code;
@@ -298,6 +303,12 @@ class Purchase {
       if (this.signedIn) this.refusal = reply.code;
       return Infinity;
     }
+    if (reply.code === "closed") {
+      // The sale is over and every order has settled, but this gateway no longer knows how.
+      this.signedIn = true;
+      this.orders = this.orders.filter((order) => !isUnsettled(order));
+      return Infinity;
+    }
     if (reply.code !== "ok") {
       // Not knowing must not hide the button: the gateway decides at the click.
       this.signedIn ??= true;
@@ -305,6 +316,11 @@ class Purchase {
     }
     this.#failures.orders = 0;
     this.signedIn = true;
+    if (reply.body.test && !this.#isTester) {
+      this.#isTester = true;
+      await this.#readDetails();
+      this.#pollers.stock.wake();
+    }
     if (this.ticket.value?.inDoubt) this.buy(this.ticket.value.quantity);
     if (!this.orders.some(isUnsettled)) return Infinity;
     if (document.hidden) return 15_000;
@@ -325,9 +341,10 @@ class Purchase {
     if (this.#stop.signal.aborted) return;
     const before = new Map(this.orders.map((order) => [order.order, order.status]));
     // Another gateway may not have heard of a new order yet. Later, a missing order is one that
-    // the store lost while it was only queued: its buyer is told, and can buy again.
+    // the store lost while it was only queued: its token is sent again or, failing that, its buyer is told.
     const fresh = performance.now() - this.#orderedAt < MISSING_ORDER_GRACE_MS;
-    const missing = this.orders.filter((known) => !orders.some(({ order }) => order === known.order));
+    const resent = this.#checkQueued(orders, fresh);
+    const missing = this.orders.filter((known) => known.order !== resent && !orders.some(({ order }) => order === known.order));
     const lost = missing.filter(({ status }) => status === "queued" || status === "rejected").map((order) => ({ ...order, status: "rejected" }));
     this.orders = [...(fresh ? missing : lost), ...orders];
     this.#ordersVersion += 1;
@@ -337,6 +354,22 @@ class Purchase {
       this.#host.tell("order", order);
     }
     this.#host.changed();
+  }
+
+  /**
+   * @param {Order[]} orders as the store has them
+   * @param {boolean} fresh
+   * @returns {string | undefined} the order whose token is being sent again
+   */
+  #checkQueued(orders, fresh) {
+    const queued = this.queued.value;
+    const found = orders.find(({ order }) => order === queued?.order);
+    if (!queued || (found ? found.status === "queued" : fresh)) return undefined;
+    this.queued.value = null;
+    if (found || this.busy || this.ticket.value?.inDoubt || this.clock.until(queued.ticket.expires) <= 0) return undefined;
+    this.ticket.value = { ...queued.ticket, inDoubt: true };
+    this.buy(queued.ticket.quantity);
+    return queued.order;
   }
 
   /** @returns {Record<string, string>} */
