@@ -85,5 +85,5 @@ for product, empty in pairs(was_empty) do
 end
 shelf.set('applied', ARGV[3])
 shelf.set('queued', queued)
-shelf.flush(shelf.get('server') and buyers)
+shelf.flush(shelf.get('server') and table.concat(buyers, '\n'))
 return ARGV[3] + 0

@@ -1,25 +1,30 @@
 -- Admits a batch of purchases: repeat check, limits, stock check, deduction and queueing in one step.
 -- KEYS: shelf, feed, queue
 -- ARGV: sale, most queued orders, most orders per buyer, sale-wide cap or 0, '1' if limits span products,
---       then per purchase: the buyer's field, the product's field, the order's record, its line for the queue, and
---       its terms (quantity, per-user limit, buckets, claims). They come ready-made, as text is dear in Lua.
--- Result: per purchase the bucket's net stock if admitted, else {why, buyer's orders, number, may return}.
---         Empty while the shelf is not open.
+--       every purchase's line for the queue, the number of purchases and of runs; then each buyer's field, each
+--       run's product field, each order's record, and each run's terms.
+--       A run is purchases in a row with the same product and terms: their count, quantity, per-user limit,
+--       buckets, the number of an earlier purchase by the same buyer or 0, and claims. A product's runs are
+--       neighbours. All this spares Lua strings and tables, which are most of what a script costs.
+-- Result: {the stock that changed, and per refusal {number from 1, why, buyer's orders, figure, may return}},
+--         or nil while the shelf is not open.
 -- Safe to repeat: an id that the buyer already has changes nothing.
-local FIRST, EACH = 6, 5
-local sale, backlog, most_orders, cap, together = ARGV[1], ARGV[2] + 0, ARGV[3] + 0, ARGV[4] + 0, ARGV[5] == '1'
+local ARGV, OWN_FIELDS = ARGV, 4
+local backlog, most_orders, cap, together = ARGV[2] + 0, ARGV[3] + 0, ARGV[4] + 0, ARGV[5] == '1'
+local purchases, runs = ARGV[7] + 0, ARGV[8] + 0
+-- Each column starts after its index.
+local BUYERS = 8
+local PRODUCTS = BUYERS + purchases
+local RECORDS = PRODUCTS + runs
+local TERMS = RECORDS + purchases
 
-local fields = { 'server', 'pause', 'queued', 'news' }
-for at = FIRST, #ARGV, EACH do
-  fields[#fields + 1] = ARGV[at]
-  if ARGV[at + 1] ~= ARGV[at + 1 - EACH] then
-    fields[#fields + 1] = ARGV[at + 1]
-  end
+local found = redis.call('HMGET', KEYS[1], 'server', 'news', 'pause', 'queued', unpack(ARGV, BUYERS + 1, RECORDS))
+if not found[1] then
+  return nil
 end
-shelf.load(fields)
-if not shelf.get('server') then
-  return {}
-end
+shelf.know('server', found[1])
+shelf.know('news', found[2])
+local paused, queued = (found[3] or 0) % 2 == 1, (found[4] or 0) + 0
 
 local function over_own_limit(orders, quantity, most_units)
   local count = 0
@@ -42,62 +47,88 @@ local function over_sale_limit(user, quantity, claims)
   return cap > 0 and shelf.number('u:' .. user) + quantity > cap
 end
 
-local paused, queued = shelf.number('pause') % 2 == 1, shelf.number('queued')
-local results, admitted, buyers, asked, count = {}, {}, {}, 0, 0
-local terms, units, limit, buckets, claims
-for at = FIRST, #ARGV, EACH do
-  local field, product, record = ARGV[at], ARGV[at + 1], ARGV[at + 2]
-  if terms ~= ARGV[at + 4] then
-    terms = ARGV[at + 4]
-    units, limit, buckets, claims = string.match(terms, '^(%d*)\t(%d*)\t(%d*)\t(.*)')
-    units, limit = units + 0, limit + 0
+local refusals, number, admitted = {}, 0, 0
+local terms, count, units, limit, buckets, earlier, claims
+local product, changed, net, units_queued, held, paid, moved, hold, own_buckets
+for run = 1, runs do
+  if terms ~= ARGV[TERMS + run] then
+    terms = ARGV[TERMS + run]
+    count, units, limit, buckets, earlier, claims = string.match(terms, '^(%d*)\t(%d*)\t(%d*)\t(%d*)\t(%d*)\t(.*)')
+    count, units, limit, earlier = count + 0, units + 0, limit + 0, earlier + 0
   end
-  local orders, stock = shelf.get(field) or '', shelf.stock(product)
-  local id = orders ~= '' and string.sub(record, 1, 32)
-  local user = together and string.sub(field, #product + 2)
-  asked = asked + 1
-  local why, number
-  if orders ~= '' and string.find(orders, id, 1, true) then
-    why = 'repeat'
-  elseif not stock or stock.buckets ~= buckets then
-    -- With another bucket count than the ledger's, a gateway would look for the buyer's orders on the wrong shelf.
-    why = 'unavailable'
-  elseif paused then
-    why = 'paused'
-  elseif units > limit or (orders ~= '' and over_own_limit(orders, units, limit))
-    or (user and over_sale_limit(user, units, claims)) then
-    why = 'limit'
-  elseif stock.net + stock.moved < units then
-    why, number = 'empty', stock.net + stock.moved
-  elseif stock.hold > 0 and shelf.wait(stock) > 0 then
-    why, number = 'wait', shelf.wait(stock)
-  elseif queued + count >= backlog then
-    why = 'unavailable'
+  if product ~= ARGV[PRODUCTS + run] then
+    product, changed = ARGV[PRODUCTS + run], false
+    net, units_queued, held, paid, moved, hold, own_buckets = shelf.parse_stock(found[OWN_FIELDS + purchases + run])
   end
 
-  if not why then
-    stock.net, stock.queued, stock.hold, stock.changed = stock.net - units, stock.queued + units, 0, true
-    shelf.set(field, orders .. record)
-    if user then
-      shelf.set('u:' .. user, shelf.number('u:' .. user) + units)
-      for digest in string.gmatch(claims, '%x+') do
-        shelf.set('c:' .. digest, user)
-      end
+  for _ = 1, count do
+    number = number + 1
+    local field, record = ARGV[BUYERS + number], ARGV[RECORDS + number]
+    local slot = OWN_FIELDS + (earlier > 0 and earlier or number)
+    local orders = found[slot] or ''
+    local id = orders ~= '' and string.sub(record, 1, 32)
+    local user = together and string.sub(field, #product + 2)
+    local why, figure
+    if orders ~= '' and string.find(orders, id, 1, true) then
+      why = 'repeat'
+    elseif own_buckets ~= buckets then
+      -- With another bucket count than the ledger's, a gateway would look for the buyer's orders on the wrong shelf.
+      why = 'unavailable'
+    elseif paused then
+      why = 'paused'
+    elseif units > limit or (orders ~= '' and over_own_limit(orders, units, limit))
+      or (user and over_sale_limit(user, units, claims)) then
+      why = 'limit'
+    elseif net + moved < units then
+      why, figure = 'empty', net + moved
+    elseif hold > 0 and shelf.wait(hold) > 0 then
+      why, figure = 'wait', shelf.wait(hold)
+    elseif queued + admitted >= backlog then
+      why = 'unavailable'
     end
-    count = count + 1
-    admitted[count], buyers[count] = ARGV[at + 3], field
-    results[asked] = stock.net
-  elseif shelf.is_current() then
-    results[asked] = { why, orders, number or 0, stock and stock.queued + stock.held or 0 }
-  else
-    -- After a failover the buyer may hold an order that this server has not heard of.
-    results[asked] = { 'unavailable', '', 0, 0 }
+
+    if not why then
+      net, units_queued, hold, changed, admitted = net - units, units_queued + units, 0, true, admitted + 1
+      found[slot] = orders .. record
+      shelf.write(field, found[slot])
+      if user then
+        shelf.set('u:' .. user, shelf.number('u:' .. user) + units)
+        for digest in string.gmatch(claims, '%x+') do
+          shelf.set('c:' .. digest, user)
+        end
+      end
+    elseif shelf.is_current() then
+      refusals[#refusals + 1] = { number, why, orders, figure or 0, net and units_queued + held or 0 }
+    else
+      -- After a failover the buyer may hold an order that this server has not heard of.
+      refusals[#refusals + 1] = { number, 'unavailable', '', 0, 0 }
+    end
+  end
+  if changed and (run == runs or product ~= ARGV[PRODUCTS + run + 1]) then
+    shelf.write_stock(product, net, units_queued, held, paid, moved, hold, own_buckets)
   end
 end
-
-if count > 0 then
-  redis.call('XADD', KEYS[3], '*', 'kind', 'orders', 'sale', sale, 'body', table.concat(admitted, '\n'))
-  shelf.set('queued', queued + count)
-  shelf.flush(buyers)
+if admitted == 0 then
+  return { '', refusals }
 end
-return results
+
+-- `text` has a line for each purchase.
+local function of_admitted(text)
+  if admitted == purchases then
+    return text
+  end
+  local kept, at, next_refusal = {}, 0, 1
+  for line in string.gmatch(text, '[^\n]+') do
+    at = at + 1
+    if refusals[next_refusal] and refusals[next_refusal][1] == at then
+      next_refusal = next_refusal + 1
+    else
+      kept[#kept + 1] = line
+    end
+  end
+  return table.concat(kept, '\n')
+end
+
+redis.call('XADD', KEYS[3], '*', 'kind', 'orders', 'sale', ARGV[1], 'body', of_admitted(ARGV[6]))
+shelf.write('queued', string.format('%d', queued + admitted))
+return { shelf.flush(of_admitted(table.concat(ARGV, '\n', BUYERS + 1, PRODUCTS))), refusals }

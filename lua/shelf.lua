@@ -9,7 +9,7 @@ local CHUNK = 2000 -- `unpack` fails at 8,000 values
 local FEED_LENGTH = '10000'
 local STOCK, STOCK_TEXT = '^(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)$', '%d %d %d %d %d %d %s'
 -- Growing a table is dear, so there are few.
-local values, stocks, writes, write_count = {}, {}, {}, 0
+local values, stocks, writes, write_count, restocks, restock_count = {}, {}, {}, 0, {}, 0
 local now_ms, server_id
 
 function shelf.now()
@@ -35,6 +35,11 @@ function shelf.load(fields)
   end
 end
 
+-- For a field that the script has read by itself.
+function shelf.know(field, value)
+  values[field] = value
+end
+
 -- False for a field that is not there.
 function shelf.get(field)
   if values[field] == nil then
@@ -47,10 +52,15 @@ function shelf.number(field)
   return tonumber(shelf.get(field)) or 0
 end
 
-function shelf.set(field, value)
+-- For a field that will not be read again.
+function shelf.write(field, value)
   writes[write_count + 1] = field
   writes[write_count + 2] = value
   write_count = write_count + 2
+end
+
+function shelf.set(field, value)
+  shelf.write(field, value)
   values[field] = value
 end
 
@@ -61,18 +71,29 @@ end
 
 -- A product's field, in units. `net` is this bucket's share of the stock less its orders, `moved` is what
 -- it received less what it gave, and their sum is what it can sell, though not before `hold`.
-function shelf.stock(field)
-  local stock = stocks[field]
-  local text = not stock and shelf.get(field)
+function shelf.parse_stock(text)
   if text then
     local net, queued, held, paid, moved, hold, buckets = string.match(text, STOCK)
-    stock = {
-      net = net + 0, queued = queued + 0, held = held + 0, paid = paid + 0, moved = moved + 0, hold = hold + 0,
-      buckets = buckets, changed = false,
-    }
-    stocks[field] = stock
+    return net + 0, queued + 0, held + 0, paid + 0, moved + 0, hold + 0, buckets
   end
-  return stock
+end
+
+-- Takes what `shelf.parse_stock` gives.
+function shelf.write_stock(field, net, queued, held, paid, moved, hold, buckets)
+  restocks[restock_count + 1] = field
+  restocks[restock_count + 2] = string.format(STOCK_TEXT, net, queued, held, paid, moved, hold, buckets)
+  restock_count = restock_count + 2
+end
+
+function shelf.stock(field)
+  if not stocks[field] and shelf.get(field) then
+    local net, queued, held, paid, moved, hold, buckets = shelf.parse_stock(shelf.get(field))
+    stocks[field] = {
+      net = net, queued = queued, held = held, paid = paid, moved = moved, hold = hold, buckets = buckets,
+      changed = false,
+    }
+  end
+  return stocks[field]
 end
 
 function shelf.change_stock(field)
@@ -81,25 +102,31 @@ function shelf.change_stock(field)
   return stock
 end
 
-function shelf.wait(stock)
-  return stock.hold > 0 and math.max(stock.hold - shelf.now(), 0) or 0
+function shelf.wait(hold)
+  return hold > 0 and math.max(hold - shelf.now(), 0) or 0
 end
 
--- With `buyers`, a list of their fields, also tells the gateways of them and of the new stock, through KEYS[2].
+local function store(pairs_of, count)
+  for first = 1, count, CHUNK do
+    redis.call('HSET', KEYS[1], unpack(pairs_of, first, math.min(first + CHUNK - 1, count)))
+  end
+end
+
+-- With `buyers`, their fields on a line each, also tells the gateways of them and of the new stock, through
+-- KEYS[2], and returns that stock.
 function shelf.flush(buyers)
-  local before = write_count
   for field, s in pairs(stocks) do
     if s.changed then
-      shelf.set(field, string.format(STOCK_TEXT, s.net, s.queued, s.held, s.paid, s.moved, s.hold, s.buckets))
+      shelf.write_stock(field, s.net, s.queued, s.held, s.paid, s.moved, s.hold, s.buckets)
     end
   end
-  if buyers and write_count > before then
-    local news, number = table.concat(writes, '\n', before + 1), string.format('%d', shelf.number('news') + 1)
-    shelf.set('news', number)
-    redis.call('XADD', KEYS[2], 'MAXLEN', '~', FEED_LENGTH, '0-' .. number, 'buyers', table.concat(buyers, '\n'),
-      'stock', news)
+  local news = buyers and restock_count > 0 and table.concat(restocks, '\n')
+  if news then
+    local number = string.format('%d', shelf.number('news') + 1)
+    shelf.write('news', number)
+    redis.call('XADD', KEYS[2], 'MAXLEN', '~', FEED_LENGTH, '0-' .. number, 'buyers', buyers, 'stock', news)
   end
-  for first = 1, write_count, CHUNK do
-    redis.call('HSET', KEYS[1], unpack(writes, first, math.min(first + CHUNK - 1, write_count)))
-  end
+  store(restocks, restock_count)
+  store(writes, write_count)
+  return news
 end

@@ -27,7 +27,7 @@ if action then
   local total = field(action == 'take' and 'i' or 'o', ARGV[4])
   local units = ARGV[5] - shelf.number(total)
   if action == 'give' then
-    units = shelf.wait(stock) > 0 and 0 or math.min(units, stock.net + stock.moved)
+    units = shelf.wait(stock.hold) > 0 and 0 or math.min(units, stock.net + stock.moved)
   end
   if units > 0 then
     shelf.change_stock('s:' .. product).moved = stock.moved + (action == 'take' and units or -units)
@@ -40,4 +40,4 @@ local given, taken = {}, {}
 for bucket = 0, buckets - 1 do
   given[bucket + 1], taken[bucket + 1] = shelf.number(field('o', bucket)), shelf.number(field('i', bucket))
 end
-return { stock.net, stock.moved, shelf.wait(stock), stock.queued + stock.held, given, taken }
+return { stock.net, stock.moved, shelf.wait(stock.hold), stock.queued + stock.held, given, taken }

@@ -93,8 +93,9 @@ pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-pub fn run(options: &Options, entrants: &mut [Entrant]) -> Result<Standings> {
-    let (length, count) = (Duration::from_secs_f64(options.seconds), entrants.len());
+/// A round takes `stretch` times its usual length.
+pub fn run(options: &Options, stretch: f64, entrants: &mut [Entrant]) -> Result<Standings> {
+    let (length, count) = (Duration::from_secs_f64(options.seconds * stretch), entrants.len());
     let mut turn = |index: usize, length, offered| {
         let entrant = &mut entrants[index];
         entrant.round(length, offered).with_context(|| entrant.name.clone())

@@ -50,6 +50,8 @@ pub struct Options {
     /// Be the epoll floor
     #[arg(long, hide = true)]
     floor: Option<SocketAddr>,
+    #[arg(long, hide = true)]
+    floor_tls: Option<subjects::TlsLibrary>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -72,7 +74,7 @@ pub struct Bench<'a> {
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     if let Some(address) = options.floor {
-        match subjects::serve_floor(address)? {}
+        match subjects::serve_floor(address, options.floor_tls)? {}
     }
     machine::prepare()?;
     Core::Load.pin();

@@ -20,6 +20,15 @@ pub static NOW_S: LazyLock<u64> = LazyLock::new(|| jiff::Timestamp::now().as_sec
 pub static LOGINS: LazyLock<Logins> = LazyLock::new(|| Logins::new(LOGIN_SECRET.as_bytes()));
 static SIGNER: LazyLock<Signer> = LazyLock::new(|| Signer::new(&[SECRET.as_bytes()]));
 
+/// Where the peers keep verified RS256 logins, as Dropgate does. Their files know these by number.
+#[derive(Clone, Copy)]
+pub enum LoginMemory {
+    None = 0,
+    /// A Lua cache for nginx, and a stick table for HAProxy.
+    Own = 1,
+    SharedDictionary = 2,
+}
+
 #[derive(Clone)]
 pub struct Shop {
     /// Units of each product.
@@ -28,8 +37,7 @@ pub struct Shop {
     pub burst: u32,
     /// The public key, in PEM, if logins are RS256.
     pub rsa_key: Option<String>,
-    /// The peers keep verified RS256 logins, as Dropgate does.
-    pub peers_remember: bool,
+    pub peers_remember: LoginMemory,
     pub origin: Option<SocketAddr>,
 }
 
@@ -39,7 +47,7 @@ impl Shop {
             stock: vec![units_each; products],
             burst: WIDE_BURST,
             rsa_key: None,
-            peers_remember: false,
+            peers_remember: LoginMemory::None,
             origin: None,
         }
     }

@@ -58,6 +58,13 @@ function M.hmac_verify(key, text, mac)
     return #mac == 32 and C.CRYPTO_memcmp(hmac(key, text), mac, 32) == 0
 end
 
+function M.sha256(text)
+    C.SHA256_Init(state)
+    C.SHA256_Update(state, text, #text)
+    C.SHA256_Final(digest, state)
+    return ffi.string(digest, 32)
+end
+
 function M.rsa_key(pem)
     local key = C.PEM_read_bio_RSA_PUBKEY(C.BIO_new_mem_buf(pem, #pem), nil, nil, nil)
     assert(key ~= nil, "not an RSA public key")

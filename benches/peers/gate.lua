@@ -28,7 +28,8 @@ local RS256 = settings.rs256 == 1
 local login_key = RS256 and crypto.rsa_key(read("login.pem")) or crypto.hmac_key(settings.login_secret)
 local verify_login = RS256 and crypto.rsa_verify or crypto.hmac_verify
 -- RSA is slow enough that remembering verified logins pays; for HMAC it does not.
-local verified = settings.remember == 1 and lrucache.new(100000)
+local verified = settings.remember == 1 and lrucache.new(250000)
+local logins = settings.remember == 2 and ngx.shared.logins
 
 local left = {}
 for product, units in read("products.map"):gmatch("(%S+) (%d+)") do
@@ -61,8 +62,18 @@ end
 
 local function login(now)
     local header = var.http_authorization
+    -- A digest keeps the dictionary small, and its entry expires with the login.
+    local key = logins and header and crypto.sha256(header)
+    local user = key and logins:get(key)
+    if user then
+        return user
+    end
     local claims = header and (verified and verified:get(header) or claims_of(header))
-    return claims and claims.exp > now and (tonumber(claims.nbf) or 0) <= now and claims.sub
+    user = claims and claims.exp > now and (tonumber(claims.nbf) or 0) <= now and claims.sub
+    if key and user then
+        logins:set(key, user, claims.exp - now)
+    end
+    return user
 end
 
 -- The order id of a good token.

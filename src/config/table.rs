@@ -53,7 +53,7 @@ impl<'a> Table<'a> {
             let start = record.position().map_or(0, |at| at.byte() as usize);
             let written = &self.text[start..self.reader.position().byte() as usize];
             ensure!(
-                !written.trim().contains(['\r', '\n']) || written.matches('"').count() % 2 == 0,
+                !written.trim().contains(['\r', '\n']) || written.matches('"').count().is_multiple_of(2),
                 "line {}: a quote is never closed, so the lines below would be read as one cell",
                 line()
             );

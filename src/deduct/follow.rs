@@ -9,7 +9,7 @@ use super::link::Link;
 use super::pace::Pace;
 use super::scripts::WATCH;
 use super::view::View;
-use super::wire::Stock;
+use super::wire::{Stock, stock_news};
 use crate::clock;
 use crate::config::layout::PARTITIONS;
 use crate::ids::SaleId;
@@ -69,10 +69,7 @@ impl ShelfFollower {
         }
         for (number, buyers, stocks) in news {
             buyers.split('\n').for_each(|buyer| self.hear_buyer(buyer));
-            let mut lines = stocks.split('\n');
-            while let Some((field, stock)) = lines.next().zip(lines.next()) {
-                self.hear_stock(field.get(2..).unwrap_or_default(), stock);
-            }
+            stock_news(&stocks).for_each(|(product, stock)| self.hear_stock(product, stock));
             self.cursor = number;
         }
         if self.partition == self.view.layout().home {

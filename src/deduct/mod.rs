@@ -2,6 +2,7 @@
 
 mod audit;
 mod buckets;
+mod buy;
 mod connect;
 mod desk;
 pub mod fleet_limits;

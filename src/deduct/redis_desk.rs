@@ -8,9 +8,10 @@ use anyhow::Result;
 
 use super::Stall;
 use super::buckets::{Split, Total};
+use super::buy::{self, Answer, Bid};
 use super::fleet_limits::{FleetLimits, Spender, Throttled};
 use super::link::Link;
-use super::scripts::{BUY, ENTER, ORDERS};
+use super::scripts::{ENTER, ORDERS};
 use super::wire;
 use crate::batch::{Batcher, in_groups};
 use crate::config::file::Mode;
@@ -18,7 +19,7 @@ use crate::config::layout::PARTITIONS;
 use crate::config::services::Redis;
 use crate::config::{Config, Product};
 use crate::ids::{ProductId, UserId};
-use crate::orders::order::{Brief, MOST_ORDERS_PER_BUYER, Outcome, Purchase, Status};
+use crate::orders::order::{Brief, Outcome, Purchase, Status};
 
 /// Keeps one script to about a millisecond of Redis's time.
 const BATCH: usize = 256;
@@ -41,7 +42,7 @@ struct Refill {
 }
 
 struct Partition {
-    buy: Batcher<Ask, Option<redis::Value>>,
+    buy: Batcher<Bid, Option<Answer>>,
     /// `None` within for a product that the shelf does not have as this gateway thinks.
     orders: Batcher<Ask, Option<Option<String>>>,
     /// The user's number or 0, and how many entries Redis has.
@@ -59,9 +60,9 @@ impl RedisDesk {
         let link = Arc::new(Link::new(settings));
         RedisDesk {
             partitions: std::array::from_fn(|partition| Partition {
-                buy: by_sale(&link, partition, buy),
-                orders: by_sale(&link, partition, orders),
-                enter: by_sale(&link, partition, enter),
+                buy: by_sale(&link, partition, |bid: &Bid| &bid.stall, buy::call),
+                orders: by_sale(&link, partition, |ask: &Ask| &ask.stall, orders),
+                enter: by_sale(&link, partition, |ask: &Ask| &ask.stall, enter),
             }),
             refill: Batcher::on(link.clone(), 4096, |link, asks| {
                 in_groups(
@@ -90,23 +91,23 @@ impl RedisDesk {
         let (units, seen) = (i64::from(purchase.quantity), stall.view.followed(product, bucket));
         let mut total: Option<Total> = None;
         for refills in 0.. {
-            let ask = Ask { stall: stall.clone(), text: wire::purchase_arguments(purchase, product), backlog };
-            let (why, orders, number, unpaid): (String, String, i64, i64) =
-                match self.partitions[partition].buy.ask(ask).await?? {
-                    redis::Value::Int(left) => {
-                        stall.view.show(product, bucket, seen, left);
-                        let order =
-                            Brief { id: purchase.id, status: Status::Queued, quantity: purchase.quantity, pay_by: 0 };
-                        return Some(Outcome::Ordered { order, left: Some(left) });
-                    }
-                    refusal => redis::from_redis_value(refusal).ok()?,
-                };
+            let Product { per_user, buckets, .. } = *product;
+            let bid = Bid { stall: stall.clone(), purchase: purchase.clone(), per_user, buckets, backlog };
+            let (why, orders, number, unpaid) = match self.partitions[partition].buy.ask(bid).await?? {
+                Answer::Admitted(left) => {
+                    left.into_iter().for_each(|left| stall.view.show(product, bucket, seen, left));
+                    let order =
+                        Brief { id: purchase.id, status: Status::Queued, quantity: purchase.quantity, pay_by: 0 };
+                    return Some(Outcome::Ordered { order, left });
+                }
+                Answer::Refused { why, orders, figure, unpaid } => (why, orders, figure, unpaid),
+            };
             let mut orders = wire::parse_orders(&orders);
             if let Some(order) = orders.iter().find(|order| order.id == purchase.id) {
                 return Some(Outcome::Ordered { order: *order, left: None });
             }
             orders.retain(|order| order.status.is_live());
-            total = total.or((product.buckets == 1).then_some(Total { left: number, unpaid: unpaid > 0 }));
+            total = total.or((product.buckets == 1).then_some(Total { left: number, unpaid }));
             // The shelf is asked once more after the count, in case this very token won meanwhile.
             match (why.as_str(), total.take().filter(|total| total.left < units)) {
                 ("paused", _) => return Some(Outcome::Paused),
@@ -164,29 +165,25 @@ impl RedisDesk {
     }
 }
 
-fn by_sale<Answer, Done>(
+fn by_sale<Ask, Answer, Done>(
     link: &Arc<Link>,
     partition: usize,
+    stall: fn(&Ask) -> &Arc<Stall>,
     call: fn(Arc<Link>, [String; 4], Vec<Ask>) -> Done,
 ) -> Batcher<Ask, Option<Answer>>
 where
+    Ask: Send + 'static,
     Answer: Send + 'static,
     Done: Future<Output = Result<Vec<Answer>>> + Send + 'static,
 {
     Batcher::on(link.clone(), BATCH, move |link, asks| {
-        let work = move |asks: Vec<Ask>| call(link.clone(), link.keys.shelf(&asks[0].stall.sale.id, partition), asks);
-        in_groups(asks, |ask: &Ask| Arc::as_ptr(&ask.stall) as usize, work)
+        let work = move |asks: Vec<Ask>| call(link.clone(), link.keys.shelf(&stall(&asks[0]).sale.id, partition), asks);
+        in_groups(asks, move |ask: &Ask| Arc::as_ptr(stall(ask)) as usize, work)
     })
 }
 
 fn texts(asks: &[Ask]) -> Vec<&str> {
     asks.iter().flat_map(|ask| ask.text.split('\n')).collect()
-}
-
-async fn buy(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Vec<redis::Value>> {
-    let sale = &asks[0].stall.sale;
-    let limits = (MOST_ORDERS_PER_BUYER, sale.terms.per_user.unwrap_or(0), sale.terms.layout.together);
-    link.run(&BUY, &keys[..3], (sale.id.as_str(), asks[0].backlog, limits, texts(&asks))).await
 }
 
 async fn orders(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Vec<Option<String>>> {

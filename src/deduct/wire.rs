@@ -1,27 +1,11 @@
 //! The text forms that the Lua scripts read and write.
 
-use crate::config::catalogue::{MOST_QUANTITY, Product};
+use crate::config::catalogue::MOST_QUANTITY;
 use crate::ids::{OrderId, ProductId, SaleId, UserId};
 use crate::orders::log::{LogEntry, LoggedOrder};
 use crate::orders::order::{Brief, Purchase, Status};
 use crate::orders::sales::Pause;
 use crate::telemetry::tally::TallySheet;
-
-/// The five arguments that `buy.lua` takes for a purchase, one on each line.
-pub fn purchase_arguments(purchase: &Purchase, &Product { per_user, buckets, .. }: &Product) -> String {
-    let Purchase { id, product, user, quantity, place, claims } = purchase;
-    let mut digits = [itoa::Buffer::new(); 4];
-    let [a, b, c, d] = &mut digits;
-    let (quantity, place, per_user, buckets) =
-        (a.format(*quantity), b.format(*place), c.format(per_user), d.format(buckets));
-    let fields = ["b:", product, "\t", user, "\ns:", product, "\n"];
-    let record = [id.as_str(), ",queued,", quantity, ",0;\n"];
-    let line = [id.as_str(), "\t", quantity, "\t", place, "\t", claims, "\t", product, "\t", user, "\n"];
-    let terms = [quantity, "\t", per_user, "\t", buckets, "\t", claims];
-    let mut text = String::with_capacity(256);
-    text.extend(fields.into_iter().chain(record).chain(line).chain(terms));
-    text
-}
 
 /// The four arguments that `apply.lua` takes for a log entry, one on each line.
 pub fn log_arguments(LogEntry { reason, product, order, .. }: &LogEntry, units: i64, buckets: u8) -> String {
@@ -84,6 +68,12 @@ impl Stock {
         let [net, queued, held, paid, _moved, _hold, buckets] = fields(text, ' ')?.map(str::parse);
         Some(Stock { net: net.ok()?, queued: queued.ok()?, held: held.ok()?, paid: paid.ok()?, buckets: buckets.ok()? })
     }
+}
+
+/// Products and their stock, as the feed and `buy.lua` give them.
+pub fn stock_news(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut lines = text.split('\n');
+    std::iter::from_fn(move || Some((lines.next()?.get(2..)?, lines.next()?)))
 }
 
 /// What a queue carries from gateways to the ledger.

@@ -217,7 +217,7 @@ impl Lane {
     }
 
     /// TLS says goodbye, if that needs no waiting.
-    pub fn close(mut self: Box<Self>) {
+    pub fn close(&mut self) {
         if self.peer.tls {
             let _ = self.socket.shutdown().now_or_never();
         }

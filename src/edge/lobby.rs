@@ -84,7 +84,8 @@ impl Lobby {
         }
         poll_fn(|cx| {
             let mut news = self.shift.door.0.lock();
-            if !std::mem::replace(&mut may_go, true) && !(news.arrived.is_empty() && news.rung.is_empty()) {
+            let has_news = !(news.arrived.is_empty() && news.rung.is_empty());
+            if !std::mem::replace(&mut may_go, true) && has_news {
                 cx.waker().wake_by_ref();
                 return Poll::Pending;
             }
@@ -146,7 +147,7 @@ impl Lobby {
         }
         for place in 0..self.places.len() {
             if self.deadlines_ns[place] <= now_ns {
-                self.vacate(place).into_iter().for_each(Lane::close);
+                self.vacate(place).iter_mut().for_each(|lane| lane.close());
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Every row of the benchmark, in the order of a full run.
 
+mod aftermath;
 mod agreement;
 mod bots;
 mod entries;
@@ -9,6 +10,7 @@ mod lifecycle;
 mod memory;
 mod purchase;
 mod refusal;
+mod rs256;
 mod transport;
 
 use anyhow::Result;
@@ -36,16 +38,19 @@ pub const ROWS: &[(&str, Row)] = &[
     ("tls", transport::tls),
     ("http2", transport::http2),
     ("handshake", transport::handshake),
+    ("tls-libraries", transport::tls_libraries),
     ("cache", transport::cached_page),
     ("proxy", transport::proxied_page),
     ("million", refusal::million),
-    ("rs256", refusal::rs256),
+    ("rs256", rs256::row),
     ("purchase", purchase::one_product),
     ("purchase-wide", purchase::catalogue),
     ("sqlite", |bench| ledger::intake(bench, "SQLite", None)),
     ("postgres", |bench| ledger::intake(bench, "PostgreSQL", Some(Database::postgres))),
     ("mariadb", |bench| ledger::intake(bench, "MariaDB", Some(Database::mariadb))),
     ("expiry", ledger::expiry),
+    ("events", aftermath::events),
+    ("audit", aftermath::audit),
     ("idle", memory::idle_connections),
     ("limiter", memory::limiter),
     ("reload", lifecycle::row),
@@ -56,7 +61,16 @@ pub const ROWS: &[(&str, Row)] = &[
 
 impl Bench<'_> {
     fn contest(&mut self, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
-        let standings = contest::run(self.options, entrants)?;
+        self.stretched_contest(1.0, title, entrants)
+    }
+
+    /// With a large heap, LuaJIT collects about once in a usual round, and a round has all of that cost or none.
+    fn long_contest(&mut self, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
+        self.stretched_contest(3.0, title, entrants)
+    }
+
+    fn stretched_contest(&mut self, stretch: f64, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
+        let standings = contest::run(self.options, stretch, entrants)?;
         self.report.standings(title, &standings);
         Ok(standings)
     }

@@ -1,12 +1,6 @@
 //! Requests that end at the gate, over plain keep-alive HTTP/1.1.
 
 use anyhow::Result;
-use aws_lc_rs::encoding::AsDer;
-use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::rsa::{KeyPair, KeySize};
-use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use dropgate::crowd::Logins;
 
 use super::front::{FEW_USERS, Front};
@@ -15,16 +9,16 @@ use crate::Bench;
 use crate::contest::{Entrant, Standings};
 use crate::load::{Expect, Load, Request, Script};
 use crate::report::{Goal, count};
-use crate::shop::{self, Shop, User, users};
-use crate::subjects::{self, Gateway, Role};
+use crate::shop::{self, User, users};
+use crate::subjects::{self, Role};
 
 pub fn sold_out(bench: &mut Bench) -> Result<()> {
     let large = bench.large()?;
-    let floors = if bench.options.alone { Vec::new() } else { vec![subjects::nginx_return()?, subjects::floor()?] };
+    let floors = if bench.options.alone { Vec::new() } else { vec![subjects::nginx_return()?, subjects::floor(None)?] };
     let mut entrants = large.front.entrants(&large.refusals);
     entrants.extend(floors.iter().map(|floor| Entrant::new(floor, Load::new(&floor.http, &large.refusals))));
     let title = format!("sold out after all checks, {} users", count(large.refusals.len()));
-    let standings = bench.contest(&title, &mut entrants)?;
+    let standings = bench.long_contest(&title, &mut entrants)?;
     bench.report.lead("Refusal after all checks", &standings, Goal::AtLeast(2.5));
     if let Some(peer_ms) = standings.best_peer(|round| round.latency_ms[1]) {
         let ratio = standings.ours().latency_ms[1] / peer_ms;
@@ -50,7 +44,8 @@ fn large_and_small(
     let mut entrants = large.front.entrants(&many);
     let aside = Entrant::new(&small.subject, Load::new(&small.subject.http, &few));
     entrants.push(aside.named("Dropgate, 1,000 users, 1 product", Role::Aside));
-    bench.contest(&format!("{title}, {} users, {} products", count(crowd), count(products)), &mut entrants)
+    let title = format!("{title}, {} users, {} products", count(crowd), count(products));
+    if crowd > CROWD { bench.long_contest(&title, &mut entrants) } else { bench.contest(&title, &mut entrants) }
 }
 
 fn without_goal(bench: &mut Bench, title: &str, expect: Expect, request: impl Fn(User) -> Request) -> Result<()> {
@@ -85,45 +80,5 @@ pub fn million(bench: &mut Bench) -> Result<()> {
     bench.report.lead("Refusal after all checks, a million users", &standings, Goal::AtLeast(2.5));
     bench.report.figure("Its CPU, over that with 1,000 users and one product", growth, "×", Goal::AtMost(1.3));
     bench.report.project("A refusal over HTTP/1.1, a million users", &standings);
-    Ok(())
-}
-
-pub fn rs256(bench: &mut Bench) -> Result<()> {
-    bench.clear_the_core();
-    let key = KeyPair::generate(KeySize::Rsa2048)?;
-    let der = STANDARD.encode(key.public_key().as_der()?.as_ref());
-    let lines: Vec<_> = der.as_bytes().chunks(64).map(String::from_utf8_lossy).collect();
-    let pem = format!("-----BEGIN PUBLIC KEY-----\n{}\n-----END PUBLIC KEY-----\n", lines.join("\n"));
-    let shop = Shop { rsa_key: Some(pem), ..Shop::new(1, 0) };
-
-    let header = URL_SAFE_NO_PAD.encode(r#"{"alg":"RS256","typ":"JWT"}"#);
-    let signed_in = |user: User| -> Result<Request> {
-        let text = format!("{header}.{}", URL_SAFE_NO_PAD.encode(user.claims()));
-        let mut signature = vec![0; key.public_modulus_len()];
-        key.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), text.as_bytes(), &mut signature)?;
-        Ok(user.buy().login(&format!("{text}.{}", URL_SAFE_NO_PAD.encode(signature))))
-    };
-    let requests = users(0..bench.options.size(5000), 1).map(signed_in).collect::<Result<Vec<_>>>()?;
-    let script = Script::http1(shop::sold_out(), requests.into_iter());
-
-    let gateway = Gateway::open(&bench.options.binary, &shop, &subjects::settings(&shop))?;
-    let front = Front::beside(bench.options, gateway, &Shop { peers_remember: true, ..shop.clone() })?;
-    front.warm(&script)?;
-    let title = format!("refusal with RS256 logins, {} returning users", count(script.len()));
-    let mut entrants = front.entrants(&script);
-    // Neither peer remembers logins unless it is made to, so both ways are shown.
-    let forgetful =
-        if bench.options.alone { Vec::new() } else { vec![subjects::nginx(&shop)?, subjects::haproxy(&shop)?] };
-    for peer in &forgetful {
-        let name = format!("{}, verifying each time", peer.name);
-        entrants.push(Entrant::new(peer, Load::new(&peer.http, &script)).named(&name, Role::Aside));
-    }
-    let standings = bench.contest(&title, &mut entrants)?;
-    bench.report.lead("RS256 with returning users, whom the peers remember too", &standings, Goal::AtLeast(2.5));
-    let asides = standings.all.iter().filter(|one| one.role == Role::Aside);
-    if let Some(peer_us) = asides.map(|one| one.median.cpu_us).reduce(f64::min) {
-        let what = "The same when the peers verify each request, as they do by default";
-        bench.report.figure(what, peer_us / standings.ours().cpu_us, "×", Goal::AtLeast(2.5));
-    }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::contest::{Entrant, Standings};
 use crate::load::{Expect, Load, Script};
 use crate::report::{Goal, count};
 use crate::shop::{self, User, users};
-use crate::subjects::{PAGE_MARK, Subject};
+use crate::subjects::{self, PAGE_MARK, Subject, TlsLibrary};
 
 /// `load` aims the refusals at one server.
 fn compare(
@@ -61,6 +61,28 @@ pub fn handshake(bench: &mut Bench) -> Result<()> {
         |one: &Subject, script: &Rc<Script>| Ok(Load::new(&one.https("http/1.1")?, script).over(64).reconnecting());
     let standings = compare(bench, "A full TLS handshake for each refusal", Goal::AtLeast(1.2), load)?;
     bench.report.project("A refusal on a new TLS connection", &standings);
+    Ok(())
+}
+
+/// The choice between Pingora's TLS back ends, with nothing else in the way.
+pub fn tls_libraries(bench: &mut Bench) -> Result<()> {
+    let loops = [subjects::floor(Some(TlsLibrary::Rustls))?, subjects::floor(Some(TlsLibrary::Openssl))?];
+    let script = Script::http1(shop::sold_out(), users(0..FEW_USERS, 1).map(User::buy));
+    for (what, reconnects) in [("a request", false), ("a full handshake and a request", true)] {
+        let mut entrants = loops.each_ref().map(|one| {
+            let load = Load::new(&one.http, &script);
+            Entrant::new(one, if reconnects { load.over(64).reconnecting() } else { load })
+        });
+        let standings = bench.contest(what, &mut entrants)?;
+        let version = openssl::version::version().split(' ').nth(1).unwrap_or_default();
+        let ratio = standings.all[1].median.cpu_us / standings.ours().cpu_us;
+        bench.report.figure(
+            &format!("CPU of OpenSSL {version} over that of rustls, for {what}"),
+            ratio,
+            "×",
+            Goal::None,
+        );
+    }
     Ok(())
 }
 

@@ -122,6 +122,13 @@ impl Gateway {
         Ok(body)
     }
 
+    /// What a command printed, which must succeed.
+    pub fn command(&self, args: &[&str]) -> Result<String> {
+        let output = Command::new(&self.binary).args(args).current_dir(&self.subject.dir).output()?;
+        ensure!(output.status.success(), "dropgate {args:?}: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
     pub fn get(&self, path: &str) -> Result<Value> {
         Ok(serde_json::from_str(&self.call("GET", path)?)?)
     }

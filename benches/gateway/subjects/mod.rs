@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use crate::load::{HOST, Request};
 use crate::machine::{self, Core};
 use crate::servers::{Process, free_address};
-pub use floor::{floor, serve_floor};
+pub use floor::{TlsLibrary, floor, serve_floor};
 pub use gateway::{Gateway, sale, settings};
 pub use peers::{PAGE_MARK, haproxy, nginx, nginx_return, nginx_with_redis, origin};
 

@@ -30,7 +30,7 @@ fn prepare(name: &'static str, role: Role, shop: &Shop, mut values: Value) -> Re
         "http": subject.http.address, "https": subject.https, "origin": shop.origin.unwrap_or_else(free_address),
         "sale": shop::SALE, "opens": shop::opens_s(), "closes": shop::closes_s(), "burst": shop.burst,
         "secret": shop::SECRET, "secret_base64": STANDARD.encode(shop::SECRET), "login_secret": shop::LOGIN_SECRET,
-        "rs256": u8::from(shop.rsa_key.is_some()), "remember": u8::from(shop.peers_remember),
+        "rs256": u8::from(shop.rsa_key.is_some()), "remember": shop.peers_remember as u8,
         "denied_user": shop::DENIED_USER,
     });
     let mut files = FILES.map(|(name, text)| (name, text.to_owned()));
