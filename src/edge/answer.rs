@@ -4,10 +4,9 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use super::Gateway;
-use super::cache::Page;
-use super::cache_policy;
 use super::exchange::{Exchange, Next};
-use super::head::{self, Head, MOST_HEADERS, Parsed};
+use super::head::{self, MOST_HEADERS, Parsed};
+use super::page::{Fresh, Page};
 use crate::clock::Now;
 use crate::config::Config;
 use crate::gate::facts::{Facts, Peer};
@@ -80,7 +79,7 @@ pub fn answer(
     };
     let facts = Facts::gather(config, peer, head.method, head.target, head.fields());
     let is_api = route::under_prefix(head.target, &config.prefix).is_some();
-    let page = if is_api { None } else { fresh_page(gateway, config, &facts, &head, now) };
+    let page = if is_api { None } else { Fresh::find(gateway, config, &facts, || head.fields(), now) };
     if (!is_api && page.is_none()) || (config.listen.redirect && !facts.https) {
         return Answer::ForProxy { extent: Some(head.length) };
     }
@@ -119,36 +118,18 @@ pub fn write_reply(
     }
 }
 
-/// Anything conditional, stale or absent is left to Pingora's cache logic.
-fn fresh_page(
-    gateway: &Gateway,
-    config: &Config,
-    facts: &Facts<'_>,
-    head: &Head<'_, '_>,
-    now: Now,
-) -> Option<Arc<Page>> {
-    let is_conditional = |name: &str| {
-        name.eq_ignore_ascii_case("range") || name.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("if-"))
-    };
-    if config.site.maintenance || head.fields().any(|(name, _)| is_conditional(name)) {
-        return None;
-    }
-    let lookup = cache_policy::Lookup::of(config, facts, head.fields())?;
-    gateway.cache.fresh(gateway.cache.key(&lookup), head.fields(), now)
-}
-
-fn write_page(exchange: &Exchange, page: Arc<Page>, framing: Framing, out: &mut Vec<u8>) -> Option<Arc<Page>> {
-    out.extend_from_slice(&page.head);
-    head::write_field("age", itoa::Buffer::new().format(page.age_seconds(exchange.started)).as_bytes(), out);
+fn write_page(exchange: &Exchange, fresh: Fresh, framing: Framing, out: &mut Vec<u8>) -> Option<Arc<Page>> {
+    out.extend_from_slice(&fresh.top().http1);
+    head::write_field("age", itoa::Buffer::new().format(fresh.age_seconds(exchange.started)).as_bytes(), out);
     head::write_field("x-request-id", &exchange.id, out);
-    head::write_end(Some(page.body.len()), framing.close, exchange.started, out);
-    exchange.end_at_site(200, CacheResult::Hit);
-    match page.body.len() {
+    head::write_end(fresh.length(), framing.close, exchange.started, out);
+    exchange.end_at_site(fresh.top().http2.status.as_u16(), CacheResult::Hit);
+    match fresh.length()? {
         _ if framing.head_only => None,
         ..=MOST_COPIED => {
-            out.extend_from_slice(&page.body);
+            out.extend_from_slice(&fresh.page.body);
             None
         }
-        _ => Some(page),
+        _ => Some(fresh.page),
     }
 }

@@ -1,10 +1,10 @@
-//! Pages in bounded memory: the storage behind pingora-cache, which the lane also reads directly.
+//! Pages in bounded memory: the storage behind pingora-cache, which [`Fresh`](super::page::Fresh) also reads directly.
 
 use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -17,60 +17,15 @@ use pingora::cache::{CacheKey, CacheMeta, HitHandler, MissHandler, PurgeType, St
 use siphasher::sip128::{Hasher128, SipHasher13};
 use tokio::sync::Semaphore;
 
-use super::cache_policy::{Lookup, varies_on};
-use super::head;
-use super::send::BodyFile;
-use crate::clock::{self, Millis, Now};
+use super::cache_policy::Lookup;
+use super::page::Page;
+use crate::clock::{self, Now};
 use crate::config::Config;
 
-/// What a page costs beside its body, head and target, roughly.
-const OVERHEAD: usize = 1024;
 const MOST_UNSHARED: usize = 16_384;
-/// The lane writes these for itself.
-const PER_REPLY: [&str; 7] =
-    ["age", "connection", "content-length", "date", "keep-alive", "transfer-encoding", "x-request-id"];
 
 /// A page's key and, for all variants but the first stored, its variance.
 type Slot = (HashBinary, Option<HashBinary>);
-
-pub struct Page {
-    meta: CacheMeta,
-    varies_on: Vec<String>,
-    target: Box<[u8]>,
-    stored_at: Millis,
-    fresh_until: Millis,
-    /// The status line and headers, ready for the lane.
-    pub head: Vec<u8>,
-    pub body: Bytes,
-    pub(super) file: OnceLock<Option<BodyFile>>,
-}
-
-impl Page {
-    fn new(meta: &CacheMeta, target: &[u8], body: Bytes) -> Arc<Page> {
-        let reply = meta.response_header();
-        let mut head = Vec::new();
-        head::write_status(reply.status.as_u16(), &mut head);
-        for (name, value) in reply.headers.iter().filter(|(name, _)| !PER_REPLY.contains(&name.as_str())) {
-            head::write_field(name.as_str(), value.as_bytes(), &mut head);
-        }
-        let wall = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).map_or(0, clock::millis);
-        let (stored_at, fresh_until) = (wall(meta.updated()), wall(meta.fresh_until()));
-        Arc::new(Page {
-            meta: copy(meta),
-            varies_on: varies_on(reply),
-            target: target.into(),
-            stored_at,
-            fresh_until,
-            head,
-            body,
-            file: OnceLock::new(),
-        })
-    }
-
-    pub fn age_seconds(&self, now: Now) -> Millis {
-        (now.wall - self.stored_at).max(0) / 1000
-    }
-}
 
 fn copy(meta: &CacheMeta) -> CacheMeta {
     let (while_revalidating, if_error) = (meta.stale_while_revalidate_sec(), meta.stale_if_error_sec());
@@ -85,7 +40,7 @@ struct BySize;
 
 impl quick_cache::Weighter<Slot, Arc<Page>> for BySize {
     fn weight(&self, _: &Slot, page: &Arc<Page>) -> u64 {
-        (page.body.len() + 3 * page.head.len() + page.target.len() + OVERHEAD) as u64
+        page.weight() as u64
     }
 }
 
@@ -141,14 +96,14 @@ impl Cache {
         (!names.is_empty()).then(|| hasher.finish128().as_bytes())
     }
 
-    pub(super) fn fresh<'h>(
+    pub(super) fn fresh<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
         &self,
         key: HashBinary,
-        fields: impl Iterator<Item = (&'h str, &'h [u8])> + Clone,
+        fields: impl Fn() -> Fields,
         now: Now,
     ) -> Option<Arc<Page>> {
         let first = self.pages.get(&(key, None))?;
-        let variance = self.variance(&first.varies_on, || fields.clone());
+        let variance = self.variance(&first.varies_on, fields);
         let page = if variance == first.meta.variance() { first } else { self.pages.get(&(key, variance))? };
         (now.wall < page.fresh_until && page.meta.variance() == variance && page.meta.response_header().status == 200)
             .then_some(page)
@@ -202,7 +157,8 @@ impl Storage for Cache {
     }
 
     async fn update_meta(&'static self, key: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<bool> {
-        let renew = |page: Arc<Page>| self.pages.insert(slot(key), Page::new(meta, &page.target, page.body.clone()));
+        let renew =
+            |page: Arc<Page>| self.pages.insert(slot(key), Page::new(copy(meta), &page.target, page.body.clone()));
         Ok(self.pages.get(&slot(key)).map(renew).is_some())
     }
 
@@ -261,7 +217,7 @@ impl HandleMiss for Miss {
 
     async fn finish(self: Box<Self>) -> Result<MissFinishType> {
         let size = self.body.len();
-        self.cache.pages.insert(self.slot, Page::new(&self.meta, &self.target, self.body.into_boxed_slice().into()));
+        self.cache.pages.insert(self.slot, Page::new(self.meta, &self.target, self.body.into_boxed_slice().into()));
         Ok(MissFinishType::Created(size))
     }
 }

@@ -1,5 +1,6 @@
 //! What the origin is told of a request. A client's own copies of these headers never reach it.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use http::header::{COOKIE, HOST};
@@ -35,10 +36,11 @@ impl Forwarding {
     pub fn apply(&self, config: &Config, request_id: &[u8], request: &mut RequestHeader) -> Result<()> {
         let is_ours = |name: &&http::HeaderName| {
             // Some origins read `X_Real_IP` as `X-Real-IP`.
-            let dashed = name.as_str().replace('_', "-");
-            dashed.starts_with("x-forwarded-")
-                || OURS.contains(&dashed.as_str())
-                || config.policy.client_ip_header == *dashed
+            let dashed: Cow<'_, str> = match name.as_str() {
+                name if name.contains('_') => name.replace('_', "-").into(),
+                name => name.into(),
+            };
+            dashed.starts_with("x-forwarded-") || OURS.contains(&&*dashed) || config.policy.client_ip_header == *dashed
         };
         for name in request.headers.keys().filter(is_ours).cloned().collect::<Vec<_>>() {
             request.remove_header(&name);

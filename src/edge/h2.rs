@@ -1,4 +1,4 @@
-//! An HTTP/2 connection's loop. Pingora checks each stream; a refusal is then answered on the spot, and
+//! An HTTP/2 connection's loop. Pingora checks each stream; a refusal or a cached page is then answered on the spot, and
 //! only a request that has to wait gets a task.
 
 use std::pin::pin;
@@ -12,7 +12,8 @@ use pingora::protocols::http::v2::server::{self, H2Accept, HttpSession};
 use tokio::time::Instant;
 
 use super::conn::Socket;
-use super::exchange::Exchange;
+use super::exchange::{Exchange, Next};
+use super::page::Fresh;
 use super::relay::{self, Relay};
 use super::threads::Shift;
 use super::{handover, session};
@@ -110,16 +111,23 @@ type Work = std::pin::Pin<Box<dyn Future<Output = bool> + Send>>;
 fn start(shift: &'static Shift, stream: HttpSession, peer: Peer, now: Now) -> Option<Work> {
     let (gateway, mut stream) = (shift.gateway, ServerSession::new_http2(stream));
     let rules = gateway.rules.load();
-    if !stream.is_body_done() || route::under_prefix(stream.req_header().raw_path(), &rules.config.prefix).is_none() {
+    let (has_body, config, request) = (!stream.is_body_done(), &*rules.config, stream.req_header());
+    let is_api = route::under_prefix(request.raw_path(), &config.prefix).is_some();
+    let facts = session::facts(config, peer, request);
+    let page = if is_api { None } else { Fresh::find(gateway, config, &facts, || session::fields(request), now) };
+    if has_body || (!is_api && page.is_none()) {
         return Some(Box::pin(async move { handover::serve(shift, stream, peer, false).await.1 }));
     }
     let (mut exchange, mut body) = (Exchange::start(now), Vec::with_capacity(192));
-    let next = exchange.ask_gate(gateway, &rules, &session::facts(&rules.config, peer, stream.req_header()), &mut body);
+    let next = exchange.ask_gate(gateway, &rules, &facts, &mut body);
     let mut work: Work = Box::pin(async move {
         let patience = rules.config.timeouts.write.0;
         stream.set_write_timeout(Some(patience));
         // A failure means that the client has gone.
-        let _ = session::respond(gateway, &rules, &exchange, next, body, &mut stream).await;
+        let _ = match (next, page) {
+            (Next::Site, Some(page)) => session::write_page(&exchange, page, &mut stream).await,
+            (next, _) => session::respond(gateway, &rules, &exchange, next, body, &mut stream).await.map(drop),
+        };
         false
     });
     work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending().then_some(work)

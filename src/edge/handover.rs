@@ -62,8 +62,12 @@ pub async fn serve(
     session.set_write_timeout(Some(timeouts.write.0));
     session.set_read_timeout(None);
     let body_is_late = async {
-        tokio::time::sleep(timeouts.body.0).await;
-        if LOAN.with(|loan| loan.body_is_read.get()) {
+        // First polled after the proxy, which by then knows of a request without a body.
+        let is_read = || LOAN.with(|loan| loan.body_is_read.get());
+        if !is_read() {
+            tokio::time::sleep(timeouts.body.0).await;
+        }
+        if is_read() {
             std::future::pending::<()>().await;
         }
     };

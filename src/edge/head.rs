@@ -33,7 +33,7 @@ pub enum Parsed<'h, 'b> {
 }
 
 impl<'b> Head<'_, 'b> {
-    pub fn fields(&self) -> impl Iterator<Item = (&'b str, &'b [u8])> + Clone {
+    pub fn fields(&self) -> impl Iterator<Item = (&'b str, &'b [u8])> {
         self.headers.iter().map(|header| (header.name, header.value))
     }
 }

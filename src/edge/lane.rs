@@ -14,8 +14,8 @@ use tokio::time::timeout;
 
 use super::accept::Seat;
 use super::answer::{self, Answer, Buffers, Waiting};
-use super::cache::Page;
 use super::conn::Socket;
+use super::page::Page;
 use super::threads::Shift;
 use super::{handover, send};
 use crate::clock::{self, Now};

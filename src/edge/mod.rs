@@ -15,6 +15,7 @@ pub mod head;
 mod lane;
 mod lobby;
 pub mod origins;
+mod page;
 mod proxy;
 pub mod proxy_protocol;
 mod relay;

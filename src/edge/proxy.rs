@@ -113,7 +113,7 @@ fn cached_as(
     let hash = gateway.cache.key(&lookup);
     // To fill the cache Pingora would ask for the whole file, which may be far too large for it.
     if request.headers.contains_key(header::RANGE) {
-        gateway.cache.fresh(hash, session::fields(request).collect::<Vec<_>>().into_iter(), Now::read())?;
+        gateway.cache.fresh(hash, || session::fields(request), Now::read())?;
     }
     let mut key = CacheKey::new(lookup.target, "");
     key.set_primary_bin_override(hash);

@@ -11,8 +11,8 @@ use rustix::net::SendFlags;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::time::timeout;
 
-use super::cache::Page;
 use super::conn::Socket;
+use super::page::Page;
 use crate::tasks::{Gauge, Permit};
 
 /// Pages that also have a copy in a memory file: at most 64 MiB beside the cache.

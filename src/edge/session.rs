@@ -10,13 +10,15 @@ use pingora::{ErrorType, OrErr, Result};
 
 use super::Gateway;
 use super::exchange::{Exchange, Next};
+use super::page::Fresh;
 use crate::config::Config;
 use crate::gate::facts::{Facts, Peer};
 use crate::gate::reply::{Kind, Reply};
 use crate::gate::{Errand, Rules};
 use crate::orders::order::Status;
-use crate::telemetry::counts::Path;
+use crate::telemetry::counts::{CacheResult, Path};
 
+const REQUEST_ID: &str = "x-request-id";
 const STREAM_LIFE: Duration = Duration::from_secs(300);
 /// How often a stream looks at an order that is about to be confirmed, and at one that awaits payment.
 const QUEUED_POLL: Duration = Duration::from_millis(100);
@@ -66,6 +68,15 @@ pub async fn write(
     send(header, body.into(), session).await
 }
 
+pub async fn write_page(exchange: &Exchange, fresh: Fresh, session: &mut ServerSession) -> Result<()> {
+    let mut header = ResponseHeader::from(fresh.top().http2.clone());
+    header.insert_header(http::header::AGE, fresh.age_seconds(exchange.started))?;
+    header.insert_header(http::HeaderName::from_static(REQUEST_ID), header_value(REQUEST_ID, &exchange.id)?)?;
+    fresh.length().into_iter().try_for_each(|length| header.insert_header(http::header::CONTENT_LENGTH, length))?;
+    exchange.end_at_site(header.status.as_u16(), CacheResult::Hit);
+    send(header, fresh.length().map_or_else(Bytes::new, |_| fresh.page.body.clone()), session).await
+}
+
 pub async fn send(header: ResponseHeader, body: Bytes, session: &mut ServerSession) -> Result<()> {
     let has_body = !body.is_empty() && session.req_header().method != http::Method::HEAD;
     session.write_response_header(Box::new(header)).await?;
@@ -76,14 +87,19 @@ fn header(exchange: &Exchange, reply: Reply, config: &Config) -> Result<Response
     let mut header = ResponseHeader::build_no_case(reply.status, Some(6))?;
     let mut result = Ok(());
     exchange.headers(reply, config, |name, value| {
-        let mut value = http::HeaderValue::from_bytes(value).or_err(ErrorType::InternalError, "a reply's header");
-        // A value that never repeats would only churn HTTP/2's header table.
-        value.iter_mut().for_each(|value| value.set_sensitive(name == "x-request-id"));
+        let value = header_value(name, value);
         if let Err(error) = value.and_then(|value| header.insert_header(http::HeaderName::from_static(name), value)) {
             result = Err(error);
         }
     });
     result.map(|()| header)
+}
+
+fn header_value(name: &str, value: &[u8]) -> Result<http::HeaderValue> {
+    let mut value = http::HeaderValue::from_bytes(value).or_err(ErrorType::InternalError, "a reply's header")?;
+    // A value that never repeats would only churn HTTP/2's header table.
+    value.set_sensitive(name == REQUEST_ID);
+    Ok(value)
 }
 
 /// Server-sent events: the caller's orders, whenever they change, until none can change by itself.

@@ -19,6 +19,7 @@ use crate::shop::{self, LoginMemory, Shop, users};
 use crate::subjects::{self, Gateway, Role};
 
 const FEW_USERS: usize = 5000;
+const FORGETFUL: &str = "verifying each time";
 
 pub fn row(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
@@ -39,10 +40,21 @@ pub fn row(bench: &mut Bench) -> Result<()> {
         let standings = contest(bench, &shop, &requests[..size])?;
         let what = format!("RS256 with {} returning users", count(size));
         bench.report.lead(&format!("{what}, whom the peers remember too"), &standings, Goal::AtLeast(2.5));
-        let asides = standings.all.iter().filter(|one| one.role == Role::Aside);
-        if let Some(peer_us) = asides.map(|one| one.median.cpu_us).reduce(f64::min) {
-            let what = "The same when the peers verify each request, as they do by default";
-            bench.report.figure(what, peer_us / standings.ours().cpu_us, "×", Goal::AtLeast(2.5));
+        let cpu_us = |wanted: &str| {
+            let named = standings.all.iter().filter(|one| one.name.contains(wanted));
+            named.map(|one| one.median.cpu_us).reduce(f64::min)
+        };
+        if let Some(((forgetful_us, floor_us), peer_us)) =
+            cpu_us(FORGETFUL).zip(cpu_us("epoll")).zip(standings.best_peer(|round| round.cpu_us))
+        {
+            bench.report.figure(
+                "The bare epoll loop's lead over them, with no checks at all",
+                peer_us / floor_us,
+                "×",
+                Goal::None,
+            );
+            let what = "Dropgate's lead when the peers verify each request, as they do by default";
+            bench.report.figure(what, forgetful_us / standings.ours().cpu_us, "×", Goal::AtLeast(2.5));
         }
     }
     Ok(())
@@ -72,7 +84,8 @@ fn contest(bench: &mut Bench, shop: &Shop, requests: &[Request]) -> Result<Stand
         Load::new(&in_dictionary.http, &script).fill()?;
         others.push((in_dictionary, "logins in a shared dictionary", Role::Peer));
         let forgetful = [subjects::nginx(shop)?, subjects::haproxy(shop)?];
-        others.extend(forgetful.map(|peer| (peer, "verifying each time", Role::Aside)));
+        others.extend(forgetful.map(|peer| (peer, FORGETFUL, Role::Aside)));
+        others.push((subjects::floor(None)?, "no checks", Role::Aside));
     }
     let mut entrants = front.entrants(&script);
     for (peer, way, role) in &others {

@@ -8,10 +8,10 @@ use super::CROWD;
 use super::front::{FEW_USERS, PAGE_SIZES};
 use crate::Bench;
 use crate::contest::{Entrant, Standings};
-use crate::load::{Expect, Load, Script};
+use crate::load::{Expect, Load, Request, Script};
 use crate::report::{Goal, count};
 use crate::shop::{self, User, users};
-use crate::subjects::{self, PAGE_MARK, Subject, TlsLibrary};
+use crate::subjects::{self, PAGE_MARK, PAGE_TAG, Subject, TlsLibrary};
 
 /// `load` aims the refusals at one server.
 fn compare(
@@ -86,20 +86,29 @@ pub fn tls_libraries(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn pages(bench: &mut Bench, kind: &str, goal: Goal) -> Result<()> {
+fn visits(kind: &str, size: usize) -> impl Iterator<Item = Request> {
+    users(0..FEW_USERS, 1).map(move |user| user.visit("GET", format!("/{kind}/{size}.html")))
+}
+
+fn pages(bench: &mut Bench, kind: &str, http2: bool, goal: Goal) -> Result<()> {
     for size in PAGE_SIZES {
-        let visits = users(0..FEW_USERS, 1).map(|user| user.visit("GET", format!("/{kind}/{size}.html")));
-        let script = Script::http1(Expect::text(200, PAGE_MARK, size), visits);
-        let title = format!("A {kind} page of {} KiB", size >> 10);
-        compare(bench, &title, goal, |one, _| Ok(Load::new(&one.http, &script).over(64)))?;
+        let script = Script::build(Expect::text(200, PAGE_MARK, size), visits(kind, size), http2);
+        let title = format!("A {kind} page of {} KiB{}", size >> 10, if http2 { " over HTTP/2 with TLS" } else { "" });
+        let target = |one: &Subject| if http2 { one.https("h2") } else { Ok(one.http.clone()) };
+        compare(bench, &title, goal, |one, _| Ok(Load::new(&target(one)?, &script).over(64)))?;
     }
     Ok(())
 }
 
 pub fn cached_page(bench: &mut Bench) -> Result<()> {
-    pages(bench, "cached", Goal::AtLeast(1.0))
+    pages(bench, "cached", false, Goal::AtLeast(1.0))?;
+    pages(bench, "cached", true, Goal::AtLeast(1.0))?;
+    let refreshes = visits("cached", PAGE_SIZES[0]).map(|visit| visit.with("if-none-match", PAGE_TAG));
+    let script = Script::http1(Expect::text(304, "", 0), refreshes);
+    let title = "A refresh of a cached page, answered with 304";
+    compare(bench, title, Goal::AtLeast(1.0), |one, _| Ok(Load::new(&one.http, &script).over(64))).map(drop)
 }
 
 pub fn proxied_page(bench: &mut Bench) -> Result<()> {
-    pages(bench, "proxied", Goal::None)
+    pages(bench, "proxied", false, Goal::None)
 }

@@ -22,7 +22,7 @@ use crate::machine::{self, Core};
 use crate::servers::{Process, free_address};
 pub use floor::{TlsLibrary, floor, serve_floor};
 pub use gateway::{Gateway, sale, settings};
-pub use peers::{PAGE_MARK, haproxy, nginx, nginx_return, nginx_with_redis, origin};
+pub use peers::{PAGE_MARK, PAGE_TAG, haproxy, nginx, nginx_return, nginx_with_redis, origin};
 
 /// An ECDSA P-256 certificate and its key, in PEM.
 static IDENTITY: LazyLock<(String, String)> = LazyLock::new(|| {

@@ -15,6 +15,8 @@ use crate::shop::{self, Shop};
 
 /// How every page of the origin starts.
 pub const PAGE_MARK: &str = "<!doctype html><title>Shop</title>";
+/// The `ETag` that plain.conf gives the cached pages.
+pub const PAGE_TAG: &str = "\"v1\"";
 
 macro_rules! peer_files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../peers/", $name)))),*] };

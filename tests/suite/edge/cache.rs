@@ -181,6 +181,31 @@ async fn largest_page_cannot_be_raised_by_a_reload_beyond_what_the_cache_would_k
 }
 
 #[tokio::test]
+async fn short_way_to_a_page_answers_as_pingora_does_and_still_asks_the_gate() {
+    let origin = origin_with(|_| ([HOUR, ("etag", "\"v1\""), FILE, ("link", "</a.css>")], "the page"));
+    let secure = Secure::start(json!({"origin": origin.url(), "deny": {"user_agents": ["scraper"]}})).await;
+    let (mut wire, http2) = (secure.http1().await, secure.http2().await);
+    wire.ask(head("GET /", &[])).await.ok();
+    let essence = |reply: Reply| {
+        let names = ["etag", "last-modified", "link", "cache-control", "content-type", "content-length"];
+        assert!(["age", "date", "x-request-id"].iter().all(|name| reply.header(name).is_some()), "{reply:?}");
+        (reply.status, names.map(|name| reply.header(name).map(String::from)), reply.text)
+    };
+    let since = format!("If-Modified-Since: {MODIFIED}");
+    for conditions in [&[][..], &["If-None-Match: \"v1\""], &[&since], &["If-None-Match: \"v0\"", &since]] {
+        // A condition that only Pingora looks at, and that changes nothing without a range.
+        let long_way = [conditions, &["If-Range: \"v1\""]].concat();
+        let expected = essence(wire.ask(head("GET /", &long_way)).await);
+        assert_eq!(essence(wire.ask(head("GET /", conditions)).await), expected, "{conditions:?}");
+        assert_eq!(essence(http2.ask("GET /", conditions).await), expected, "{conditions:?}");
+    }
+    assert_eq!(essence(http2.ask("HEAD /", &[]).await), essence(http2.ask("HEAD /", &["If-Range: x"]).await));
+    http2.ask("GET /", &["User-Agent: scraper"]).await.expect(403, "denied");
+    assert_eq!(secure.node.metric("cache_requests_total", &[("result", "hit")]).await, 14.0);
+    assert_eq!(origin.seen().len(), 1);
+}
+
+#[tokio::test]
 async fn conditional_requests_are_answered_from_the_cache() {
     let origin = origin_with(|_| ([HOUR, ("etag", "\"v1\""), FILE], "the page"));
     let secure = Secure::start(json!({"origin": origin.url()})).await;
