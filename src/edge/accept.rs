@@ -10,6 +10,7 @@ use tokio::net::TcpStream;
 
 use super::conn::Socket;
 use super::lane::Lane;
+use super::ration::Rationed;
 use super::threads::Shift;
 use super::{h2, proxy_protocol};
 use crate::clock;
@@ -157,7 +158,10 @@ async fn open(shift: &Shift, mut stream: TcpStream, mut peer: Peer, proxied: boo
     if proxied {
         peer.address = proxy_protocol::read(&mut stream).await?.unwrap_or(peer.address);
     }
-    let socket =
-        if peer.tls { Socket::Tls(Box::new(shift.tls.accept(stream).await.ok()?)) } else { Socket::Plain(stream) };
+    let socket = if peer.tls {
+        Socket::Tls(Box::new(shift.tls.accept(Rationed::new(stream)).await.ok()?))
+    } else {
+        Socket::Plain(stream)
+    };
     Some((socket, peer))
 }

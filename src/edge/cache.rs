@@ -58,8 +58,10 @@ pub struct Cache {
 
 impl Cache {
     pub(super) fn new(config: &Config) -> Cache {
+        // Each shard takes an equal part of the size, and must have room for the largest pages.
+        let shards = 1 << (config.cache.size.0 / config.cache.max_object.0.max(1) / 2).clamp(1, 64).ilog2();
         let mut options = quick_cache::OptionsBuilder::new();
-        options.shards(most_shards(config)).estimated_items_capacity(4096).weight_capacity(config.cache.size.0 as u64);
+        options.shards(shards).estimated_items_capacity(4096).weight_capacity(config.cache.size.0 as u64);
         let options = options.build().expect("both capacities are set");
         Cache {
             pages: quick_cache::sync::Cache::with_options(options, BySize, Default::default(), Default::default()),
@@ -72,7 +74,8 @@ impl Cache {
 
     /// Whether the largest pages of a reloaded configuration would still be kept.
     pub fn has_room_for(&self, config: &Config) -> bool {
-        self.pages.num_shards() <= most_shards(config)
+        let shards = self.pages.num_shards();
+        shards == 1 || config.cache.max_object.0 <= config.cache.size.0 / shards / 8 * 7
     }
 
     pub(super) fn key(&self, lookup: &Lookup<'_>) -> HashBinary {
@@ -122,11 +125,6 @@ impl Cache {
         self.pages.retain(|_, page| !page.target.starts_with(prefix.as_bytes()));
         before.saturating_sub(self.pages.len())
     }
-}
-
-/// Each shard takes an equal part of the size, and must have room for the largest pages.
-fn most_shards(config: &Config) -> usize {
-    1 << (config.cache.size.0 / config.cache.max_object.0.max(1) / 2).clamp(1, 64).ilog2()
 }
 
 fn slot(key: &impl CacheHashKey) -> Slot {

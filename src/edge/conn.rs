@@ -11,10 +11,12 @@ use tokio::net::TcpStream;
 use tokio::time::Sleep;
 use tokio_rustls::server::TlsStream;
 
+use super::ration::Rationed;
+
 #[derive(Debug)]
 pub enum Socket {
     Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Tls(Box<TlsStream<Rationed>>),
 }
 
 macro_rules! either {

@@ -136,8 +136,7 @@ impl Lane {
                     if !std::mem::replace(&mut self.in_header, true) {
                         self.deadline_ns = now.steady_ns + rules.config.timeouts.header.nanos();
                     }
-                    // A client that never stops sending is never found idle.
-                    break if now.steady_ns < self.deadline_ns { Turn::Read } else { Turn::Close };
+                    break Turn::Read;
                 }
                 Answer::Waiting { used, waiting } => {
                     done += used;

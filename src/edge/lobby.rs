@@ -35,6 +35,11 @@ impl Door {
         self.tell(|news| news.arrived.push(lane));
     }
 
+    fn has_news(&self) -> bool {
+        let news = self.0.lock();
+        !(news.arrived.is_empty() && news.rung.is_empty())
+    }
+
     fn tell(&self, add: impl FnOnce(&mut News)) {
         let mut news = self.0.lock();
         add(&mut news);
@@ -77,18 +82,12 @@ impl Lobby {
     /// Waits until some lanes have something to do, and moves them to `ready`.
     #[expect(clippy::vec_box, reason = "a lane is moved often, and is large")]
     pub async fn call(&mut self, ready: &mut Vec<Box<Lane>>) {
-        // The thread's other tasks get their turn between calls, and with eager lanes so do its other sockets.
-        let mut may_go = !self.eager.is_empty();
-        if may_go {
+        // With more to do at once, the thread's other tasks and sockets still get their turn first.
+        if !self.eager.is_empty() || self.shift.door.has_news() {
             tokio::task::yield_now().await;
         }
         poll_fn(|cx| {
             let mut news = self.shift.door.0.lock();
-            let has_news = !(news.arrived.is_empty() && news.rung.is_empty());
-            if !std::mem::replace(&mut may_go, true) && has_news {
-                cx.waker().wake_by_ref();
-                return Poll::Pending;
-            }
             ready.append(&mut self.eager);
             ready.append(&mut news.arrived);
             ready.extend(news.rung.drain(..).filter_map(|place| self.vacate(place)));
@@ -102,9 +101,13 @@ impl Lobby {
         .await;
     }
 
-    pub fn seat(&mut self, mut lane: Box<Lane>) {
+    pub fn seat(&mut self, mut lane: Box<Lane>, now_ns: u64) {
         if lane.has_work() {
             return self.eager.push(lane);
+        }
+        // A client that never stops sending is never here for a sweep.
+        if lane.deadline_ns <= now_ns {
+            return lane.close();
         }
         let place = self.free.last().copied().unwrap_or_else(|| self.add_place());
         let (seated, bell) = &mut self.places[place];

@@ -18,6 +18,7 @@ pub mod origins;
 mod page;
 mod proxy;
 pub mod proxy_protocol;
+mod ration;
 mod relay;
 mod send;
 mod session;

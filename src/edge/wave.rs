@@ -68,7 +68,7 @@ impl Wave {
         }
 
         for (lane, part) in self.members.drain(..) {
-            lane.write(&self.output[part]).into_iter().for_each(|lane| lobby.seat(lane));
+            lane.write(&self.output[part]).into_iter().for_each(|lane| lobby.seat(lane, now.steady_ns));
         }
     }
 }

@@ -174,7 +174,7 @@ async fn compressed_page_is_not_served_to_those_who_cannot_read_it_even_without_
 #[tokio::test]
 async fn largest_page_cannot_be_raised_by_a_reload_beyond_what_the_cache_would_keep() {
     let mut node = cached(&Origin::start()).await;
-    node.patch(json!({"cache": {"max_object": "1MiB"}}));
+    node.patch(json!({"cache": {"max_object": "14MiB"}}));
     node.reload().await.ok();
     node.patch(json!({"cache": {"max_object": "64MiB"}}));
     assert!(node.reload().await.expect(409, "refused").string("message").contains("cache.max_object"));
