@@ -99,7 +99,10 @@ impl<'a> Row<'a> {
     /// `49.00` is refused, as it hardly means 49 cents.
     pub fn price(self, column: Option<usize>) -> Result<Option<u64>> {
         let hint = "write digits only, in the currency's smallest unit: 4999 for 49.99";
-        let parse = |cell: &str| cell.parse().ok().with_context(|| format!("price: `{cell}` is not a price; {hint}"));
+        let parse = |cell: &str| {
+            let number = cell.parse().ok().or_else(|| grouped(cell, false));
+            number.with_context(|| format!("price: `{cell}` is not a price; {hint}"))
+        };
         self.text(column).map(parse).transpose()
     }
 }

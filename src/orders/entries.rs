@@ -102,6 +102,11 @@ async fn units_used(db: &mut Db, sale: &SaleRow) -> Result<u64> {
     if sale.terms.mode != Mode::Lottery || sale.state.available <= 0 || line.frontier == line.entries {
         return Ok(0);
     }
-    let sql = format!("SELECT {} FROM orders WHERE sale = ? AND place > 0 AND place > ?", db.dialect.sum("quantity"));
+    // A winner whose order ended may order again, which uses no more than their one turn.
+    let each = sale.terms.units_per_turn;
+    let by_place =
+        "SELECT SUM(quantity) AS units FROM orders WHERE sale = ? AND place > 0 AND place > ? GROUP BY place";
+    let sum = db.dialect.sum(&format!("CASE WHEN units > {each} THEN {each} ELSE units END"));
+    let sql = format!("SELECT {sum} FROM ({by_place}) AS turns");
     Ok(db.fetch_int(&sql, &[Text(&sale.id), Int(line.lapsed as i64)]).await?.unwrap_or(0) as u64)
 }

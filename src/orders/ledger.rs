@@ -74,7 +74,7 @@ impl Ledger {
 
     /// One sale's log entries after `from` and up to `to`.
     pub async fn log_of(&self, sale: &SaleId, from: i64, to: i64) -> Result<Vec<LogEntry>> {
-        if let Some(recent) = self.tail.lock().between(from, to) {
+        if let Some(recent) = self.tail.lock().between(from, to, clock::wall()) {
             return Ok(recent.filter(|entry| entry.sale == *sale).cloned().collect());
         }
         LogEntry::of_sale(&mut self.read().await?, sale, from, to).await

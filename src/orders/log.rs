@@ -39,6 +39,8 @@ pub(super) struct Tail(VecDeque<LogEntry>);
 impl Tail {
     /// About 3 MiB.
     const MOST_ENTRIES: usize = 1 << 14;
+    /// After the last commit. A database that fails over may lose entries and give their numbers to others.
+    const TRUSTED_FOR: Millis = 2000;
 
     pub fn extend(&mut self, committed: Vec<LogEntry>) {
         let Some(first) = committed.first() else { return };
@@ -53,7 +55,8 @@ impl Tail {
     }
 
     /// The entries after `from` and up to `to`, if it has them all.
-    pub fn between(&self, from: i64, to: i64) -> Option<impl Iterator<Item = &LogEntry>> {
+    pub fn between(&self, from: i64, to: i64, now: Millis) -> Option<impl Iterator<Item = &LogEntry>> {
+        self.0.back().filter(|last| now - last.at < Tail::TRUSTED_FOR)?;
         let start = usize::try_from(from + 1 - self.0.front()?.seq).ok()?;
         let end = start + usize::try_from(to - from).ok()?;
         (end <= self.0.len()).then(|| self.0.range(start..end))
@@ -151,11 +154,12 @@ mod tests {
             let (start, count) = (last + i64::from(random.u8(..5) == 0), 1 << random.u32(..16));
             last = start + count;
             tail.extend((start + 1..=last).map(|seq| LogEntry { seq, ..first.clone() }).collect());
-            assert!(tail.0.len() <= Tail::MOST_ENTRIES && tail.between(last, last + 1).is_none());
-            assert!(tail.between(last - count.min(Tail::MOST_ENTRIES as i64), last).is_some());
+            assert!(tail.0.len() <= Tail::MOST_ENTRIES && tail.between(last, last + 1, 0).is_none());
+            assert!(tail.between(last - count.min(Tail::MOST_ENTRIES as i64), last, 0).is_some());
+            assert!(tail.between(last - 1, last, Tail::TRUSTED_FOR).is_none());
             let from = last - random.i64(0..40_000);
             let to = random.i64(from..=last);
-            assert!(tail.between(from, to).is_none_or(|found| found.map(|entry| entry.seq).eq(from + 1..=to)));
+            assert!(tail.between(from, to, 0).is_none_or(|found| found.map(|entry| entry.seq).eq(from + 1..=to)));
         }
     }
 }

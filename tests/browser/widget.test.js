@@ -243,12 +243,16 @@ describe("the widget", { concurrency: 4 }, () => {
     assert.deepEqual((await buyers("flushed")).sort(), ["calm", "restless"]);
   });
 
-  it("stops asking for payment once a gateway says that the sale has gone", async () => {
-    await gateway.addSale({ id: "retired" });
+  it("asks for payment until the deadline, and no longer, when a gateway says that the sale has gone", async () => {
+    await gateway.addSale({ id: "retired", pay_within: "15s" });
     const { page, gate } = await visit("retired", "last", { prepare: (page) => page.route(/\/events$/, (route) => route.abort()) });
     await win(gate);
     await page.route(/\/orders$/, (route) => route.fulfill({ status: 409, json: { code: "closed" } }));
-    await gate.reaches("sold_out");
+    const asked = page.sent("GET", /\/orders$/).length;
+    await until("it has been told twice", () => page.sent("GET", /\/orders$/).length > asked + 1);
+    const [{ pay_by: deadline }] = await gateway.orders("retired");
+    await gate.reaches("sold_out", "open");
+    assert.ok(Date.now() >= Date.parse(deadline) - 1_000, "the order was dropped early");
     await page.finish();
   });
 
@@ -262,12 +266,20 @@ describe("the widget", { concurrency: 4 }, () => {
     await page.finish();
   });
 
-  it("offers to sign in when the jwt function rejects", async () => {
-    await gateway.addSale({ id: "rejecting" });
+  it("rides out one rejection by the jwt function, and offers to sign in if it never gives a token", async () => {
+    await gateway.addSale({ id: "rejecting" }, { stock: 2 });
     const { page, gate } = await visit("rejecting", null);
-    await gate.element.evaluate((element, jwt) => (element.jwt = jwt), gateway.jwt("known"));
+    // The third call is the purchase's, after the order list and the token.
+    await gate.element.evaluate((element, jwt) => {
+      let calls = 0;
+      element.jwt = () => (++calls === 3 ? Promise.reject(new Error("too many requests")) : jwt);
+    }, gateway.jwt("known"));
     await gate.reaches("open");
-    await gate.element.evaluate((element) => (element.jwt = () => Promise.reject(new Error("login required"))));
+    await win(gate);
+    await gate.element.evaluate((element) => {
+      element.jwt = () => Promise.reject(new Error("login required"));
+      element.refresh();
+    });
     await gate.reaches("signed_out");
     await page.finish();
   });

@@ -9,6 +9,7 @@
 /** @typedef {() => string | null | undefined | Promise<string | null | undefined>} JwtSource */
 
 const REQUEST_TIMEOUT_MS = 10_000;
+const LOGIN_FAULT_MS = 120_000;
 // The gateway speaks at once and ends a stream after five minutes. Longer silence is a proxy
 // that buffers, or a dead connection.
 const FIRST_EVENT_MS = 5_000;
@@ -133,6 +134,8 @@ class Saved {
 class Client {
   #jwt;
   #stop;
+  /** When the `jwt` function last gave a token. */
+  #tokenAt = -Infinity;
 
   /**
    * @param {JwtSource} jwt
@@ -202,6 +205,18 @@ class Client {
     return heard;
   }
 
+  /** Login libraries reject for a user who is signed out, but also when their provider falters. */
+  async #token() {
+    try {
+      const jwt = await this.#jwt();
+      if (jwt) this.#tokenAt = performance.now();
+      return jwt;
+    } catch (error) {
+      if (performance.now() - this.#tokenAt < LOGIN_FAULT_MS) throw error;
+      return null;
+    }
+  }
+
   /**
    * @param {string} method
    * @param {string} path
@@ -210,9 +225,8 @@ class Client {
    * @param {AbortSignal} signal
    */
   async #fetch(method, path, headers, anonymous, signal) {
-    // Login libraries reject for a user who is signed out, and one that hangs must not outlast the deadline.
-    const asked = async () => (anonymous ? null : this.#jwt());
-    const jwt = await Promise.race([asked().catch(() => null), sleep(REQUEST_TIMEOUT_MS, signal)]);
+    // A function that hangs must not outlast the deadline.
+    const jwt = anonymous ? null : await Promise.race([this.#token(), sleep(REQUEST_TIMEOUT_MS, signal)]);
     return fetch(API_BASE + path, {
       method,
       signal,

@@ -303,12 +303,8 @@ class Purchase {
       if (this.signedIn) this.refusal = reply.code;
       return Infinity;
     }
-    if (reply.code === "closed") {
-      // The sale is over and every order has settled, but this gateway no longer knows how.
-      this.signedIn = true;
-      this.orders = this.orders.filter((order) => !isUnsettled(order));
-      return Infinity;
-    }
+    // After the close a gateway says this once the sale has left Redis, but also during a passing fault.
+    if (reply.code === "closed") this.orders = this.orders.filter((order) => order.status !== "held" || this.clock.until(order.pay_by) > 0);
     if (reply.code !== "ok") {
       // Not knowing must not hide the button: the gateway decides at the click.
       this.signedIn ??= true;

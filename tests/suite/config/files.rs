@@ -94,7 +94,7 @@ async fn csv_from_a_spreadsheet_is_the_clean_file() {
         ("spaces after separators", CLEAN_CSV.replace("case,7,", "\"case\", \"7\", ").into()),
         ("whole numbers with a point", CLEAN_CSV.replace(",1000,2,", ",1000.00,2.0,").into()),
         ("thousands with a space", CLEAN_CSV.replace(",1000,", ",1\u{202f}000,").into()),
-        ("thousands with an apostrophe", CLEAN_CSV.replace(",1000,", ",1'000,").into()),
+        ("thousands with an apostrophe", CLEAN_CSV.replace(",1000,2,499900", ",1'000,2,499'900").into()),
         ("thousands with a comma, and decimals", CLEAN_CSV.replace(",1000,", ",\"1,000.00\",").into()),
         ("padded cells", CLEAN_CSV.replace(",7,", ", 7 ,").into()),
     ] {

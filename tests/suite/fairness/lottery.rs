@@ -73,6 +73,19 @@ async fn unit_that_returns_to_a_removed_product_calls_nobody() {
 }
 
 #[tokio::test]
+async fn winner_who_orders_again_and_again_makes_room_for_one_other_only() {
+    let mut node = Node::start(config(upcoming("lottery", 2, json!({"turn": "1h"})))).await;
+    let line = line_up(&mut node, 5).await;
+    line[1].await_poll("turn", json!(true)).await;
+    for _ in 0..3 {
+        node.settle(&line[0].hold().await, "cancel").await.ok();
+        line[2].await_poll("turn", json!(true)).await;
+        tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+    }
+    assert_eq!(turns(&line[3..]).await, [false; 2]);
+}
+
+#[tokio::test]
 async fn winner_who_takes_part_of_a_turn_keeps_the_rest() {
     let mut node = Node::start(config(upcoming(
         "lottery",
