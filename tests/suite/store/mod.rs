@@ -9,6 +9,7 @@ mod model;
 mod outages;
 mod practice;
 mod queue;
+mod released;
 mod restock;
 pub mod shop;
 mod topologies;

@@ -1,0 +1,43 @@
+//! What released versions stored still opens, whole. The files were dumped from the running release.
+
+use sqlx::Connection;
+
+use super::shop::*;
+use crate::harness::*;
+
+const QUEUED_ORDER: &str = "01a2d617ee34afa144e08862d1173e9a";
+
+#[tokio::test]
+async fn ledger_schema_1_and_redis_layout_1_keep_their_orders_and_entries() {
+    let redis = Redis::start();
+    for line in include_str!("released/redis-1.jsonl").lines() {
+        let words: Vec<String> = serde_json::from_str(line).unwrap();
+        redis.query::<()>(&words.iter().map(String::as_str).collect::<Vec<_>>());
+    }
+    let sales = json!([
+        {"id": SALE, "pay_within": "3650d", "per_user": 2, "products": [{"id": PRODUCT, "stock": 10, "price": 500}]},
+        merged(sale(1), json!({"id": "raffle", "mode": "lottery", "opens": "2099-01-01T00:00:00Z", "per_user": 1})),
+    ]);
+    let dir = tempfile::tempdir().unwrap();
+    let ledger = format!("sqlite://{}/ledger.db", dir.path().display());
+    let mut connection = sqlx::SqliteConnection::connect(&format!("{ledger}?mode=rwc")).await.unwrap();
+    sqlx::raw_sql(include_str!("released/ledger-1.sql")).execute(&mut connection).await.unwrap();
+    connection.close().await.unwrap();
+
+    let node = Node::start(config(json!({"redis": redis.url(), "ledger": ledger, "sales": sales}))).await;
+    node.buyer("di").await_status(QUEUED_ORDER, "held").await;
+    for (user, status) in [("ann", "paid"), ("bob", "cancelled")] {
+        assert_eq!(node.buyer(user).orders().await[0]["status"], status);
+    }
+    assert_eq!(distinct(&node.ledger_orders(SALE).await, "user"), ["ann", "bob", "cy", "di"].map(String::from).into());
+    node.buyer("ann").purchase().await.expect(409, "limit_reached");
+    node.buyer("bob").hold().await;
+    assert_eq!(node.audit(SALE).await["ok"], true);
+    assert_eq!(node.metric("rebuilds_total", &[]).await, 0.0);
+
+    let enter = async |user| {
+        send_until_known(node.buyer(user).sale("raffle").sale_request(reqwest::Method::POST, "/entry")).await
+    };
+    assert_eq!(enter("bob").await["receipt"], "2.7C5YHKrmU742mOUuZnBwXbovwtIbamT8A1LiRPBQksA");
+    assert_eq!(enter("eve").await["number"], 3);
+}
