@@ -1,5 +1,5 @@
 //! Periodic work that needs both the rules and the store: the audit, the fleet's roll call, and sending
-//! tallies for reports.
+//! tallies for reports. Also the return of freed memory.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use crate::telemetry::metrics::METRICS;
 use crate::telemetry::tally::TallySheet;
 
 const TALLY_EVERY: Duration = Duration::from_secs(2);
+const RETURN_MEMORY_EVERY: Duration = Duration::from_millis(500);
 const FIRST_AUDIT: Duration = Duration::from_secs(2);
 const AUDIT_EVERY: Duration = Duration::from_secs(60);
 
@@ -31,6 +32,11 @@ pub fn start(gateway: &'static Gateway) -> Arc<Mutex<Tallies>> {
         }
     });
     tokio::spawn(audit(gateway));
+    // The allocator would do it at a later free, and a thread that only refuses never frees anything.
+    tokio::spawn(crate::tasks::repeat("returning memory", RETURN_MEMORY_EVERY, || async {
+        mimalloc::collect(false);
+        Ok(())
+    }));
     tallies
 }
 
