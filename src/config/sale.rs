@@ -111,6 +111,8 @@ impl Sale {
             Ok(Waves { parts, every: positive("release.every", release.every)? })
         });
         let admit = written.admit.map(|admit| admit.0.with_context(|| format!("{key}.admit: cannot be off")));
+        // Whoever is called while the last winners are still reacting can overtake them, so that should be few.
+        let usual_admit = (catalogue.total_stock as f64 / 20.0).clamp(10.0, 500.0);
         let per_user = written.per_user.map(u32::from);
         let most_per_product = catalogue.products().iter().map(|product| product.per_user).max().unwrap_or(1);
         let terms = Terms {
@@ -118,7 +120,7 @@ impl Sale {
             closes,
             pay_within: positive("pay_within", written.pay_within.unwrap_or(Span::seconds(900)))?,
             mode,
-            admit_per_second: admit.transpose()?.map_or(500.0, |rate| rate.per_second()),
+            admit_per_second: admit.transpose()?.map_or(usual_admit, |rate| rate.per_second()),
             turn: positive("turn", written.turn.unwrap_or(Span::seconds(120)))?,
             units_per_turn: per_user.unwrap_or(most_per_product),
             public_source: written.draw.map(|draw| draw.public_source),

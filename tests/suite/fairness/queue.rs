@@ -126,3 +126,17 @@ async fn polls_are_answered_from_memory() {
     store.redis.as_ref().unwrap().signal(Signal::STOP);
     assert!(places(&line).await.into_iter().eq(1..=20));
 }
+
+#[tokio::test]
+async fn by_default_a_small_stock_is_offered_slowly() {
+    let mut node = Node::start(config(upcoming("queue", 5, json!({})))).await;
+    let entrants = enter_all(&node.buyers("user", 100)).await;
+    let opening = std::time::Instant::now();
+    node.open().await;
+    entrants[0].place().await;
+    let frontier = node.admin_get("/status").await["sales"][0]["frontier"].as_f64().unwrap();
+    assert!(frontier <= 1.0 + 10.0 * opening.elapsed().as_secs_f64(), "{frontier} called");
+    let waits = futures_util::future::join_all(entrants.iter().map(Buyer::poll)).await;
+    let longest = waits.iter().filter_map(|poll| poll["wait"].as_f64()).fold(0.0, f64::max);
+    assert!(longest + opening.elapsed().as_secs_f64() >= 9.0, "the last waits {longest} s");
+}
