@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use crate::Options;
 use crate::load::{Load, Pace};
 use crate::machine::{self, CpuMeter};
 use crate::subjects::{Role, Subject};
@@ -93,9 +92,8 @@ pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
-/// A round takes `stretch` times its usual length.
-pub fn run(options: &Options, stretch: f64, entrants: &mut [Entrant]) -> Result<Standings> {
-    let (length, count) = (Duration::from_secs_f64(options.seconds * stretch), entrants.len());
+pub fn run(round_count: u32, seconds: f64, entrants: &mut [Entrant]) -> Result<Standings> {
+    let (length, count) = (Duration::from_secs_f64(seconds), entrants.len());
     let mut turn = |index: usize, length, offered| {
         let entrant = &mut entrants[index];
         entrant.round(length, offered).with_context(|| entrant.name.clone())
@@ -109,7 +107,7 @@ pub fn run(options: &Options, stretch: f64, entrants: &mut [Entrant]) -> Result<
     let offered = (slowest / 2.0 / digit).floor() * digit;
 
     let mut rounds = vec![Vec::new(); count];
-    for round in 0..options.rounds as usize {
+    for round in 0..round_count as usize {
         for index in (0..count).map(|place| (place + round) % count) {
             rounds[index].push(turn(index, length, Some(offered))?);
         }

@@ -23,6 +23,8 @@ pub use front::Fronts;
 const CROWD: usize = 200_000;
 const MILLION: usize = 1_000_000;
 const CATALOGUE: usize = 200_000;
+/// A long round, in usual ones.
+const LONG: f64 = 3.0;
 
 type Row = fn(&mut Bench) -> Result<()>;
 
@@ -61,16 +63,21 @@ pub const ROWS: &[(&str, Row)] = &[
 
 impl Bench<'_> {
     fn contest(&mut self, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
-        self.stretched_contest(1.0, title, entrants)
+        self.contest_of(self.options.rounds, 1.0, title, entrants)
     }
 
     /// With a large heap, LuaJIT collects about once in a usual round, and a round has all of that cost or none.
     fn long_contest(&mut self, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
-        self.stretched_contest(3.0, title, entrants)
+        self.contest_of(self.options.rounds, LONG, title, entrants)
     }
 
-    fn stretched_contest(&mut self, stretch: f64, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
-        let standings = contest::run(self.options, stretch, entrants)?;
+    /// For a row whose p99 is judged. A few milliseconds of stall, from any cause, spoil a round's.
+    fn headline_contest(&mut self, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
+        self.contest_of(2 * self.options.rounds + 1, LONG, title, entrants)
+    }
+
+    fn contest_of(&mut self, rounds: u32, stretch: f64, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
+        let standings = contest::run(rounds, stretch * self.options.seconds, entrants)?;
         self.report.standings(title, &standings);
         Ok(standings)
     }

@@ -18,7 +18,7 @@ pub fn sold_out(bench: &mut Bench) -> Result<()> {
     let mut entrants = large.front.entrants(&large.refusals);
     entrants.extend(floors.iter().map(|floor| Entrant::new(floor, Load::new(&floor.http, &large.refusals))));
     let title = format!("sold out after all checks, {} users", count(large.refusals.len()));
-    let standings = bench.long_contest(&title, &mut entrants)?;
+    let standings = bench.headline_contest(&title, &mut entrants)?;
     bench.report.lead("Refusal after all checks", &standings, Goal::AtLeast(2.5));
     if let Some(peer_ms) = standings.best_peer(|round| round.latency_ms[1]) {
         let ratio = standings.ours().latency_ms[1] / peer_ms;
