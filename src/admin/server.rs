@@ -1,6 +1,5 @@
 //! The admin port's connections, within their bounds.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -19,7 +18,7 @@ const UNACKNOWLEDGED: Duration = Duration::from_secs(300);
 pub struct Server {
     accepting: Task,
     /// Each connection holds a receiver until it ends.
-    stop: Arc<watch::Sender<()>>,
+    stop: watch::Sender<()>,
 }
 
 impl Server {
@@ -32,7 +31,7 @@ impl Server {
     ) -> anyhow::Result<Server> {
         socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?;
         let (listener, router) = (TcpListener::from_std(socket)?, router(Admin { gateway, role, commands }));
-        let (stop, connections) = (Arc::new(watch::Sender::new(())), Gauge::default());
+        let (stop, connections) = (watch::Sender::new(()), Gauge::default());
         let stopping = stop.clone();
         let accepting = Task::spawn(async move {
             loop {

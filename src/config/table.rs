@@ -45,12 +45,12 @@ impl<'a> Table<'a> {
     pub fn each_row(mut self, mut visit: impl FnMut(Row<'_>) -> Result<()>) -> Result<()> {
         let mut record = StringRecord::new();
         while self.reader.read_record(&mut record)? {
+            let start = record.position().map_or(0, |at| at.byte() as usize);
             // The reader's own count stops short of empty lines, and of the second half of a CRLF.
             let line = || {
-                let from_row = &self.text[record.position().map_or(0, |at| at.byte() as usize)..];
+                let from_row = &self.text[start..];
                 lines(&self.text[..self.text.len() - from_row.trim_start_matches(['\r', '\n']).len()]).count() + 1
             };
-            let start = record.position().map_or(0, |at| at.byte() as usize);
             let written = &self.text[start..self.reader.position().byte() as usize];
             ensure!(
                 !written.trim().contains(['\r', '\n']) || written.matches('"').count().is_multiple_of(2),

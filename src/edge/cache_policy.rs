@@ -8,7 +8,7 @@ use pingora::cache::{CacheMeta, CacheMetaDefaults, NoCacheReason, RespCacheable,
 use pingora::http::ResponseHeader;
 
 use crate::config::Config;
-use crate::gate::facts::Facts;
+use crate::gate::facts::{Facts, is_named};
 
 /// A reply that varies on one of these is different for each person.
 const PERSONAL: [&str; 6] = ["*", "cookie", "authorization", "x-forwarded-for", "x-real-ip", "x-request-id"];
@@ -32,7 +32,7 @@ impl<'a> Lookup<'a> {
     ) -> Option<Lookup<'a>> {
         let mut has_credentials = false;
         for (name, value) in fields {
-            let is = |wanted: &str| name.eq_ignore_ascii_case(wanted);
+            let is = |wanted: &str| is_named(name, wanted);
             has_credentials |= is("authorization") || (is("cookie") && !config.cache.ignore_cookies);
             // `Connection` can name a header that the origin then never sees, though the page varies on it.
             let hides_a_header =

@@ -1,5 +1,5 @@
-//! An HTTP/2 connection's loop. Pingora checks each stream; a refusal or a cached page is then answered on the spot, and
-//! only a request that has to wait gets a task.
+//! An HTTP/2 connection's loop. Pingora checks each stream; a refusal or a cached page is then answered on the spot,
+//! and only a request that has to wait gets a task.
 
 use std::pin::pin;
 use std::sync::Arc;
