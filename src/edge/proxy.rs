@@ -145,9 +145,12 @@ async fn admit(gateway: &Gateway, session: &mut Session, visit: &mut Visit) -> R
         if session.get_header(header::EXPECT).is_some() && !session.is_body_empty() {
             session.write_continue_response().await?;
         }
-        while !session.is_body_done() && !session.is_body_empty() {
+        let mut is_done = session.is_body_done() || session.is_body_empty();
+        while !is_done {
             let chunk = session.read_request_body().await?;
-            visit.count_body(chunk.as_ref(), chunk.is_none() || session.is_body_done())?;
+            // With HTTP/2 trailers the body ends in `None` while `is_body_done` stays false.
+            is_done = chunk.is_none() || session.is_body_done();
+            visit.count_body(chunk.as_ref(), is_done)?;
         }
     }
 

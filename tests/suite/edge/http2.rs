@@ -52,6 +52,20 @@ async fn order_events_stream_over_http2() {
     while !next().await.contains("\"paid\"") {}
 }
 
+#[tokio::test]
+async fn request_with_trailers_is_answered() {
+    let origin = Origin::start();
+    let secure = Secure::start(json!({"origin": origin.url()})).await;
+    let client = secure.http2().await;
+    for (path, status) in [(format!("{PHONE}/token"), 401), ("/drop/none".into(), 404), ("/form".into(), 200)] {
+        let (response, mut body) = client.open(&format!("POST {path}"), &[], false).await;
+        body.send_data("a=1".into(), false).unwrap();
+        body.send_trailers([(http::header::ETAG, "1".parse().unwrap())].into_iter().collect()).unwrap();
+        assert_eq!(Http2::reply(response).await.status, status, "{path}");
+    }
+    assert_eq!(origin.seen()[0].body, "a=1");
+}
+
 /// Sends `abuse` for one stream after another, which must end that connection and no other.
 async fn assert_only_its_connection_ends(abuse: impl Fn(u32) -> Vec<u8>) -> Vec<Seen> {
     let origin = Origin::serve(Router::new().fallback(std::future::pending::<()>));
