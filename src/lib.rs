@@ -15,6 +15,7 @@ pub mod deduct;
 pub mod edge;
 pub mod fair;
 pub mod gate;
+pub mod health;
 pub mod ids;
 pub mod orders;
 pub mod process;

@@ -1,19 +1,44 @@
 //! Shapes that background tasks share.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
+use crate::health;
+
 /// The wait after a failure, so that an outage is neither hammered nor logged in a flood.
 pub const AFTER_FAILURE: Duration = Duration::from_millis(250);
+/// A process is not ready for this long after a panic, so a task that keeps panicking keeps it unready.
+const UNREADY_AFTER_PANIC: Duration = Duration::from_secs(10);
 
-/// Runs `step` for ever, resting in between. A failure is logged and the step tried again.
+/// Runs `work`. A panic is logged and reported to [`health`], and gives `None`.
+pub async fn catch_panic<T>(doing: &'static str, work: impl Future<Output = T>) -> Option<T> {
+    let done = AssertUnwindSafe(work).catch_unwind().await.ok();
+    if done.is_none() {
+        tracing::error!("{doing}: the task panicked, and starts again");
+        health::report_for(UNREADY_AFTER_PANIC, doing, "the task panicked");
+    }
+    done
+}
+
+/// Runs the task that `start` makes, and makes another whenever it panics.
+pub async fn supervise<Work: Future<Output = ()>>(doing: &'static str, mut start: impl FnMut() -> Work) {
+    while catch_panic(doing, start()).await.is_none() {
+        tokio::time::sleep(AFTER_FAILURE).await;
+    }
+}
+
+/// Runs `step` for ever, resting in between. A failure or a panic is logged and the step tried again.
 pub async fn repeat<Done>(doing: &'static str, rest: Duration, mut step: impl FnMut() -> Done)
 where
     Done: Future<Output = anyhow::Result<()>>,
 {
     loop {
-        let failed = step().await.inspect_err(|error| tracing::warn!("{doing}: {error:#}")).is_err();
+        let result = catch_panic(doing, step()).await;
+        let failed = result.is_none_or(|done| done.inspect_err(|error| tracing::warn!("{doing}: {error:#}")).is_err());
         tokio::time::sleep(if failed { rest.max(AFTER_FAILURE) } else { rest }).await;
     }
 }

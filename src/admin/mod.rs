@@ -3,6 +3,7 @@
 mod error;
 mod export;
 mod operations;
+mod probes;
 mod scrape;
 mod server;
 mod status;
@@ -56,8 +57,8 @@ fn router(admin: Admin) -> Router {
         .route("/cache/purge", post(operations::purge))
         .route_layer(middleware::from_fn_with_state(admin.clone(), authorise))
         .route("/metrics", get(scrape::scrape))
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(async || "ready\n"))
+        .route("/healthz", get(probes::live))
+        .route("/readyz", get(probes::ready))
         .route("/", get(async || page(web::dashboard(""))))
         .route("/assets/{name}", get(async |Path(name): Path<String>| page(web::dashboard(&name))))
         .route("/openapi.json", get(async move || page(Some(openapi))))

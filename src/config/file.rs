@@ -42,6 +42,7 @@ section!(
         ledger: Option<SecretRef> = None,
         redis: Option<UrlOr<RedisGroup>> = None,
         redis_ca: Option<PathBuf> = None,
+        redis_client: Option<CertPair> = None,
         redis_prefix: String = "dropgate".into(),
         secret: Option<SecretRef> = None,
         previous_secrets: List<SecretRef> = List::default(),

@@ -3,6 +3,7 @@
 pub mod auth;
 pub mod catalogue;
 mod changes;
+pub mod database;
 pub mod file;
 pub mod layout;
 pub mod lists;
@@ -38,7 +39,7 @@ pub struct Config {
     pub listen: Listen,
     pub admin: Admin,
     pub threads: usize,
-    pub database: services::Database,
+    pub database: database::Database,
     pub redis: Option<services::Redis>,
     /// The one that signs, then those still accepted.
     pub secrets: Vec<Secret>,
@@ -120,15 +121,14 @@ impl Config {
             proxy_protocol: file.listen.proxy_protocol,
         };
         let policy = policy::Policy::build(&file, source)?;
-        let redis = (file.redis.as_ref())
-            .map(|redis| services::Redis::build(redis, file.redis_ca.as_deref(), &file.redis_prefix, source));
+        let redis = file.redis.as_ref().map(|redis| services::Redis::build(redis, &file, source));
         let mut config = Config {
             path: std::path::absolute(path)?,
             listen,
             redis: redis.transpose()?,
             admin: Admin::build(&file.admin, source)?,
             threads: file.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
-            database: services::Database::build(file.ledger.as_ref(), &file.data_dir, source)?,
+            database: database::Database::build(file.ledger.as_ref(), &file.data_dir, source)?,
             secrets,
             token_ttl: file.token_ttl,
             prefix: file.prefix.trim_end_matches('/').into(),

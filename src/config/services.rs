@@ -1,6 +1,4 @@
-//! The servers that Dropgate talks to: Redis, the ledger's database and the event sinks.
-
-use std::path::{Path, PathBuf};
+//! The servers that Dropgate talks to: Redis and the event sinks.
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
@@ -25,12 +23,8 @@ pub enum RedisServers {
 }
 
 impl Redis {
-    pub(super) fn build(
-        written: &UrlOr<RedisGroup>,
-        ca: Option<&Path>,
-        prefix: &str,
-        source: &mut Source,
-    ) -> Result<Redis> {
+    pub(super) fn build(written: &UrlOr<RedisGroup>, file: &file::File, source: &mut Source) -> Result<Redis> {
+        let (ca, prefix) = (file.redis_ca.as_deref(), file.redis_prefix.as_str());
         let mut url = |written: &SecretRef| {
             let url = source.secret("redis", written, 1)?;
             ensure!(
@@ -62,27 +56,6 @@ impl Redis {
         };
         ensure!(!prefix.contains(['{', '}']), "redis_prefix: braces would change how Redis Cluster places keys");
         Ok(Redis { servers, ca_pem: ca.map(|path| source.text("redis_ca", path)).transpose()?, prefix: prefix.into() })
-    }
-}
-
-#[derive(Clone)]
-pub enum Database {
-    Sqlite(PathBuf),
-    Postgres(Secret),
-    MySql(Secret),
-}
-
-impl Database {
-    pub(super) fn build(written: Option<&SecretRef>, data_dir: &Path, source: &mut Source) -> Result<Database> {
-        let Some(written) = written else { return Ok(Database::Sqlite(source.path(data_dir).join("ledger.db"))) };
-        let url = source.secret("ledger", written, 1)?;
-        match url.reveal().split_once("://") {
-            Some(("sqlite", path)) => Ok(Database::Sqlite(source.path(Path::new(path)))),
-            _ if reqwest::Url::parse(url.reveal()).is_err() => bail!("ledger: not a URL"),
-            Some(("postgres" | "postgresql", _)) => Ok(Database::Postgres(url)),
-            Some(("mysql" | "mariadb", _)) => Ok(Database::MySql(url)),
-            _ => bail!("ledger: the URL must start with postgres://, mysql:// or sqlite://"),
-        }
     }
 }
 

@@ -10,7 +10,7 @@ use sqlx::pool::PoolConnection;
 use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Row as _};
 
 use super::bulk;
-use crate::config::services::Database;
+use crate::config::database::Database;
 use crate::telemetry::metrics::METRICS;
 
 /// For getting a connection, and for each statement.

@@ -14,7 +14,7 @@ use super::order::Order;
 use super::sales::{Pause, ProductRow, SaleRow};
 use super::schema;
 use crate::clock::{self, Millis};
-use crate::config::services::Database;
+use crate::config::database::Database;
 use crate::config::terms::WHOLE;
 use crate::ids::SaleId;
 use crate::telemetry::metrics::METRICS;
