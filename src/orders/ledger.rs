@@ -45,6 +45,11 @@ impl Ledger {
         Ok(Ledger { id, writer, readers, commits: Mutex::default(), tail: Mutex::default() })
     }
 
+    /// The number that tells this ledger from any other.
+    pub fn id(&self) -> Result<i64> {
+        Ok(self.id)
+    }
+
     pub async fn close(&self) {
         self.readers.close().await;
         self.writer.close().await;
