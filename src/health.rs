@@ -7,6 +7,9 @@ use parking_lot::Mutex;
 
 use crate::clock;
 
+/// The one part whose problem only a restart can fix, so that `/healthz` fails too.
+pub const SERVING_THREADS: &str = "serving threads";
+
 /// For each part, its problem and when that is forgotten.
 static PROBLEMS: Mutex<BTreeMap<&'static str, (String, u64)>> = Mutex::new(BTreeMap::new());
 

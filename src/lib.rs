@@ -19,6 +19,7 @@ pub mod health;
 pub mod ids;
 pub mod orders;
 pub mod process;
+pub mod semaphore;
 pub mod tasks;
 pub mod telemetry;
 pub mod web;

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use crate::health;
 
 pub async fn live() -> (StatusCode, String) {
-    verdict("ok", Vec::new())
+    verdict("ok", health::problems().into_iter().filter(|line| line.starts_with(health::SERVING_THREADS)).collect())
 }
 
 pub async fn ready() -> (StatusCode, String) {

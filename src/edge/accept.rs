@@ -5,7 +5,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use super::conn::Socket;
@@ -16,41 +15,48 @@ use super::{h2, proxy_protocol};
 use crate::clock;
 use crate::config::Config;
 use crate::gate::facts::Peer;
+use crate::semaphore::{FairSemaphore, KeyedPermit, KeyedSemaphore};
 use crate::tasks::{Gauge, Permit};
 use crate::telemetry::metrics::METRICS;
 
-const SHARDS: usize = 64;
-/// Descriptors kept for stores, origins and files: a sixteenth of the limit, and at least this.
-const LEAST_RESERVE: u64 = 256;
+/// Descriptors kept for stores and files: a thirty-second of the limit, and at least this.
+const LEAST_RESERVE: usize = 128;
+/// Descriptors kept for connections to the origins: a quarter of the limit, and at most this.
+const MOST_TO_ORIGINS: usize = 32_768;
+/// HTTP/2 connections that may have a large receive window at once.
+const MOST_LARGE_WINDOWS: usize = 256;
 const OVERLOADED: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\nretry-after: 1\r\n\
     connection: close\r\ncontent-length: 22\r\n\r\n{\"code\":\"unavailable\"}";
 
-type ByAddress = Mutex<foldhash::HashMap<u128, usize>>;
-
 pub struct Connections {
     all: Gauge,
-    by_address: [ByAddress; SHARDS],
+    by_address: KeyedSemaphore,
     descriptors: usize,
-    to_origins: Gauge,
-    most_to_origins: usize,
+    /// By client. A slow client holds one for as long as its upload, download or WebSocket lasts.
+    pub(super) to_origins: FairSemaphore,
+    /// By path, for requests that the origin has not answered yet.
+    pub(super) unanswered: KeyedSemaphore,
+    /// By client.
+    pub(super) large_windows: FairSemaphore,
 }
 
 /// A connection's place in the counts, given back when it ends.
 pub struct Seat {
     _in_all: Permit,
-    address: Option<(&'static ByAddress, u128)>,
+    _of_address: Option<KeyedPermit>,
 }
 
 impl Connections {
     pub(super) fn new() -> Connections {
-        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
-        let reserve = (limit / 16).max(LEAST_RESERVE).min(limit / 2);
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX) as usize;
+        let (reserve, to_origins) = ((limit / 32).max(LEAST_RESERVE).min(limit / 4), (limit / 4).min(MOST_TO_ORIGINS));
         Connections {
             all: Gauge::default(),
-            by_address: std::array::from_fn(|_| ByAddress::default()),
-            descriptors: (limit - reserve) as usize,
-            to_origins: Gauge::default(),
-            most_to_origins: (reserve / 2) as usize,
+            by_address: KeyedSemaphore::default(),
+            descriptors: limit - reserve - to_origins,
+            to_origins: FairSemaphore::new(to_origins),
+            unanswered: KeyedSemaphore::default(),
+            large_windows: FairSemaphore::new(MOST_LARGE_WINDOWS),
         }
     }
 
@@ -58,37 +64,14 @@ impl Connections {
         self.all.count()
     }
 
-    /// Each request at an origin takes a descriptor, and a hanging origin must leave some for the stores.
-    pub(super) fn to_origin(&self) -> Option<Permit> {
-        self.to_origins.try_enter(self.most_to_origins)
-    }
-
     fn seat(&'static self, config: &Config, peer: IpAddr) -> Option<Seat> {
-        let mut seat =
-            Seat { _in_all: self.all.try_enter(config.bounds.connections.min(self.descriptors))?, address: None };
-        if !config.policy.trusted_proxies.contains(peer) {
-            let key = config.policy.address_key(peer);
-            let shard = &self.by_address[(key ^ key >> 64) as usize % SHARDS];
-            let mut counts = shard.lock();
-            let count = counts.entry(key).or_default();
-            if *count >= config.bounds.connections_per_address {
-                return None;
-            }
-            *count += 1;
-            seat.address = Some((shard, key));
+        let _in_all = self.all.try_enter(config.bounds.connections.min(self.descriptors))?;
+        if config.policy.trusted_proxies.contains(peer) {
+            return Some(Seat { _in_all, _of_address: None });
         }
-        Some(seat)
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        let Some((shard, key)) = self.address else { return };
-        let mut counts = shard.lock();
-        match counts.get_mut(&key) {
-            Some(count @ 2..) => *count -= 1,
-            _ => _ = counts.remove(&key),
-        }
+        let of_address =
+            self.by_address.try_acquire(config.policy.address_key(peer), config.bounds.connections_per_address)?;
+        Some(Seat { _in_all, _of_address: Some(of_address) })
     }
 }
 

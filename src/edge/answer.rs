@@ -6,13 +6,12 @@ use std::sync::Arc;
 use super::Gateway;
 use super::exchange::{Exchange, Next};
 use super::head::{self, MOST_HEADERS, Parsed};
-use super::page::{Fresh, Page};
+use super::page::{Fresh, Prepared};
 use crate::clock::Now;
 use crate::config::Config;
 use crate::gate::facts::{Facts, Peer};
 use crate::gate::reply::{Kind, Reply};
 use crate::gate::{Errand, Rules, route};
-use crate::telemetry::counts::CacheResult;
 
 /// A larger page is sent from the cache's own memory.
 const MOST_COPIED: usize = 16 << 10;
@@ -42,7 +41,7 @@ pub enum Answer {
     Written {
         used: usize,
         close: bool,
-        page: Option<Arc<Page>>,
+        page: Option<Arc<Prepared>>,
     },
     /// The refusal is in `out`, and nothing more can be read from this connection.
     Broken,
@@ -92,7 +91,11 @@ pub fn answer(
         (Next::Errand(errand), _) => {
             return Answer::Waiting { used, waiting: Box::new(Waiting { exchange, errand, framing }) };
         }
-        (Next::Site, Some(page)) => large = write_page(&exchange, page, framing, buffers.out),
+        (Next::Asset(asset), _) => large = write_page(&exchange, asset, framing, buffers.out),
+        (Next::Site, Some(page)) => {
+            exchange.end_with_hit(&page);
+            large = write_page(&exchange, page, framing, buffers.out);
+        }
         (Next::Site, None) => return Answer::ForProxy { extent: Some(used) },
     }
     Answer::Written { used, close, page: large }
@@ -118,18 +121,17 @@ pub fn write_reply(
     }
 }
 
-fn write_page(exchange: &Exchange, fresh: Fresh, framing: Framing, out: &mut Vec<u8>) -> Option<Arc<Page>> {
+fn write_page(exchange: &Exchange, fresh: Fresh, framing: Framing, out: &mut Vec<u8>) -> Option<Arc<Prepared>> {
     out.extend_from_slice(&fresh.top().http1);
-    head::write_field("age", itoa::Buffer::new().format(fresh.age_seconds(exchange.started)).as_bytes(), out);
+    fresh.age_seconds.iter().for_each(|age| head::write_field("age", itoa::Buffer::new().format(*age).as_bytes(), out));
     head::write_field("x-request-id", &exchange.id, out);
     head::write_end(fresh.length(), framing.close, exchange.started, out);
-    exchange.end_at_site(fresh.top().http2.status.as_u16(), CacheResult::Hit);
     match fresh.length()? {
         _ if framing.head_only => None,
         ..=MOST_COPIED => {
-            out.extend_from_slice(&fresh.page.body);
+            out.extend_from_slice(&fresh.reply.body);
             None
         }
-        _ => Some(fresh.page),
+        _ => Some(fresh.reply),
     }
 }

@@ -4,25 +4,29 @@ use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use pingora::Result;
 use pingora::cache::key::{CacheHashKey, HashBinary};
 use pingora::cache::lock::CacheLock;
 use pingora::cache::storage::{HandleHit, HandleMiss, MissFinishType, PurgeOutcome, PurgeTarget};
 use pingora::cache::trace::SpanHandle;
 use pingora::cache::{CacheKey, CacheMeta, HitHandler, MissHandler, PurgeType, Storage};
+use pingora::{ErrorType, OkOrErr, Result};
 use siphasher::sip128::{Hasher128, SipHasher13};
-use tokio::sync::Semaphore;
 
-use super::cache_policy::Lookup;
+use super::cache_policy::{Lookup, Url};
+use super::fill::{ByteBudget, Reserved};
 use super::page::Page;
+use super::session::MOST_PER_WRITE;
 use crate::clock::{self, Now};
 use crate::config::Config;
 
-const MOST_UNSHARED: usize = 16_384;
+const MOST_VERDICTS: usize = 16_384;
+/// Addresses share these counters, so a change at one address may cost another a needless fetch.
+const CHANGE_SLOTS: usize = 16_384;
 
 /// A page's key and, for all variants but the first stored, its variance.
 type Slot = (HashBinary, Option<HashBinary>);
@@ -50,10 +54,14 @@ pub struct Cache {
     hasher: SipHasher13,
     /// Makes concurrent requests for a page wait for the first.
     pub(super) lock: CacheLock,
-    /// Pages whose last reply could not be stored, and which are therefore not worth waiting for.
-    pub(super) unshared: quick_cache::sync::Cache<HashBinary, ()>,
-    /// A permit for each byte that may be on its way in.
-    pub(super) fill_room: Semaphore,
+    /// Whether a page's last reply could be stored. If not, it is not worth waiting for.
+    pub(super) storable: quick_cache::sync::Cache<HashBinary, bool>,
+    /// When a POST or the like last succeeded at an address. Pages fetched before that are void, in every variant.
+    changed_ns: Box<[AtomicU64]>,
+    /// For bodies on their way in.
+    pub(super) fill_room: ByteBudget,
+    /// For stored bodies. A slow client keeps its page in memory after the cache has dropped it.
+    body_room: ByteBudget,
 }
 
 impl Cache {
@@ -66,8 +74,10 @@ impl Cache {
         Cache {
             pages: quick_cache::sync::Cache::with_options(options, BySize, Default::default(), Default::default()),
             hasher: SipHasher13::new_with_key(&crate::ids::random()),
-            unshared: quick_cache::sync::Cache::new(MOST_UNSHARED),
-            fill_room: Semaphore::new(config.cache.size.0.min(Semaphore::MAX_PERMITS)),
+            storable: quick_cache::sync::Cache::new(MOST_VERDICTS),
+            changed_ns: (0..CHANGE_SLOTS).map(|_| 0.into()).collect(),
+            fill_room: ByteBudget::new(config.cache.size.0),
+            body_room: ByteBudget::new(config.cache.size.0.saturating_mul(3)),
             lock: CacheLock::new(config.timeouts.origin.0.max(Duration::from_secs(1))),
         }
     }
@@ -80,8 +90,32 @@ impl Cache {
 
     pub(super) fn key(&self, lookup: &Lookup<'_>) -> HashBinary {
         let mut hasher = self.hasher;
-        lookup.hash(&mut hasher);
-        hasher.finish128().as_bytes()
+        lookup.url.hash(&mut hasher);
+        let mut key = hasher.finish128().as_bytes();
+        key[15] ^= u8::from(lookup.has_credentials);
+        key
+    }
+
+    /// Any other key of that address gives the same counter.
+    fn changed_ns(&self, key: &HashBinary) -> &AtomicU64 {
+        &self.changed_ns[usize::from(u16::from_le_bytes([key[0], key[1]])) % CHANGE_SLOTS]
+    }
+
+    /// Voids what is stored for the address (RFC 9111, section 4.4).
+    pub(super) fn invalidate(&self, url: Url<'_>) {
+        self.changed_ns(&self.key(&Lookup { url, has_credentials: false })).store(clock::steady_ns(), Relaxed);
+    }
+
+    fn get(&self, slot: &Slot) -> Option<Arc<Page>> {
+        self.pages.get(slot).filter(|page| page.fetched_ns > self.changed_ns(&slot.0).load(Relaxed))
+    }
+
+    pub(super) fn has(&self, key: HashBinary) -> bool {
+        self.get(&(key, None)).is_some()
+    }
+
+    pub(super) fn is_storable(&self, key: HashBinary) -> bool {
+        self.storable.get(&key).unwrap_or_else(|| self.has(key))
     }
 
     pub(super) fn variance<'h, Fields>(&self, names: &[String], fields: impl Fn() -> Fields) -> Option<HashBinary>
@@ -105,9 +139,9 @@ impl Cache {
         fields: impl Fn() -> Fields,
         now: Now,
     ) -> Option<Arc<Page>> {
-        let first = self.pages.get(&(key, None))?;
+        let first = self.get(&(key, None))?;
         let variance = self.variance(&first.varies_on, fields);
-        let page = if variance == first.meta.variance() { first } else { self.pages.get(&(key, variance))? };
+        let page = if variance == first.meta.variance() { first } else { self.get(&(key, variance))? };
         (now.wall < page.fresh_until && page.meta.variance() == variance && page.meta.response_header().status == 200)
             .then_some(page)
     }
@@ -119,11 +153,27 @@ impl Cache {
         }
     }
 
+    fn counted(&'static self, body: Vec<u8>) -> Option<Bytes> {
+        let mut _room = Reserved::default();
+        self.body_room.grow(&mut _room, body.len()).then(|| Bytes::from_owner(Counted { body: body.into(), _room }))
+    }
+
     /// Returns how many pages had a path that starts with `prefix`.
     pub fn purge_under(&self, prefix: &str) -> usize {
         let before = self.pages.len();
         self.pages.retain(|_, page| !page.target.starts_with(prefix.as_bytes()));
         before.saturating_sub(self.pages.len())
+    }
+}
+
+struct Counted {
+    body: Box<[u8]>,
+    _room: Reserved,
+}
+
+impl AsRef<[u8]> for Counted {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
     }
 }
 
@@ -135,9 +185,10 @@ fn slot(key: &impl CacheHashKey) -> Slot {
 impl Storage for Cache {
     async fn lookup(&'static self, key: &CacheKey, _: &SpanHandle) -> Result<Option<(CacheMeta, HitHandler)>> {
         let hit = |page: Arc<Page>| {
-            (copy(&page.meta), Box::new(Hit { range: 0..page.body.len(), body: page.body.clone() }) as HitHandler)
+            let body = page.reply.body.clone();
+            (copy(&page.meta), Box::new(Hit { range: 0..body.len(), body }) as HitHandler)
         };
-        Ok(self.pages.get(&slot(key)).map(hit))
+        Ok(self.get(&slot(key)).map(hit))
     }
 
     async fn get_miss_handler(&'static self, key: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<MissHandler> {
@@ -147,6 +198,7 @@ impl Storage for Cache {
             meta: copy(meta),
             target: key.primary_key().into(),
             body: Vec::new(),
+            fetched_ns: clock::steady_ns(),
         }))
     }
 
@@ -155,9 +207,10 @@ impl Storage for Cache {
     }
 
     async fn update_meta(&'static self, key: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<bool> {
-        let renew =
-            |page: Arc<Page>| self.pages.insert(slot(key), Page::new(copy(meta), &page.target, page.body.clone()));
-        Ok(self.pages.get(&slot(key)).map(renew).is_some())
+        let renew = |page: Arc<Page>| {
+            self.pages.insert(slot(key), Page::new(copy(meta), &page.target, page.reply.body.clone(), page.fetched_ns));
+        };
+        Ok(self.get(&slot(key)).map(renew).is_some())
     }
 
     fn as_any(&self) -> &(dyn Any + Send + Sync + 'static) {
@@ -173,7 +226,9 @@ struct Hit {
 #[async_trait]
 impl HandleHit for Hit {
     async fn read_body(&mut self) -> Result<Option<Bytes>> {
-        Ok(Some(std::mem::take(&mut self.range)).filter(|range| !range.is_empty()).map(|range| self.body.slice(range)))
+        let piece = self.range.start..self.range.end.min(self.range.start.saturating_add(MOST_PER_WRITE));
+        self.range.start = piece.end;
+        Ok((!piece.is_empty()).then(|| self.body.slice(piece)))
     }
 
     async fn finish(self: Box<Self>, _: &'static (dyn Storage + Sync), _: &CacheKey, _: &SpanHandle) -> Result<()> {
@@ -204,6 +259,7 @@ struct Miss {
     meta: CacheMeta,
     target: Box<[u8]>,
     body: Vec<u8>,
+    fetched_ns: u64,
 }
 
 #[async_trait]
@@ -215,7 +271,8 @@ impl HandleMiss for Miss {
 
     async fn finish(self: Box<Self>) -> Result<MissFinishType> {
         let size = self.body.len();
-        self.cache.pages.insert(self.slot, Page::new(self.meta, &self.target, self.body.into_boxed_slice().into()));
+        let body = self.cache.counted(self.body).or_err(ErrorType::InternalError, "too much is being sent")?;
+        self.cache.pages.insert(self.slot, Page::new(self.meta, &self.target, body, self.fetched_ns));
         Ok(MissFinishType::Created(size))
     }
 }

@@ -3,7 +3,8 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use super::Gateway;
+use super::page::Fresh;
+use super::{Gateway, assets};
 use crate::clock::{self, Now};
 use crate::codes::Code;
 use crate::config::Config;
@@ -17,6 +18,7 @@ use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
 
 pub const HEADER_TOO_LARGE: Refusal = Refusal::malformed(431, "the header is too large");
 pub const BODY_TOO_LARGE: Refusal = Refusal::malformed(413, "the body is too large");
+pub const BODY_TOO_SLOW: Refusal = Refusal::malformed(408, "the body arrives too slowly");
 
 pub struct Exchange {
     pub started: Now,
@@ -30,6 +32,8 @@ pub struct Exchange {
 pub enum Next {
     /// Already counted. Its body is in the buffer.
     Reply(Reply),
+    /// Already counted.
+    Asset(Fresh),
     Errand(Errand),
     Site,
 }
@@ -55,10 +59,10 @@ impl Exchange {
             Verdict::Site => return Next::Site,
             Verdict::Errand(errand) => return Next::Errand(errand),
             Verdict::Reply(reply) => reply,
-            Verdict::Asset(name) => match crate::web::widget(name) {
+            Verdict::Asset(name) => match assets::find(name) {
                 Some(asset) => {
-                    body.extend_from_slice(asset.text.as_bytes());
-                    Reply { kind: Kind::Asset { content_type: asset.content_type }, ..Reply::of(Code::Ok) }
+                    self.end(Reply::of(Code::Ok), Path::Gate, None);
+                    return Next::Asset(asset);
                 }
                 None => NOT_FOUND.write(body),
             },
@@ -78,6 +82,10 @@ impl Exchange {
         let reply = refusal.write(body);
         self.end(reply, Path::Gate, None);
         reply
+    }
+
+    pub fn end_with_hit(&self, page: &Fresh) {
+        self.end_at_site(page.top().http2.status.as_u16(), CacheResult::Hit);
     }
 
     pub fn end_at_site(&self, status: u16, cache: CacheResult) {
@@ -102,24 +110,16 @@ impl Exchange {
     pub fn headers(&self, reply: Reply, config: &Config, mut put: impl FnMut(&'static str, &[u8])) {
         // Separate calls, so that the usual reply is written from constants.
         match reply.kind {
-            Kind::Json | Kind::Preflight => put("content-type", b"application/json"),
             Kind::EventStream => put("content-type", b"text/event-stream"),
-            Kind::Asset { content_type } => put("content-type", content_type.as_bytes()),
+            _ => put("content-type", b"application/json"),
         }
-        match reply.kind {
-            Kind::Asset { .. } => put("cache-control", b"public, max-age=300"),
-            _ => put("cache-control", b"no-store"),
-        }
+        put("cache-control", b"no-store");
         put("x-request-id", &self.id);
         if reply.retry_after > 0 {
             put("retry-after", itoa::Buffer::new().format(reply.retry_after).as_bytes());
         }
         if reply.code == Code::Unauthenticated {
             put("www-authenticate", b"Bearer");
-        }
-        if let Kind::Asset { .. } = reply.kind {
-            // Public, and cached without regard to who asked.
-            return put("access-control-allow-origin", b"*");
         }
         let Some(origin) = self.cors.and_then(|at| config.policy.cors_origins.get(at)) else { return };
         put("access-control-allow-origin", origin.as_bytes());

@@ -1,36 +1,72 @@
 //! Holds back a page's body from its first visitor until the cache has all of it. Otherwise that client
 //! would set the pace of the fetch, and with it how long everyone else waits for the page.
 
+use std::time::Duration;
+
 use bytes::Bytes;
-use pingora::cache::{CachePhase, HttpCache, NoCacheReason};
+use pingora::cache::{CachePhase, NoCacheReason};
+use pingora::protocols::http::{ServerSession, v2};
+use pingora_proxy::Session;
 use tokio::sync::{Semaphore, SemaphorePermit};
+
+/// A permit for each byte.
+pub struct ByteBudget(Semaphore);
+
+#[derive(Default)]
+pub struct Reserved(Option<SemaphorePermit<'static>>);
+
+impl ByteBudget {
+    pub fn new(bytes: usize) -> ByteBudget {
+        ByteBudget(Semaphore::new(bytes.min(Semaphore::MAX_PERMITS)))
+    }
+
+    /// One body may take only as much as it leaves free, so large files cannot keep small pages out.
+    pub fn grow(&'static self, reserved: &mut Reserved, more: usize) -> bool {
+        let held = reserved.0.as_ref().map_or(0, SemaphorePermit::num_permits);
+        let more = u32::try_from(more).ok().filter(|_| held + 2 * more <= self.0.available_permits());
+        let Some(permit) = more.and_then(|more| self.0.try_acquire_many(more).ok()) else { return false };
+        match &mut reserved.0 {
+            Some(held) => held.merge(permit),
+            none => *none = Some(permit),
+        }
+        true
+    }
+}
 
 #[derive(Default)]
 pub struct Fill {
     held: Vec<u8>,
     /// Kept until the request ends, as the client may be slow to take what was held.
-    room: Option<SemaphorePermit<'static>>,
+    room: Reserved,
+    /// Taken from Pingora, whose write timeout would span all of the held body.
+    http2_stream: Option<h2::SendStream<Bytes>>,
 }
 
 impl Fill {
-    /// Takes `chunk`, or puts in its place all that may now be sent. `room` has a permit for each byte.
-    pub fn pace(&mut self, cache: &mut HttpCache, room: &'static Semaphore, chunk: &mut Option<Bytes>, is_last: bool) {
-        if !is_last && matches!(cache.phase(), CachePhase::Miss | CachePhase::Expired) {
-            let length = chunk.as_ref().map_or(0, Bytes::len);
-            match u32::try_from(length).ok().and_then(|length| room.try_acquire_many(length).ok()) {
-                Some(more) => {
-                    match &mut self.room {
-                        Some(room) => room.merge(more),
-                        none => *none = Some(more),
-                    }
-                    return self.held.extend_from_slice(&chunk.take().unwrap_or_default());
-                }
-                None => cache.disable(NoCacheReason::StorageError),
+    /// Takes `chunk`, or puts in its place all that may now be sent.
+    pub fn pace(&mut self, session: &mut Session, room: &'static ByteBudget, chunk: &mut Option<Bytes>, is_last: bool) {
+        if !is_last && matches!(session.cache.phase(), CachePhase::Miss | CachePhase::Expired) {
+            if room.grow(&mut self.room, chunk.as_ref().map_or(0, Bytes::len)) {
+                return self.held.extend_from_slice(&chunk.take().unwrap_or_default());
             }
+            session.cache.disable(NoCacheReason::StorageError);
         }
-        if !self.held.is_empty() {
-            self.held.extend_from_slice(chunk.as_deref().unwrap_or_default());
+        if self.held.is_empty() {
+            return;
+        }
+        self.held.extend_from_slice(&chunk.take().unwrap_or_default());
+        if let (true, ServerSession::H2(stream)) = (is_last, &mut *session.downstream_session) {
+            self.http2_stream = stream.take_response_body_writer();
+        }
+        if self.http2_stream.is_none() {
             *chunk = Some(std::mem::take(&mut self.held).into());
+        }
+    }
+
+    /// Sends what Pingora was not given. Dropping the stream after a failure resets it.
+    pub async fn finish(&mut self, write_timeout: Duration) {
+        if let Some(mut stream) = self.http2_stream.take() {
+            let _ = v2::write_body(&mut stream, std::mem::take(&mut self.held).into(), true, Some(write_timeout)).await;
         }
     }
 }

@@ -27,6 +27,11 @@ const MOST_TASKS: usize = 2 * MOST_STREAMS as usize;
 /// Pingora's own loop allows as many.
 const MOST_MALFORMED: usize = 32;
 
+/// Lets an upload run at 10 MB/s over a round trip of 200 ms. A connection gets it only when it has a large body to
+/// send, because the client can make us buffer a whole window.
+const LARGE_WINDOW: u32 = 2 << 20;
+const DEFAULT_WINDOW: usize = 65_535;
+
 /// A reset request may already have cost the origin work. Past this many, most must be seen through.
 const MOST_ABANDONED: usize = 200;
 
@@ -49,6 +54,8 @@ async fn speak(shift: &'static Shift, relay: Relay, peer: Peer) -> Option<()> {
     };
     let mut options = server::default_h2_options();
     options.max_concurrent_streams(MOST_STREAMS).max_header_list_size(header_size as u32);
+    // A browser that leaves a page cancels all its requests at once.
+    options.max_pending_accept_reset_streams(MOST_TASKS).initial_window_size(LARGE_WINDOW);
     let mut deadline = Instant::now() + timeouts.header.0;
     let handshake = server::handshake(Box::new(relay), Some(options));
     let mut connection = tokio::time::timeout_at(deadline, handshake).await.ok()?.ok()?;
@@ -57,6 +64,7 @@ async fn speak(shift: &'static Shift, relay: Relay, peer: Peer) -> Option<()> {
     let mut timer = pin!(tokio::time::sleep_until(deadline));
     let mut drain = pin!(shift.drain.notified());
     let (mut streams, mut malformed, mut closing) = (0, 0, false);
+    let mut large_window = None;
     loop {
         if !closing && shift.gateway.is_draining() {
             connection.graceful_shutdown();
@@ -90,6 +98,12 @@ async fn speak(shift: &'static Shift, relay: Relay, peer: Peer) -> Option<()> {
         if tasks.abandoned.load(Relaxed) > MOST_ABANDONED.max(streams / 2) {
             return None;
         }
+        if large_window.is_none() && has_large_body(&stream) {
+            let config = &shift.gateway.rules.load().config;
+            let client = config.policy.address_key(session::facts(config, peer, stream.req_header()).client);
+            large_window = shift.gateway.connections.large_windows.try_acquire(client);
+            large_window.iter().for_each(|_| connection.set_target_window_size(LARGE_WINDOW));
+        }
         let now = Now::read();
         deadline = Instant::from(clock::instant(now.steady_ns)) + timeouts.idle.0;
         if deadline < timer.deadline() {
@@ -102,6 +116,10 @@ async fn speak(shift: &'static Shift, relay: Relay, peer: Peer) -> Option<()> {
             held.last_end_ns.store(clock::steady_ns(), Relaxed);
         });
     }
+}
+
+fn has_large_body(stream: &HttpSession) -> bool {
+    !stream.is_body_done() && session::declared_length(stream.req_header()).is_none_or(|length| length > DEFAULT_WINDOW)
 }
 
 /// Ends with whether the client abandoned a request for the site.
@@ -125,7 +143,10 @@ fn start(shift: &'static Shift, stream: HttpSession, peer: Peer, now: Now) -> Op
         stream.set_write_timeout(Some(patience));
         // A failure means that the client has gone.
         let _ = match (next, page) {
-            (Next::Site, Some(page)) => session::write_page(&exchange, page, &mut stream).await,
+            (Next::Site, Some(page)) => {
+                exchange.end_with_hit(&page);
+                session::write_page(&exchange, page, &mut stream).await
+            }
             (next, _) => session::respond(gateway, &rules, &exchange, next, body, &mut stream).await.map(drop),
         };
         false

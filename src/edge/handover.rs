@@ -1,6 +1,8 @@
-//! Lends one request to Pingora's proxy, with the deadline for its body that Pingora lacks.
+//! Lends one request to Pingora's proxy, with a deadline that its hooks can move.
 
 use std::cell::Cell;
+use std::task::Poll;
+use std::time::Duration;
 
 use pingora::apps::{HttpServerApp, ReusedHttpStream};
 use pingora::protocols::http::ServerSession;
@@ -8,16 +10,20 @@ use tokio::io::AsyncWriteExt;
 
 use super::conn::{Lent, Socket};
 use super::threads::Shift;
+use crate::clock;
 use crate::gate::facts::Peer;
 
 /// Lets a header and a small body leave in one packet.
 const WRITE_BUFFER: usize = 16 << 10;
+/// Lets a timeout that can still answer the client come first.
+const DEADLINE_SLACK: Duration = Duration::from_secs(1);
 
 pub struct Loan {
     pub peer: Peer,
     /// The connection closes after this request.
     pub is_last: bool,
-    pub body_is_read: Cell<bool>,
+    /// Set while a hook waits for something that Pingora has no timeout for. Past it the request is dropped.
+    pub deadline_ns: Cell<Option<u64>>,
     /// The client left, or its request could not be read.
     pub client_failed: Cell<bool>,
 }
@@ -59,26 +65,30 @@ pub async fn serve(
     is_last: bool,
 ) -> (Option<ReusedHttpStream>, bool) {
     let timeouts = shift.gateway.rules.load().config.timeouts;
-    session.set_write_timeout(Some(timeouts.write.0));
-    session.set_read_timeout(None);
-    let body_is_late = async {
-        // First polled after the proxy, which by then knows of a request without a body.
-        let is_read = || LOAN.with(|loan| loan.body_is_read.get());
-        if !is_read() {
-            tokio::time::sleep(timeouts.body.0).await;
-        }
-        if is_read() {
-            std::future::pending::<()>().await;
-        }
-    };
+    // Pingora's timeout spans a whole write. On HTTP/1 the socket's own looks at progress.
+    session.set_write_timeout(session.is_http2().then_some(timeouts.write.0));
+    session.set_read_timeout(Some(timeouts.body.0));
     let shutdown = shift.shutdown.subscribe();
     let served = async {
         let reused = tokio::select! {
             biased;
             reused = shift.proxy.process_new_http(session, &shutdown) => reused,
-            () = body_is_late => None,
+            () = deadline() => None,
         };
         (reused, LOAN.with(|loan| loan.client_failed.get()))
     };
-    LOAN.scope(Loan { peer, is_last, body_is_read: false.into(), client_failed: false.into() }, served).await
+    LOAN.scope(Loan { peer, is_last, deadline_ns: None.into(), client_failed: false.into() }, served).await
+}
+
+/// Polled after the proxy each time, so it sees every change of the deadline. Most requests never need a timer.
+async fn deadline() {
+    let mut timer = None;
+    std::future::poll_fn(|cx| {
+        let Some(deadline_ns) = LOAN.with(|loan| loan.deadline_ns.get()) else { return Poll::Pending };
+        let at = (clock::instant(deadline_ns) + DEADLINE_SLACK).into();
+        let timer = timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(at)));
+        timer.as_mut().reset(at);
+        timer.as_mut().poll(cx)
+    })
+    .await;
 }

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::accept::Seat;
 use super::answer::{self, Answer, Buffers, Waiting};
 use super::conn::Socket;
-use super::page::Page;
+use super::page::Prepared;
 use super::threads::Shift;
 use super::{handover, send};
 use crate::clock::{self, Now};
@@ -38,7 +38,7 @@ pub struct Lane {
     /// Replies that a task has written, or that the socket had no room for.
     unsent: Vec<u8>,
     /// Its body follows the replies.
-    page: Option<Arc<Page>>,
+    page: Option<Arc<Prepared>>,
     turn: Turn,
     pub deadline_ns: u64,
     /// The deadline is that of a header, which more bytes do not put off.

@@ -3,7 +3,9 @@
 
 mod accept;
 pub mod answer;
+mod assets;
 pub mod cache;
+mod cache_headers;
 mod cache_policy;
 mod conn;
 mod exchange;
@@ -25,6 +27,7 @@ mod session;
 mod spares;
 mod threads;
 mod tls;
+mod upload;
 mod wave;
 
 use std::sync::Arc;

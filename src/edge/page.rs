@@ -27,12 +27,27 @@ pub struct Page {
     pub(super) meta: CacheMeta,
     pub(super) varies_on: Vec<String>,
     pub(super) target: Box<[u8]>,
-    stored_at: Millis,
+    /// When the origin made it, which is earlier than `fetched_ns` by its `Age`.
+    made_at: Millis,
+    pub(super) fetched_ns: u64,
     pub(super) fresh_until: Millis,
+    pub(super) reply: Arc<Prepared>,
+}
+
+/// A reply that all its clients are sent from the same memory.
+pub struct Prepared {
     whole: Top,
     not_modified: Top,
     pub body: Bytes,
     pub(super) file: OnceLock<Option<BodyFile>>,
+}
+
+impl Prepared {
+    pub(super) fn new(header: &ResponseHeader, body: Bytes) -> Arc<Prepared> {
+        let mut not_modified = header.clone();
+        to_304(&mut not_modified);
+        Arc::new(Prepared { whole: Top::of(header), not_modified: Top::of(&not_modified), body, file: OnceLock::new() })
+    }
 }
 
 /// A reply's status and headers, ready for each transport.
@@ -55,33 +70,31 @@ impl Top {
 }
 
 impl Page {
-    pub(super) fn new(meta: CacheMeta, target: &[u8], body: Bytes) -> Arc<Page> {
-        let (reply, mut not_modified) = (meta.response_header(), meta.response_header_copy());
-        to_304(&mut not_modified);
+    pub(super) fn new(meta: CacheMeta, target: &[u8], body: Bytes, fetched_ns: u64) -> Arc<Page> {
         let wall = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).map_or(0, clock::millis);
         Arc::new(Page {
-            varies_on: varies_on(reply),
+            varies_on: varies_on(meta.response_header()),
             target: target.into(),
-            stored_at: wall(meta.updated()),
+            made_at: wall(meta.updated()),
+            fetched_ns,
             fresh_until: wall(meta.fresh_until()),
-            whole: Top::of(reply),
-            not_modified: Top::of(&not_modified),
-            body,
-            file: OnceLock::new(),
+            reply: Prepared::new(meta.response_header(), body),
             meta,
         })
     }
 
     pub(super) fn weight(&self) -> usize {
-        self.body.len() + 10 * self.whole.http1.len() + self.target.len() + OVERHEAD
+        self.reply.body.len() + 10 * self.reply.whole.http1.len() + self.target.len() + OVERHEAD
     }
 }
 
-/// A page that answers a request as it is.
+/// A prepared reply that answers a request as it is.
 pub struct Fresh {
-    pub page: Arc<Page>,
+    pub reply: Arc<Prepared>,
     /// The client has it already.
-    is_known: bool,
+    pub(super) is_known: bool,
+    /// `None` for a file of our own.
+    pub age_seconds: Option<Millis>,
 }
 
 impl Fresh {
@@ -107,26 +120,22 @@ impl Fresh {
             }
         }
         let page = gateway.cache.fresh(gateway.cache.key(&Lookup::of(config, facts, fields())?), fields, now)?;
-        let own = |name| page.whole.http2.headers.get(name).map(http::HeaderValue::as_bytes);
+        let own = |name| page.reply.whole.http2.headers.get(name).map(http::HeaderValue::as_bytes);
         // Tags take precedence (RFC 9110, section 13.2.2). Browsers send the date back as they got it.
         let is_known = match (tags, since) {
             (Some(tags), _) => own(header::ETAG).is_some_and(|tag| weak_validate_etag(tags, tag)),
             (None, Some(_)) if since != own(header::LAST_MODIFIED) => return None,
             (None, since) => since.is_some(),
         };
-        Some(Fresh { page, is_known })
+        Some(Fresh { reply: page.reply.clone(), is_known, age_seconds: Some((now.wall - page.made_at).max(0) / 1000) })
     }
 
     pub fn top(&self) -> &Top {
-        if self.is_known { &self.page.not_modified } else { &self.page.whole }
+        if self.is_known { &self.reply.not_modified } else { &self.reply.whole }
     }
 
     /// `None` for a reply that has no body, even for a GET.
     pub fn length(&self) -> Option<usize> {
-        (!self.is_known).then_some(self.page.body.len())
-    }
-
-    pub fn age_seconds(&self, now: Now) -> Millis {
-        (now.wall - self.page.stored_at).max(0) / 1000
+        (!self.is_known).then_some(self.reply.body.len())
     }
 }

@@ -8,29 +8,38 @@ use bytes::Bytes;
 use http::header;
 use pingora::cache::key::{CacheHashKey, HashBinary};
 use pingora::cache::{CacheKey, CacheMeta, CacheOptionOverrides, CachePhase, NoCacheReason, RespCacheable};
+use pingora::http::authority::{RawTargetAuthority, raw_target_authority};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::upstreams::peer::HttpPeer;
 use pingora::{Error, ErrorSource, ErrorType, OkOrErr, Result};
 use pingora_proxy::{FailToProxy, ProxyHttp, Session};
 
 use super::Gateway;
-use super::cache_policy::{self, Lookup};
-use super::exchange::{BODY_TOO_LARGE, Exchange, Next};
+use super::cache_policy::{self, Lookup, Url};
+use super::exchange::{BODY_TOO_LARGE, BODY_TOO_SLOW, Exchange, Next};
 use super::fill::Fill;
 use super::forward::Forwarding;
 use super::handover::LOAN;
 use super::origins::Backend;
-use super::session;
-use crate::clock::Now;
-use crate::config::Config;
+use super::upload::{TOO_LARGE, TOO_SLOW, Upload};
+use super::{cache_headers, session};
+use crate::clock::{self, Now};
+use crate::config::{Config, Listen};
 use crate::gate::facts::Facts;
 use crate::gate::reply::Refusal;
 use crate::gate::{Rules, route};
-use crate::tasks::Permit;
+use crate::ids::stable_hash;
+use crate::semaphore::{FairPermit, KeyedPermit};
 use crate::telemetry::counts::CacheResult;
 
 const IDLE_ORIGIN_CONNECTION: Duration = Duration::from_secs(30);
-const TOO_LARGE: ErrorType = ErrorType::HTTPStatus(413);
+/// A request that cannot be repeated must not race the origin's close of an idle connection, so it has a pool of its
+/// own. Servers keep a connection for a second at least.
+const IDLE_BEFORE_UNREPEATABLE: Duration = Duration::from_millis(900);
+/// How long a WebSocket or an event stream may be quiet.
+const IDLE_STREAM: Duration = Duration::from_secs(3600);
+/// Our own bounds refused the request, and the origin was not asked.
+const OVER_ITS_SHARE: ErrorType = ErrorType::Custom("over its share");
 
 pub struct SiteProxy(pub &'static Gateway);
 
@@ -39,23 +48,29 @@ pub struct Visit {
     exchange: Exchange,
     /// Set for a request that the gate has passed on to the site.
     forwarding: Option<Forwarding>,
-    /// The page's key, and whether the request has credentials.
-    cached_as: Option<(CacheKey, bool)>,
+    cached_as: Option<CachedAs>,
     backend: Option<Arc<Backend>>,
-    at_origin: Option<Permit>,
+    origin_connection: Option<FairPermit>,
+    /// Held until the origin has answered.
+    unanswered: Option<KeyedPermit>,
+    /// The headers with which the origin confirmed a stored page.
+    not_modified: Option<http::HeaderMap>,
     fill: Fill,
     /// The reply is to a HEAD, or a 304. To fill the cache a body is fetched all the same.
     bodiless: bool,
-    body_bytes: usize,
+    upload: Upload,
+}
+
+struct CachedAs {
+    key: CacheKey,
+    has_credentials: bool,
+    /// If not, the request goes to the origin as it is, and the reply only tells whether the page is storable.
+    uses_cache: bool,
 }
 
 impl Visit {
     fn count_body(&mut self, chunk: Option<&Bytes>, is_last: bool) -> Result<()> {
-        self.body_bytes += chunk.map_or(0, Bytes::len);
-        if is_last {
-            LOAN.with(|loan| loan.body_is_read.set(true));
-        }
-        if self.body_bytes > self.rules.config.bounds.body.0 { Err(Error::new_down(TOO_LARGE)) } else { Ok(()) }
+        self.upload.count(&self.rules.config, chunk.map_or(0, Bytes::len), is_last)
     }
 
     async fn refuse(&mut self, refusal: Refusal, session: &mut Session) -> Result<()> {
@@ -102,28 +117,61 @@ fn is_not_stored(phase: CachePhase) -> bool {
     )
 }
 
-/// `None` for a request that must go to the origin as it is.
-fn cached_as(
-    gateway: &Gateway,
-    config: &Config,
-    facts: &Facts<'_>,
-    request: &RequestHeader,
-) -> Option<(CacheKey, bool)> {
+/// `None` for a request that has nothing to do with the cache.
+fn cached_as(gateway: &Gateway, config: &Config, facts: &Facts<'_>, request: &RequestHeader) -> Option<CachedAs> {
     let lookup = Lookup::of(config, facts, session::fields(request))?;
-    let hash = gateway.cache.key(&lookup);
-    // To fill the cache Pingora would ask for the whole file, which may be far too large for it.
-    if request.headers.contains_key(header::RANGE) {
-        gateway.cache.fresh(hash, || session::fields(request), Now::read())?;
-    }
-    let mut key = CacheKey::new(lookup.target, "");
+    let (cache, hash) = (&gateway.cache, gateway.cache.key(&lookup));
+    let has = |name| request.headers.contains_key(name);
+    // To fill the cache Pingora drops the request's conditions and range, and turns HEAD into GET.
+    let uses_cache = if has(header::IF_MATCH) || has(header::IF_UNMODIFIED_SINCE) {
+        return None;
+    } else if has(header::RANGE) {
+        cache.fresh(hash, || session::fields(request), Now::read()).map(|_| true)?
+    } else if request.method == http::Method::HEAD || has(header::IF_NONE_MATCH) || has(header::IF_MODIFIED_SINCE) {
+        cache.is_storable(hash)
+    } else {
+        true
+    };
+    let mut key = CacheKey::new(lookup.url.target, "");
     key.set_primary_bin_override(hash);
-    Some((key, lookup.has_credentials))
+    Some(CachedAs { key, has_credentials: lookup.has_credentials, uses_cache })
 }
 
-fn https_location(host: &[u8], port: u16, target: &[u8]) -> Option<Vec<u8>> {
+/// Also remembers the verdict, for the next request for that page.
+fn judge(gateway: &Gateway, config: &Config, cached_as: &CachedAs, reply: &ResponseHeader) -> RespCacheable {
+    let verdict = cache_policy::judge(config, cached_as.has_credentials, reply);
+    // An error says nothing of the page, and a struggling origin needs requests to wait their turn.
+    if verdict.is_cacheable() || reply.status.is_success() || reply.status.is_redirection() {
+        gateway.cache.storable.insert(cached_as.key.primary_bin(), verdict.is_cacheable());
+    }
+    verdict
+}
+
+/// A `Host` without a port came to port 80, however that is mapped to ours. Its HTTPS port is then 443.
+fn https_location(listen: &Listen, host: &[u8], target: &[u8]) -> Option<Vec<u8>> {
     let authority = http::uri::Authority::try_from(host).ok().filter(|_| target.starts_with(b"/"))?;
-    let port = if port == 443 { String::new() } else { format!(":{port}") };
-    Some([format!("https://{}{port}", authority.host()).as_bytes(), target].concat())
+    let own = listen.https.filter(|_| authority.port_u16().is_some_and(|port| port != 80)).map(|https| https.port());
+    let port = own.filter(|port| *port != 443).map(|port| format!(":{port}"));
+    Some([format!("https://{}{}", authority.host(), port.unwrap_or_default()).as_bytes(), target].concat())
+}
+
+/// Rewrites `GET http://host/path` as `GET /path` with that `Host` (RFC 9112, section 3.2.2).
+fn to_origin_form(request: &mut RequestHeader) -> Result<()> {
+    if let RawTargetAuthority::Absolute { scheme, authority, path_and_query } = raw_target_authority(request.raw_path())
+        && (scheme.eq_ignore_ascii_case(b"http") || scheme.eq_ignore_ascii_case(b"https"))
+    {
+        let slash: &[u8] = if path_and_query.starts_with(b"/") { b"" } else { b"/" };
+        let (host, target) = (authority.to_vec(), [slash, path_and_query].concat());
+        request.insert_header(header::HOST, host)?;
+        request.set_raw_path(&target)?;
+    }
+    Ok(())
+}
+
+/// Whether the reply may stay open and quiet.
+fn asks_for_stream(request: &RequestHeader) -> bool {
+    request.headers.contains_key(header::UPGRADE)
+        || request.headers.get(header::ACCEPT).is_some_and(|accepted| accepted == "text/event-stream")
 }
 
 /// Returns whether the request has been answered. If not, it is for the cache or the origin.
@@ -134,18 +182,17 @@ async fn admit(gateway: &Gateway, session: &mut Session, visit: &mut Visit) -> R
     if is_last || gateway.is_draining() {
         session.set_keepalive(None);
     }
-    let declared =
-        session.get_header(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    if declared.is_some_and(|length| length > config.bounds.body.0) {
+    if session::declared_length(session.req_header()).is_some_and(|length| length > config.bounds.body.0) {
         return Err(Error::new_down(TOO_LARGE));
     }
-    visit.count_body(None, session.is_body_empty())?;
+    to_origin_form(session.req_header_mut())?;
     if route::under_prefix(session.req_header().raw_path(), &config.prefix).is_some() {
         // The API ignores a body, but one left unread would cost the connection.
         if session.get_header(header::EXPECT).is_some() && !session.is_body_empty() {
             session.write_continue_response().await?;
         }
         let mut is_done = session.is_body_done() || session.is_body_empty();
+        visit.upload.start(config, is_done);
         while !is_done {
             let chunk = session.read_request_body().await?;
             // With HTTP/2 trailers the body ends in `None` while `is_body_done` stays false.
@@ -162,9 +209,10 @@ async fn admit(gateway: &Gateway, session: &mut Session, visit: &mut Visit) -> R
             .await
             .map(|()| true);
     }
-    if let Some(https) = config.listen.https.filter(|_| config.listen.redirect && !facts.https) {
+    // A balancer's health check may name no host to redirect to.
+    if config.listen.redirect && !facts.https && !(facts.host.is_empty() && facts.method == "OPTIONS") {
         let location =
-            https_location(facts.host, https.port(), facts.target).or_err(ErrorType::HTTPStatus(400), "no host")?;
+            https_location(&config.listen, facts.host, facts.target).or_err(ErrorType::HTTPStatus(400), "no host")?;
         visit.exchange.end_at_site(308, CacheResult::Pass);
         return visit.stand_in(308, (header::LOCATION, &location), Bytes::new(), session).await.map(|()| true);
     }
@@ -197,10 +245,12 @@ impl ProxyHttp for SiteProxy {
             forwarding: None,
             cached_as: None,
             backend: None,
-            at_origin: None,
+            origin_connection: None,
+            unanswered: None,
+            not_modified: None,
             fill: Fill::default(),
             bodiless: false,
-            body_bytes: 0,
+            upload: Upload::default(),
         }
     }
 
@@ -223,10 +273,10 @@ impl ProxyHttp for SiteProxy {
     }
 
     fn request_cache_filter(&self, session: &mut Session, visit: &mut Visit) -> Result<()> {
-        if let Some((key, _)) = &visit.cached_as {
+        if let Some(CachedAs { key, uses_cache: true, .. }) = &visit.cached_as {
             let (cache, mut waiting) = (&self.0.cache, CacheOptionOverrides::default());
             waiting.wait_timeout = Some(visit.rules.config.timeouts.origin.0);
-            let lock = cache.unshared.get(&key.primary_bin()).is_none().then_some(&cache.lock as _);
+            let lock = (cache.storable.get(&key.primary_bin()) != Some(false)).then_some(&cache.lock as _);
             session.cache.enable(cache, None, None, lock, Some(waiting));
             session.cache.set_max_file_size_bytes(visit.rules.config.cache.max_object.0);
         }
@@ -234,19 +284,22 @@ impl ProxyHttp for SiteProxy {
     }
 
     fn cache_key_callback(&self, _: &Session, visit: &mut Visit) -> Result<CacheKey> {
-        visit.cached_as.as_ref().map(|(key, _)| key.clone()).or_err(ErrorType::InternalError, "no cache key")
+        visit.cached_as.as_ref().map(|cached_as| cached_as.key.clone()).or_err(ErrorType::InternalError, "no cache key")
     }
 
     fn response_cache_filter(&self, _: &Session, reply: &ResponseHeader, visit: &mut Visit) -> Result<RespCacheable> {
-        let (key, has_credentials) = visit.cached_as.as_ref().or_err(ErrorType::InternalError, "no cache key")?;
-        let verdict = cache_policy::judge(&visit.rules.config, *has_credentials, reply);
-        // An error says nothing of the page, and a struggling origin needs requests to wait their turn.
-        if verdict.is_cacheable() {
-            self.0.cache.unshared.remove(&key.primary_bin());
-        } else if reply.status.is_success() || reply.status.is_redirection() {
-            self.0.cache.unshared.insert(key.primary_bin(), ());
+        let cached_as = visit.cached_as.as_ref().or_err(ErrorType::InternalError, "no cache key")?;
+        let Some(not_modified) = &visit.not_modified else {
+            return Ok(judge(self.0, &visit.rules.config, cached_as, reply));
+        };
+        let mut updated = reply.clone();
+        cache_headers::update(&mut updated, not_modified)?;
+        // The cookie is for this client alone, and the stored body was made without it.
+        updated.remove_header(&header::SET_COOKIE);
+        if cache_policy::varies_on(&updated) != cache_policy::varies_on(reply) {
+            return Ok(RespCacheable::Uncacheable(NoCacheReason::OriginNotCache));
         }
-        Ok(verdict)
+        Ok(judge(self.0, &visit.rules.config, cached_as, &updated))
     }
 
     fn cache_vary_filter(&self, meta: &CacheMeta, _: &mut Visit, request: &RequestHeader) -> Option<HashBinary> {
@@ -255,20 +308,37 @@ impl ProxyHttp for SiteProxy {
 
     /// The request that found a page expired waits for the origin, and the others need not.
     fn should_serve_stale(&self, session: &mut Session, _: &mut Visit, error: Option<&Error>) -> bool {
-        error.map_or_else(|| session.cache.is_cache_locked(), |error| *error.esource() == ErrorSource::Upstream)
+        let Some(error) = error else { return session.cache.is_cache_locked() };
+        // Pingora closes the client's connection after any failure but an error status.
+        if !matches!(error.etype(), ErrorType::HTTPStatus(_)) {
+            session.set_keepalive(None);
+        }
+        *error.esource() == ErrorSource::Upstream
     }
 
-    async fn upstream_peer(&self, _: &mut Session, visit: &mut Visit) -> Result<Box<HttpPeer>> {
-        let permit = visit.at_origin.take().or_else(|| self.0.connections.to_origin());
-        visit.at_origin =
-            Some(permit.ok_or_else(|| Error::new_up(ErrorType::Custom("too many requests are waiting for it")))?);
+    async fn upstream_peer(&self, session: &mut Session, visit: &mut Visit) -> Result<Box<HttpPeer>> {
+        if let (Some(forwarding), None) = (&visit.forwarding, &visit.origin_connection) {
+            let (connections, path) = (&self.0.connections, stable_hash(session.req_header().uri.path()));
+            let client = visit.rules.config.policy.address_key(forwarding.client);
+            visit.unanswered = connections.unanswered.try_acquire(path.into(), connections.to_origins.free());
+            visit.origin_connection =
+                visit.unanswered.as_ref().and_then(|_| connections.to_origins.try_acquire(client));
+        }
+        visit.origin_connection.as_ref().ok_or_else(|| Error::new_up(OVER_ITS_SHARE))?;
+        let is_empty = session.is_body_empty();
+        let is_repeatable = is_empty && session.req_header().method.is_idempotent();
         let backend = self.0.origins.pick().ok_or_else(|| Error::new_up(ErrorType::ConnectNoRoute))?;
         let mut peer = HttpPeer::new(backend.address, backend.url.scheme() == "https", backend.host().into());
         let (options, timeouts) = (&mut peer.options, visit.rules.config.timeouts);
         options.connection_timeout = Some(timeouts.origin_connect.0);
         options.total_connection_timeout = Some(2 * timeouts.origin_connect.0);
         (options.read_timeout, options.write_timeout) = (Some(timeouts.origin.0), Some(timeouts.origin.0));
-        options.idle_timeout = Some(IDLE_ORIGIN_CONNECTION);
+        options.idle_timeout = Some(if is_repeatable { IDLE_ORIGIN_CONNECTION } else { IDLE_BEFORE_UNREPEATABLE });
+        if is_empty && asks_for_stream(session.req_header()) {
+            options.read_timeout = Some(IDLE_STREAM);
+            LOAN.with(|loan| loan.deadline_ns.set(Some(clock::steady_ns() + timeouts.origin.nanos())));
+        }
+        peer.group_key = is_repeatable.into();
         visit.backend = Some(backend);
         Ok(Box::new(peer))
     }
@@ -281,12 +351,55 @@ impl ProxyHttp for SiteProxy {
 
     async fn upstream_request_filter(
         &self,
-        _: &mut Session,
+        session: &mut Session,
         request: &mut RequestHeader,
         visit: &mut Visit,
     ) -> Result<()> {
         let forwarding = visit.forwarding.as_ref().or_err(ErrorType::InternalError, "the gate was not asked")?;
+        visit.upload.start(&visit.rules.config, session.is_body_empty());
+        // HTTP/1.0 needs no `Host`, but the origin is spoken to in HTTP/1.1.
+        if let Some(backend) = visit.backend.as_ref().filter(|_| forwarding.host.is_empty()) {
+            request.insert_header(header::HOST, backend.url.authority())?;
+        }
         forwarding.apply(&visit.rules.config, &visit.exchange.id, request)
+    }
+
+    async fn upstream_response_filter(
+        &self,
+        session: &mut Session,
+        reply: &mut ResponseHeader,
+        visit: &mut Visit,
+    ) -> Result<()> {
+        if reply.status.is_informational() && reply.status != 101 {
+            return Ok(());
+        }
+        visit.unanswered = None;
+        if session.is_body_empty() {
+            LOAN.with(|loan| loan.deadline_ns.set(None));
+            session.set_read_timeout(None);
+        }
+        let request = session.req_header();
+        if let Some(forwarding) = visit.forwarding.as_ref().filter(|_| !request.method.is_safe())
+            && (reply.status.is_success() || reply.status.is_redirection())
+        {
+            self.0.cache.invalidate(Url {
+                https: forwarding.https,
+                host: &forwarding.host,
+                target: request.raw_path(),
+            });
+        }
+        match &visit.cached_as {
+            Some(cached_as) if !cached_as.uses_cache => {
+                let mut as_whole = reply.clone();
+                if reply.status == 304 {
+                    as_whole.set_status(200)?;
+                }
+                judge(self.0, &visit.rules.config, cached_as, &as_whole);
+            }
+            Some(_) if reply.status == 304 => visit.not_modified = Some(reply.headers.clone()),
+            _ => {}
+        }
+        Ok(())
     }
 
     async fn response_filter(
@@ -296,6 +409,13 @@ impl ProxyHttp for SiteProxy {
         visit: &mut Visit,
     ) -> Result<()> {
         visit.bodiless = session.req_header().method == http::Method::HEAD || reply.status == 304;
+        visit.not_modified.iter().try_for_each(|headers| cache_headers::update(reply, headers))?;
+        if reply.status != 101 {
+            cache_headers::remove_hop_by_hop(reply);
+        }
+        if session.req_header().version == http::Version::HTTP_10 {
+            reply.remove_header(&header::TRANSFER_ENCODING);
+        }
         reply.insert_header("x-request-id", &visit.exchange.id[..])
     }
 
@@ -306,24 +426,31 @@ impl ProxyHttp for SiteProxy {
         is_last: bool,
         visit: &mut Visit,
     ) -> Result<Option<Duration>> {
-        visit.fill.pace(&mut session.cache, &self.0.cache.fill_room, chunk, is_last);
         // Pingora would send it over HTTP/2.
         chunk.take_if(|_| visit.bodiless);
+        visit.fill.pace(session, &self.0.cache.fill_room, chunk, is_last);
         Ok(None)
     }
 
     async fn fail_to_proxy(&self, session: &mut Session, error: &Error, visit: &mut Visit) -> FailToProxy {
         let is_gone =
             matches!(error.etype(), ErrorType::ReadError | ErrorType::WriteError | ErrorType::ConnectionClosed);
-        let by_client = is_by_client(error);
-        if !by_client {
+        // The origin's read timeout also runs while it waits for the rest of the body.
+        let is_slow = *error.etype() == TOO_SLOW
+            || (*error.etype() == ErrorType::ReadTimedout && visit.upload.is_stalled(&visit.rules.config));
+        let by_client = is_by_client(error) || is_slow;
+        if *error.etype() == OVER_ITS_SHARE {
+            tracing::warn!("a client or a path has used its share of the connections to the origin, and gets 503");
+        } else if !by_client && !session.was_upgraded() {
             // Only the kind: the error's text may quote the request.
             tracing::warn!(request_id = %visit.exchange.id.escape_ascii(), "the origin failed: {}", error.etype().as_str());
         }
-        if session.response_written().is_none_or(|reply| reply.status.is_informational()) && !(by_client && is_gone) {
+        let is_unanswered = session.response_written().is_none_or(|reply| reply.status.is_informational());
+        if is_unanswered && !session.was_upgraded() && !(by_client && is_gone) {
             session.set_keepalive(None);
             let _ = match error.etype() {
                 ErrorType::HTTPStatus(413) => visit.refuse(BODY_TOO_LARGE, session).await,
+                _ if is_slow => visit.refuse(BODY_TOO_SLOW, session).await,
                 _ if by_client => visit.refuse(Refusal::bad_request("the request cannot be read"), session).await,
                 _ => visit.fall_back(session).await,
             };
@@ -340,6 +467,8 @@ impl ProxyHttp for SiteProxy {
 
     async fn logging(&self, session: &mut Session, error: Option<&Error>, visit: &mut Visit) {
         LOAN.with(|loan| loan.client_failed.set(error.is_some_and(is_by_client)));
+        visit.origin_connection = None;
+        visit.fill.finish(visit.rules.config.timeouts.write.0).await;
         if visit.forwarding.is_some() {
             let cache = match session.cache.phase() {
                 CachePhase::Hit | CachePhase::Revalidated => CacheResult::Hit,

@@ -12,7 +12,7 @@ use tokio::io::{AsyncWriteExt, Interest};
 use tokio::time::timeout;
 
 use super::conn::Socket;
-use super::page::Page;
+use super::page::Prepared;
 use crate::tasks::{Gauge, Permit};
 
 /// Pages that also have a copy in a memory file: at most 64 MiB beside the cache.
@@ -35,7 +35,7 @@ impl BodyFile {
 }
 
 /// Fails when the client takes no bytes for `patience`.
-pub async fn all(socket: &mut Socket, mut head: &[u8], page: Option<&Page>, patience: Duration) -> io::Result<()> {
+pub async fn all(socket: &mut Socket, mut head: &[u8], page: Option<&Prepared>, patience: Duration) -> io::Result<()> {
     let body = page.map_or(&[][..], |page| &page.body);
     if let (Socket::Plain(stream), Some(page)) = (&*socket, page)
         && let Some(BodyFile { file, .. }) = page.file.get_or_init(|| BodyFile::of(body))

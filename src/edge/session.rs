@@ -16,8 +16,10 @@ use crate::gate::facts::{Facts, Peer};
 use crate::gate::reply::{Kind, Reply};
 use crate::gate::{Errand, Rules};
 use crate::orders::order::Status;
-use crate::telemetry::counts::{CacheResult, Path};
+use crate::telemetry::counts::Path;
 
+/// Pingora's HTTP/2 write timeout spans a whole write, so a large body goes out in pieces of this size.
+pub const MOST_PER_WRITE: usize = 32 << 10;
 const REQUEST_ID: &str = "x-request-id";
 const STREAM_LIFE: Duration = Duration::from_secs(300);
 /// How often a stream looks at an order that is about to be confirmed, and at one that awaits payment.
@@ -34,6 +36,10 @@ pub fn facts<'a>(config: &Config, peer: Peer, request: &'a RequestHeader) -> Fac
     Facts::gather(config, peer, request.method.as_str(), request.raw_path(), fields(request))
 }
 
+pub fn declared_length(request: &RequestHeader) -> Option<usize> {
+    crate::ids::decimal(request.headers.get(http::header::CONTENT_LENGTH)?.as_bytes())
+}
+
 /// Returns false, having written nothing, for a request that is the site's.
 pub async fn respond(
     gateway: &Gateway,
@@ -46,6 +52,7 @@ pub async fn respond(
     let reply = match next {
         Next::Site => return Ok(false),
         Next::Reply(reply) => reply,
+        Next::Asset(asset) => return write_page(exchange, asset, session).await.map(|()| true),
         Next::Errand(errand) if errand.is_stream() => {
             return Box::pin(stream(gateway, exchange, errand, session)).await.map(|()| true);
         }
@@ -70,16 +77,18 @@ pub async fn write(
 
 pub async fn write_page(exchange: &Exchange, fresh: Fresh, session: &mut ServerSession) -> Result<()> {
     let mut header = ResponseHeader::from(fresh.top().http2.clone());
-    header.insert_header(http::header::AGE, fresh.age_seconds(exchange.started))?;
+    fresh.age_seconds.into_iter().try_for_each(|age| header.insert_header(http::header::AGE, age))?;
     header.insert_header(http::HeaderName::from_static(REQUEST_ID), header_value(REQUEST_ID, &exchange.id)?)?;
     fresh.length().into_iter().try_for_each(|length| header.insert_header(http::header::CONTENT_LENGTH, length))?;
-    exchange.end_at_site(header.status.as_u16(), CacheResult::Hit);
-    send(header, fresh.length().map_or_else(Bytes::new, |_| fresh.page.body.clone()), session).await
+    send(header, fresh.length().map_or_else(Bytes::new, |_| fresh.reply.body.clone()), session).await
 }
 
-pub async fn send(header: ResponseHeader, body: Bytes, session: &mut ServerSession) -> Result<()> {
+pub async fn send(header: ResponseHeader, mut body: Bytes, session: &mut ServerSession) -> Result<()> {
     let has_body = !body.is_empty() && session.req_header().method != http::Method::HEAD;
     session.write_response_header(Box::new(header)).await?;
+    while has_body && body.len() > MOST_PER_WRITE {
+        session.write_response_body(body.split_to(MOST_PER_WRITE), false).await?;
+    }
     if has_body { session.write_response_body(body, true).await } else { session.finish_body().await }
 }
 

@@ -15,10 +15,14 @@ use tokio::sync::{Notify, watch};
 use super::lobby::Door;
 use super::proxy::SiteProxy;
 use super::{Gateway, accept, relay, tls, wave};
+use crate::health;
 use crate::tasks::Task;
 
 const IDLE_ORIGIN_CONNECTIONS: usize = 256;
 const ORIGIN_TRIES: usize = 4;
+const PING_EVERY: Duration = Duration::from_secs(1);
+/// A thread that runs no new task for this long is stuck. A merely busy one takes milliseconds.
+const STUCK_AFTER: Duration = Duration::from_secs(5);
 
 pub struct Listener {
     pub socket: TcpListener,
@@ -91,26 +95,45 @@ impl Threads {
             let socket = tokio::net::TcpStream::from_std(OwnedFd::from(listener.socket.try_clone()?).into())?;
             threads.acceptors.push(Task::spawn(accept::run(socket, listener.tls, threads.shifts.clone())));
         }
+        tokio::spawn(report_stuck_threads(threads.shifts.clone()));
         Ok(threads)
     }
 
     /// Returns once every thread has run a task.
     pub fn ping(&self) -> impl Future<Output = ()> + Send + use<> {
-        let pings: Vec<_> = self.shifts.iter().map(|shift| shift.runtime.spawn(async {})).collect();
-        async { _ = futures_util::future::join_all(pings).await }
+        ping(&self.shifts)
     }
 
     /// Accepts no more, and waits for the open connections to end, for at most `patience`.
     pub async fn drain(mut self, patience: Duration) {
         self.acceptors.clear();
-        self.ping().await;
-        self.gateway.draining.store(true, SeqCst);
-        self.shifts.iter().for_each(|shift| shift.drain.notify_waiters());
         let emptied = async {
+            // A stuck thread must not keep the others from draining.
+            let _ = tokio::time::timeout(PING_EVERY, self.ping()).await;
+            self.gateway.draining.store(true, SeqCst);
+            self.shifts.iter().for_each(|shift| shift.drain.notify_waiters());
             while self.gateway.connections.count() > 0 {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
         let _ = tokio::time::timeout(patience, emptied).await;
+    }
+}
+
+fn ping(shifts: &[&'static Shift]) -> impl Future<Output = ()> + Send + use<> {
+    let pings: Vec<_> = shifts.iter().map(|shift| shift.runtime.spawn(async {})).collect();
+    async { _ = futures_util::future::join_all(pings).await }
+}
+
+async fn report_stuck_threads(shifts: Arc<[&'static Shift]>) {
+    loop {
+        tokio::time::sleep(PING_EVERY).await;
+        let mut answered = std::pin::pin!(ping(&shifts));
+        if tokio::time::timeout(STUCK_AFTER, &mut answered).await.is_err() {
+            tracing::error!("a serving thread is stuck");
+            health::report(health::SERVING_THREADS, "one is stuck");
+            answered.await;
+            health::clear(health::SERVING_THREADS);
+        }
     }
 }

@@ -204,3 +204,43 @@ async fn websocket_is_carried_once_the_origin_accepts_it() {
     wire.send("hello").await;
     assert_eq!(wire.take(5).await.unwrap(), b"hello");
 }
+
+#[tokio::test]
+async fn post_does_not_race_the_origins_close_of_an_idle_connection() {
+    // As if the origin's close and our request crossed on the wire, at the shortest timeout that servers have.
+    const KEPT: std::time::Duration = std::time::Duration::from_secs(1);
+    let address = free_address();
+    let _origin = Background::serve(address, async |listener| {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(async {
+                let (mut wire, mut answered) = (Wire::over(socket), None::<std::time::Instant>);
+                while wire.through(b"\r\n\r\n").await.is_some() && answered.is_none_or(|at| at.elapsed() < KEPT) {
+                    wire.send("HTTP/1.1 200 OK\r\nKeep-Alive: timeout=1\r\nContent-Length: 0\r\n\r\n").await;
+                    answered = Some(std::time::Instant::now());
+                }
+            });
+        }
+    });
+    let node = Node::start(config(json!({"origin": format!("http://{address}")}))).await;
+    for line in ["GET /a", "POST /form", "POST /form", "GET /b"] {
+        Wire::once(&node, head(line, &[])).await.ok();
+        tokio::time::sleep(KEPT * 3 / 2).await;
+    }
+}
+
+#[tokio::test]
+async fn http_1_0_and_absolute_targets_are_served() {
+    let pieces = || futures_util::stream::iter(["in ", "pieces"].map(Ok::<_, std::io::Error>));
+    let origin = origin_with(move |_| ([HOUR], axum::body::Body::from_stream(pieces())));
+    let node = before(&origin, json!({})).await;
+    for request in ["GET / HTTP/1.0\r\nHost: shop.test\r\n\r\n", "OPTIONS / HTTP/1.0\r\n\r\n"].repeat(2) {
+        let reply = Wire::once(&node, request).await.ok();
+        assert_eq!((reply.header("transfer-encoding"), reply.text.as_str()), (None, "in pieces"), "{request}");
+    }
+    assert_eq!(header(&origin.seen()[1].headers, "host"), origin.address.to_string());
+
+    Wire::once(&node, head("POST http://shop.test?a=1", &[])).await.ok();
+    let seen = origin.seen().pop().unwrap();
+    assert_eq!((seen.target.as_str(), header(&seen.headers, "host")), ("/?a=1", "shop.test"));
+    Wire::once(&node, head(&format!("POST http://shop.test{PHONE}/token"), &[])).await.expect(401, "unauthenticated");
+}

@@ -73,7 +73,7 @@ async fn proxy_header_has_a_deadline() {
 }
 
 #[tokio::test]
-async fn body_has_a_total_deadline() {
+async fn body_that_trickles_or_stops_is_cut_off() {
     let origin = Origin::start();
     let secure = Secure::start(only("body", &origin)).await;
     let (node, long) = (&secure.node, ["Content-Length: 100000"]);

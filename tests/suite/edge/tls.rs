@@ -79,13 +79,18 @@ async fn redirect_sends_plain_http_to_https() {
     for line in ["GET /a?b=%20", &format!("POST {PHONE}/token")] {
         let target = line.split_once(' ').unwrap().1;
         let plain = head(line, &[]);
-        for request in [plain.replace("shop.test", "shop.test:8080"), plain.replace("1.1", "1.0"), plain] {
+        let own_port = format!(":{}", secure.address.port());
+        let with_port = plain.replace("shop.test", "shop.test:8080");
+        for (request, port) in [(with_port, own_port.as_str()), (plain.replace("1.1", "1.0"), ""), (plain, "")] {
             let reply = Wire::once(&secure.node, &request).await;
-            let location = format!("https://shop.test:{}{target}", secure.address.port());
+            let location = format!("https://shop.test{port}{target}");
             assert_eq!((reply.status, reply.header("location")), (308, Some(location.as_str())), "{request}");
         }
     }
     assert_eq!(origin.seen().len(), 1);
+
+    let mapped = Secure::start(json!({"listen": {"redirect": true, "https": {"public_port": 8443}}})).await;
+    assert_eq!(Wire::once(&mapped.node, head("GET /", &[])).await.header("location"), Some("https://shop.test:8443/"));
 }
 
 #[tokio::test]

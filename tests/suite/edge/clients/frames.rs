@@ -8,9 +8,11 @@ pub const RST_STREAM: u8 = 3;
 pub const SETTINGS: u8 = 4;
 pub const PING: u8 = 6;
 pub const GOAWAY: u8 = 7;
+pub const WINDOW_UPDATE: u8 = 8;
 pub const CONTINUATION: u8 = 9;
 pub const END_STREAM: u8 = 1;
 pub const END_HEADERS: u8 = 4;
+pub const PADDED: u8 = 8;
 
 pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
@@ -28,8 +30,18 @@ pub fn get_frame(stream: u32, path: &str, more: &[(&str, &str)]) -> Vec<u8> {
     frame(HEADERS, END_HEADERS | END_STREAM, stream, &[fields(&pseudo), fields(more)].concat())
 }
 
+pub fn window_update(stream: u32, bytes: u32) -> Vec<u8> {
+    frame(WINDOW_UPDATE, 0, stream, &bytes.to_be_bytes())
+}
+
+/// Sets the window of every stream.
+pub fn initial_window(bytes: u32) -> Vec<u8> {
+    frame(SETTINGS, 0, 0, &[&[0, 4][..], &bytes.to_be_bytes()].concat())
+}
+
 pub struct Frame {
     pub kind: u8,
+    pub flags: u8,
     pub stream: u32,
     pub payload: Vec<u8>,
 }
@@ -49,7 +61,8 @@ impl Wire {
         loop {
             let head = self.take(9).await?;
             let payload = self.take(u32::from_be_bytes([0, head[0], head[1], head[2]]) as usize).await?;
-            let frame = Frame { kind: head[3], stream: u32::from_be_bytes(head[5..].try_into().unwrap()), payload };
+            let stream = u32::from_be_bytes(head[5..].try_into().unwrap());
+            let frame = Frame { kind: head[3], flags: head[4], stream, payload };
             if wanted(&frame) {
                 return Some(frame);
             }
