@@ -10,7 +10,7 @@ use super::source::Setting;
 use super::{Config, Sale};
 use crate::clock::Millis;
 
-const NEED_RESTART: [&str; 12] = [
+const NEED_RESTART: [&str; 15] = [
     "listen.http",
     "listen.https.address",
     "admin.listen",
@@ -19,6 +19,9 @@ const NEED_RESTART: [&str; 12] = [
     "ledger",
     "redis",
     "redis_ca",
+    "redis_client",
+    "redis_client.cert",
+    "redis_client.key",
     "redis_prefix",
     "log.format",
     "site.ca",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -76,7 +76,13 @@ section!(Listen {
     redirect: bool = false,
     proxy_protocol: bool = false,
 });
-section!(Https { address: SocketAddr, cert: PathBuf, key: PathBuf, #[serde(default)] more: Vec<CertPair> });
+section!(Https {
+    address: SocketAddr,
+    public_port: Option<NonZeroU16>,
+    cert: PathBuf,
+    key: PathBuf,
+    #[serde(default)] more: Vec<CertPair>,
+});
 section!(CertPair { cert: PathBuf, key: PathBuf });
 section!(Admin { listen: SocketAddr = ([127, 0, 0, 1], 9090).into(), token: Option<SecretRef> = None });
 section!(RedisGroup {

@@ -63,6 +63,8 @@ pub struct Config {
 pub struct Listen {
     pub http: Option<SocketAddr>,
     pub https: Option<SocketAddr>,
+    /// The port that the redirect to HTTPS names.
+    pub https_public_port: Option<u16>,
     pub certificates: Vec<Arc<rustls::sign::CertifiedKey>>,
     pub redirect: bool,
     pub proxy_protocol: bool,
@@ -116,6 +118,7 @@ impl Config {
         let listen = Listen {
             http: file.listen.http.or(https.is_none().then(|| ([127, 0, 0, 1], 8080).into())),
             https: https.map(|https| https.address),
+            https_public_port: https.and_then(|https| https.public_port).map(u16::from),
             certificates: https.map(|https| site::certificates(https, source)).transpose()?.unwrap_or_default(),
             redirect: file.listen.redirect,
             proxy_protocol: file.listen.proxy_protocol,
