@@ -2,6 +2,7 @@
 
 mod error;
 mod export;
+mod input;
 mod operations;
 mod probes;
 mod scrape;
@@ -17,6 +18,7 @@ use axum::routing::{get, post};
 use tokio::sync::{mpsc, oneshot};
 
 use self::error::ApiError;
+use self::input::{plain, takes};
 pub use self::server::Server;
 use crate::edge::Gateway;
 use crate::web::{self, Asset};
@@ -42,19 +44,19 @@ struct Admin {
 fn router(admin: Admin) -> Router {
     let openapi = Asset { content_type: "application/json", text: include_str!("../../conf/openapi.json") };
     Router::new()
-        .route("/status", get(status::status))
-        .route("/orders/{order}/{step}", post(operations::settle))
-        .route("/sales/{sale}/pause", post(operations::set_paused::<true>))
-        .route("/sales/{sale}/resume", post(operations::set_paused::<false>))
-        .route("/sales/{sale}/audit", get(operations::audit))
-        .route("/sales/{sale}/orders", get(export::orders))
-        .route("/sales/{sale}/report", get(operations::report))
-        .route("/sales/{sale}/draw", post(operations::mix))
-        .route("/sales/{sale}/practice/reset", post(operations::reset_practice))
-        .route("/users/{user}", get(operations::user))
-        .route("/reload", post(operations::reload))
-        .route("/upgrade", post(operations::upgrade))
-        .route("/cache/purge", post(operations::purge))
+        .route("/status", plain(get(status::status)))
+        .route("/orders/{order}/{step}", plain(post(operations::settle)))
+        .route("/sales/{sale}/pause", plain(post(operations::set_paused::<true>)))
+        .route("/sales/{sale}/resume", plain(post(operations::set_paused::<false>)))
+        .route("/sales/{sale}/audit", plain(get(operations::audit)))
+        .route("/sales/{sale}/orders", takes(&["format"], &[], get(export::orders)))
+        .route("/sales/{sale}/report", plain(get(operations::report)))
+        .route("/sales/{sale}/draw", takes(&[], &["public_value"], post(operations::mix)))
+        .route("/sales/{sale}/practice/reset", plain(post(operations::reset_practice)))
+        .route("/users/{user}", plain(get(operations::user)))
+        .route("/reload", takes(&["force"], &[], post(operations::reload)))
+        .route("/upgrade", plain(post(operations::upgrade)))
+        .route("/cache/purge", takes(&["prefix"], &[], post(operations::purge)))
         .route_layer(middleware::from_fn_with_state(admin.clone(), authorise))
         .route("/metrics", get(scrape::scrape))
         .route("/healthz", get(probes::live))

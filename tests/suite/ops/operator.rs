@@ -181,3 +181,32 @@ on_both_stores!(
     report_adds_up_the_sale_and_survives_a_restart,
     look_up_finds_one_users_entries_and_orders,
 );
+
+#[tokio::test]
+async fn parameter_or_field_that_a_call_does_not_know_is_refused_by_name() {
+    let sales = json!([{"id": SALE, "products": [{"id": PRODUCT, "stock": 3, "per_user": 3}]}]);
+    let node = Node::start(config(json!({"sales": sales}))).await;
+    let ann = node.buyer("ann");
+    let order = ann.buy_quantity(&ann.token().await, 3).await.string("order");
+    node.settle(&order, "pay").await.ok();
+
+    let description = node.admin_get("/openapi.json").await.json;
+    for (template, item) in description["paths"].as_object().unwrap() {
+        let (method, call) = item.get("post").map_or((Method::GET, &item["get"]), |call| (Method::POST, call));
+        if call["tags"][0] != "operator" || call["security"] == json!([]) {
+            continue;
+        }
+        let path = template.replace("{id}", &order).replace("{sale}", SALE).replace("{user}", "ann");
+        let request = || node.admin(method.clone(), &path);
+        for request in [request().query(&[("quantity", 1)]), request().json(&json!({"quantity": 1}))] {
+            let message = send(request).await.expect(400, "bad_request").string("message");
+            assert!(message.contains("`quantity`"), "{path}: {message}");
+        }
+        send(request().form(&[("quantity", 1)])).await.expect(400, "bad_request");
+    }
+    for path in ["/reload?prefix=/", "/cache/purge?force=true", "/cache/purge?prefix=https://shop.example/"] {
+        node.admin_post(path).await.expect(400, "bad_request");
+    }
+    assert_eq!(node.ledger_orders(SALE).await[0]["status"], "paid");
+    send(node.admin(Method::POST, &format!("/orders/{order}/refund")).json(&json!({}))).await.ok();
+}
