@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{enter_all, places, upcoming};
+use super::{enter_all, places, upcoming, with_pacer};
 use crate::harness::*;
 
 async fn script(record: &Path, args: &[&str]) -> Output {
@@ -38,13 +38,14 @@ on_both_stores!(independent_script_reproduces_the_draw);
 
 async fn places_wait_for_the_public_value_which_is_taken_once(store: Store) {
     let source = json!({"draw": {"public_source": "Saturday's lottery numbers"}});
-    let mut node = Node::start(store.config(upcoming("lottery", 3, source))).await;
+    let mut node = Node::start(store.config(with_pacer(upcoming("lottery", 3, source)))).await;
     let promised = node.draw_record().await.string("seed_hash");
     let entrants = enter_all(&node.buyers("user", 20)).await;
     assert_eq!(node.cli(&["draw", "mix", SALE, "too early"]).await.code, 1);
 
     node.open().await;
-    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    eventually("entries close", async || node.draw_record().await["entries"] == 20).await;
+    node.await_turns_elsewhere(2).await;
     assert!(entrants[0].poll().await.ok()["place"].is_null());
     entrants[0].ask_token().await.expect(409, "not_your_turn");
 

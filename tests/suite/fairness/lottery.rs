@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::{line_up, upcoming};
+use super::{line_up, upcoming, with_pacer};
 use crate::harness::*;
 
 async fn turns(line: &[Buyer]) -> Vec<bool> {
@@ -10,14 +10,14 @@ async fn turns(line: &[Buyer]) -> Vec<bool> {
 }
 
 async fn as_many_win_as_there_are_units_and_entries_close(store: Store) {
-    let mut node = Node::start(store.config(upcoming("lottery", 3, json!({"turn": "1h"})))).await;
+    let mut node = Node::start(store.config(with_pacer(upcoming("lottery", 3, json!({"turn": "1h"}))))).await;
     let line = line_up(&mut node, 6).await;
     node.buyer("late").ask_entry().await.expect(409, "closed");
     eventually_eq("turns", vec![true, true, true, false, false, false], async || turns(&line).await).await;
 
     // The winners' units wait for them, however fast the others are.
     for winner in &line[..3] {
-        tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+        node.await_turns_elsewhere(2).await;
         assert_eq!(line[3].ask_token().await.status, 409);
         winner.hold().await;
     }
@@ -57,7 +57,7 @@ on_both_stores!(lottery_loaded_with_a_past_date_takes_entries_once_it_is_postpon
 
 #[tokio::test]
 async fn unit_that_returns_to_a_removed_product_calls_nobody() {
-    let products = |ids: &[&str]| json!({"turn": "1h", "products": ids.iter().map(|id| json!({"id": id, "stock": 1})).collect::<Vec<_>>()});
+    let products = |ids: &[&str]| json!({"turn": "1h", "per_user": 1, "products": ids.iter().map(|id| json!({"id": id, "stock": 1})).collect::<Vec<_>>()});
     let mut node = Node::start(config(upcoming("lottery", 0, products(&[PRODUCT, "case"])))).await;
     let line = line_up(&mut node, 4).await;
     line[1].await_poll("turn", json!(true)).await;
@@ -74,30 +74,30 @@ async fn unit_that_returns_to_a_removed_product_calls_nobody() {
 
 #[tokio::test]
 async fn winner_who_orders_again_and_again_makes_room_for_one_other_only() {
-    let mut node = Node::start(config(upcoming("lottery", 2, json!({"turn": "1h"})))).await;
+    let mut node = Node::start(config(with_pacer(upcoming("lottery", 2, json!({"turn": "1h"}))))).await;
     let line = line_up(&mut node, 5).await;
     line[1].await_poll("turn", json!(true)).await;
     for _ in 0..3 {
         node.settle(&line[0].hold().await, "cancel").await.ok();
         line[2].await_poll("turn", json!(true)).await;
-        tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+        node.await_turns_elsewhere(2).await;
     }
     assert_eq!(turns(&line[3..]).await, [false; 2]);
 }
 
 #[tokio::test]
 async fn winner_who_takes_part_of_a_turn_keeps_the_rest() {
-    let mut node = Node::start(config(upcoming(
+    let mut node = Node::start(config(with_pacer(upcoming(
         "lottery",
         0,
         json!({"turn": "1h", "products": [{"id": PRODUCT, "stock": 4, "per_user": 2}]}),
-    )))
+    ))))
     .await;
     let line = line_up(&mut node, 3).await;
     line[1].await_poll("turn", json!(true)).await;
     for winner in [0, 0, 1, 1] {
         line[winner].hold().await;
-        tokio::time::sleep(std::time::Duration::from_millis(400)).await;
+        node.await_turns_elsewhere(2).await;
         assert_eq!(turns(&line[2..]).await, [false]);
     }
 }

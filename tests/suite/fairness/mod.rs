@@ -24,7 +24,25 @@ fn upcoming(mode: &str, stock: u64, settings: Value) -> Value {
     with_sale(stock, merged(json!({"mode": mode, "opens": time_in(3600.0)}), settings))
 }
 
+const PACER: &str = "pacer";
+
+/// Adds an open queue, whose turns show that the lines are being moved on: see `Node::await_turns_elsewhere`.
+fn with_pacer(mut patch: Value) -> Value {
+    let pacer = json!({"id": PACER, "mode": "queue", "opens": time_in(-60.0), "admit": "4/s", "turn": "1h"});
+    patch["sales"].as_array_mut().unwrap().push(merged(sale(1), pacer));
+    patch
+}
+
 impl Node {
+    /// Waits until the pacer has given `count` new turns, one after another. By then, the first sale has had
+    /// the chance to give its own.
+    async fn await_turns_elsewhere(&self, count: usize) {
+        for _ in 0..count {
+            let entrant = self.buyer(&fastrand::u64(..).to_string()).sale(PACER).enter().await;
+            entrant.await_poll("turn", json!(true)).await;
+        }
+    }
+
     /// Changes settings of the first sale, and reloads.
     async fn amend(&mut self, settings: Value) {
         self.config["sales"][0] = merged(self.config["sales"][0].take(), settings);

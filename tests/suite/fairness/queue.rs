@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::{enter_all, line_up, places, upcoming};
+use super::{enter_all, line_up, places, upcoming, with_pacer};
 use crate::harness::*;
 
 async fn early_entrants_are_shuffled_and_later_ones_follow_in_order(store: Store) {
@@ -72,18 +72,19 @@ async fn frontier(node: &Node) -> u64 {
     node.admin_get("/status").await["sales"][0]["frontier"].as_u64().unwrap()
 }
 
-/// Waits until no turn has come for a second and a half, and returns the frontier.
+/// Waits until no turn has come while a queue twice as fast gave six, and returns the frontier.
 async fn standstill(node: &Node) -> u64 {
     eventually("turns stop", async || {
         let before = frontier(node).await;
-        tokio::time::sleep(Duration::from_millis(1500)).await;
+        node.await_turns_elsewhere(6).await;
         (frontier(node).await == before).then_some(before)
     })
     .await
 }
 
 async fn turns_stop_during_a_pause(store: Store) {
-    let mut node = Node::start(store.config(upcoming("queue", 100, json!({"admit": "2/s", "turn": "1h"})))).await;
+    let mut node =
+        Node::start(store.config(with_pacer(upcoming("queue", 100, json!({"admit": "2/s", "turn": "1h"}))))).await;
     let line = line_up(&mut node, 100).await;
     node.admin_post("/sales/launch/pause").await.ok();
     let stopped = standstill(&node).await as usize;
@@ -95,7 +96,8 @@ async fn turns_stop_during_a_pause(store: Store) {
 on_both_stores!(turns_stop_during_a_pause);
 
 async fn turns_wait_for_stock_and_all_learn_when_it_is_gone_for_good(store: Store) {
-    let mut node = Node::start(store.config(upcoming("queue", 1, json!({"admit": "2/s", "turn": "1h"})))).await;
+    let mut node =
+        Node::start(store.config(with_pacer(upcoming("queue", 1, json!({"admit": "2/s", "turn": "1h"}))))).await;
     let line = line_up(&mut node, 100).await;
     line[0].await_poll("turn", json!(true)).await;
     let order = line[0].hold().await;
