@@ -28,7 +28,7 @@ data_dir: data
 secret: {file: secret.key}
 
 # How your shop's login tokens (JWTs) are checked. Put the shop's own key in jwt.key,
-# or replace `secret` with `jwks: URL` or `keys: [public.pem]`.
+# or replace `secret` with `jwks: URL` or `keys: [public.pem]`. A URL needs `issuer` or `audience`.
 auth:
   secret: {file: jwt.key}
   #issuer: https://shop.example

@@ -85,14 +85,18 @@ pub fn token(input: &[u8]) {
     }
 }
 
-/// The login is the first cookie of that very name, whether cookies come in one header or one each.
+/// The first login is the first cookie of that very name, whether cookies come in one header or one each.
 pub fn cookie(input: &[u8]) {
     let pairs = || input.split(|byte| *byte == b';');
-    let found = facts(CLIENT, "cookie", [input]).login_cookie;
-    assert_eq!(found, facts(CLIENT, "cookie", pairs()).login_cookie);
+    let (joined, apart) = (facts(CLIENT, "cookie", [input]), facts(CLIENT, "cookie", pairs()));
+    assert!(joined.logins().eq(apart.logins()) && joined.logins().count() <= 5);
+    let is_plain = |value: &[u8]| !matches!(value, [b'"' | b'%' | b'b' | b'B', ..]);
     match pairs().find_map(|pair| pair.trim_ascii().strip_prefix(b"session=")) {
-        Some([b'"', quoted @ .., b'"']) => assert_eq!(found, Some(quoted)),
-        written => assert_eq!(found, written),
+        Some([b'"', value @ .., b'"'] | value) if is_plain(value) => assert_eq!(joined.logins().next(), Some(value)),
+        None if !pairs().any(|pair| pair.trim_ascii().starts_with(b"session")) => {
+            assert!(joined.logins().next().is_none())
+        }
+        _ => {}
     }
 }
 

@@ -50,7 +50,7 @@ fn watch_serving_thread() {
 
 async fn start(folder: &std::path::Path) -> (Threads, TcpStream) {
     let settings = json!({
-        "admin": {"token": SECRET}, "secret": SECRET, "auth": {"secret": SECRET}, "threads": 1,
+        "admin": {"token": SECRET}, "secret": SECRET, "auth": {"secret": SECRET, "cookie": "session"}, "threads": 1,
         "trusted_proxies": ["127.0.0.1"], "deny": {"users": ["banned"]}, "cors": {"origins": ["https://shop.example"]},
         "limits": {"ip": "100000/s", "user": {"rate": "1/h", "burst": 3 * REQUESTS}},
         "sales": [
@@ -108,7 +108,11 @@ fn a_refusal_in_the_lane_allocates_nothing() {
     let honest = |sale, product, user| purchase(sale, product, user, SECRET, SECRET);
     let warm_up = allocations_for(&mut client, &honest("crowded", "phone", "eager"), "try_again", 3 * REQUESTS);
     assert!(warm_up > 0, "the first request sets up buffers, so the counter must see something");
+    let in_cookies = honest("launch", "gone", "split")
+        .replace("Authorization: Bearer e", "Cookie: session=old; session=older; session.0=e; session.1=");
     let refusals = [
+        ("sold_out", in_cookies),
+        ("bad_request", honest("launch", "gone", "vague").replace("/buy", "/buy?qty=2")),
         ("sold_out", honest("launch", "gone", "late")),
         ("try_again", honest("crowded", "phone", "unlucky")),
         ("rate_limited", honest("crowded", "phone", "eager")),

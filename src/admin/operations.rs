@@ -13,6 +13,7 @@ use tokio::sync::oneshot;
 
 use super::error::{Answer, ApiError};
 use super::{Admin, Command};
+use crate::config::money;
 use crate::ids::{OrderId, SaleId, UserId};
 use crate::orders::Clerk;
 use crate::orders::audit::Audit;
@@ -96,7 +97,9 @@ pub async fn report(State(admin): State<Admin>, Path(sale): Path<String>) -> Ans
             .iter_mut()
             .for_each(|line| line.name = sale.catalogue.find(&line.id).and_then(|product| product.name.clone()));
     }
-    Ok(Json(json!(report)))
+    let mut report = json!(report);
+    report["currency_exponent"] = json!(report["currency"].as_str().and_then(money::exponent));
+    Ok(Json(report))
 }
 
 pub async fn user(State(admin): State<Admin>, Path(user): Path<String>) -> Answer {
@@ -157,5 +160,8 @@ pub async fn upgrade(State(admin): State<Admin>) -> Answer {
 }
 
 pub async fn purge(State(admin): State<Admin>, Query(options): Query<Options>) -> Answer {
+    if !options.prefix.is_empty() && !options.prefix.starts_with('/') {
+        return Err(ApiError::bad_request("`prefix` is the start of a path, such as /sale/"));
+    }
     Ok(Json(json!({"purged": admin.gateway.cache.purge_under(&options.prefix)})))
 }

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::{ConfigFile, say};
 use crate::clock::{self, Stamp};
-use crate::config::Config;
 use crate::config::values::Span;
+use crate::config::{Config, Sale, money};
 use crate::ids::{self, UserId};
 
 const SECRET_FILES: [&str; 3] = ["secret.key", "jwt.key", "admin.token"];
@@ -44,8 +44,9 @@ pub fn check(path: &Path) -> Result<()> {
         let (opens, closes) = (time(sale.terms.opens, "at once"), time(sale.terms.closes, "never"));
         let invited = sale.entry.invited.as_ref().map(|users| format!(", invited {}", users.len())).unwrap_or_default();
         say(format_args!(
-            "  {}: products {products}, units {units}, opens {opens}, closes {closes}{invited}",
-            sale.id
+            "  {}: products {products}, units {units}, opens {opens}, closes {closes}{invited}{}",
+            sale.id,
+            prices(sale)
         ))?;
     }
     if !config.auth.keys.is_empty() {
@@ -57,7 +58,25 @@ pub fn check(path: &Path) -> Result<()> {
     if users + ranges > 0 {
         say(format_args!("  denied: users {users}, address ranges {ranges}"))?;
     }
-    Ok(())
+    config.unused.iter().try_for_each(|line| say(format_args!("  {line}")))
+}
+
+/// As money, so that a price in the wrong unit stands out.
+fn prices(sale: &Sale) -> String {
+    let (products, currency) = (sale.catalogue.products(), sale.terms.currency.as_deref());
+    let prices = || products.iter().filter(|product| product.has_price).map(|product| product.price);
+    let Some((least, most)) = prices().min().zip(prices().max()) else { return ", no prices".into() };
+    let mut text = format!(", price {}", money::show(least, currency));
+    if most > least {
+        text += &format!(" to {}", money::show(most, currency));
+    }
+    if currency.is_none() {
+        text += " in the smallest unit";
+    }
+    match products.len() - prices().count() {
+        0 => text,
+        unpriced => format!("{text}, {unpriced} with no price"),
+    }
 }
 
 #[derive(clap::Args)]

@@ -2,14 +2,14 @@
 
 use std::hash::BuildHasher;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bloomfilter::Bloom;
 use hashbrown::HashTable;
 use sha2::{Digest, Sha256};
 
 use super::file;
 use super::layout::PARTITIONS;
-use super::table::{Table, unrounded};
+use super::table::{Table, heading, unrounded};
 use super::values::Text;
 use crate::ids::ProductId;
 
@@ -18,6 +18,35 @@ const MOST_STOCK: u64 = 1_000_000_000;
 const MOST_PRICE: u64 = 1_000_000_000_000;
 /// What spreadsheets call a row of totals, which would otherwise go on sale.
 const TOTAL_LABELS: [&str; 6] = ["total", "sum", "gesamt", "合计", "总计", "合計"];
+const COLUMNS: [&str; 6] = ["id", "stock", "per_user", "price", "buckets", "name"];
+/// Words by which a heading seems to mean a column whose default would change what is sold.
+const LOOK_ALIKES: [(&str, &[&str]); 2] = [
+    (
+        "price",
+        &[
+            "pric", "cost", "amount", "msrp", "rrp", "preis", "prix", "preci", "prezz", "preç", "prijs", "价", "價",
+            "価", "金额", "가격", "цена",
+        ],
+    ),
+    (
+        "per_user",
+        &[
+            "limit",
+            "maxq",
+            "maxper",
+            "maxunit",
+            "maximumq",
+            "perus",
+            "percust",
+            "perbuyer",
+            "perperson",
+            "perorder",
+            "peraccount",
+            "限购",
+            "限購",
+        ],
+    ),
+];
 /// The most units in one order.
 pub const MOST_QUANTITY: u32 = 1_000_000;
 
@@ -27,6 +56,8 @@ pub struct Product {
     pub stock: u32,
     pub per_user: u32,
     pub price: i64,
+    /// Without one, `price` is 0.
+    pub has_price: bool,
     pub name: Option<Box<str>>,
     pub buckets: u8,
     /// Counting all products' buckets in order, the number of this product's first.
@@ -104,6 +135,7 @@ impl TryFrom<&file::Product> for Product {
             stock: within("stock", written.stock, 0, MOST_STOCK)? as u32,
             per_user: within("per_user", written.per_user.unwrap_or(1), 1, MOST_QUANTITY.into())? as u32,
             price: within("price", written.price.unwrap_or(0), 0, MOST_PRICE)? as i64,
+            has_price: written.price.is_some(),
             buckets: within("buckets", written.buckets.unwrap_or(1), 1, PARTITIONS as u64)? as u8,
             name: written.name.as_ref().map(|name| name.0.as_str().into()),
             first_cell: 0,
@@ -111,12 +143,32 @@ impl TryFrom<&file::Product> for Product {
     }
 }
 
-pub fn read_csv(text: &str, products: &mut Vec<Product>) -> Result<()> {
+/// Refuses a column that seems to be one of ours under another heading. Returns the others that are not read.
+fn unread_columns(table: &Table<'_>, has_currency: bool) -> Result<Vec<String>> {
+    let mut others = table.other_headings(&COLUMNS);
+    others.retain(|text| !text.to_lowercase().starts_with("x-"));
+    let remedy = |name: &str| format!("head it `{name}`, or start its heading with `x-` to have it ignored");
+    for (name, words) in LOOK_ALIKES {
+        let alike = others.iter().find(|text| words.iter().any(|word| heading(text).contains(word)));
+        if let (None, Some(alike)) = (table.column(name)?, alike) {
+            bail!("there is no `{name}` column, and `{alike}` would not be read; {}", remedy(name));
+        }
+    }
+    ensure!(
+        !has_currency || others.is_empty() || table.column("price")?.is_some(),
+        "the sale has a `currency` but no `price` column; if it is one of `{}`, {}",
+        others.join("`, `"),
+        remedy("price")
+    );
+    Ok(others)
+}
+
+/// Returns the headings of the columns that were not read.
+pub fn read_csv(text: &str, has_currency: bool, products: &mut Vec<Product>) -> Result<Vec<String>> {
     let table = Table::find(text, &["id", "stock"]).context("found no row with the headings `id` and `stock`")?;
-    let [id, stock, per_user, price, buckets, name] =
-        ["id", "stock", "per_user", "price", "buckets", "name"].map(|name| table.column(name));
+    let [id, stock, per_user, price, buckets, name] = COLUMNS.map(|name| table.column(name));
     let (id, stock, per_user, price, buckets, name) = (id?, stock?, per_user?, price?, buckets?, name?);
-    let first = products.len();
+    let (first, unread) = (products.len(), unread_columns(&table, has_currency)?);
     table.each_row(|row| {
         products.push(Product::try_from(&file::Product {
             id: Text(unrounded(row.text(id).context("id: the cell is empty")?)?.into()),
@@ -137,5 +189,5 @@ pub fn read_csv(text: &str, products: &mut Vec<Product>) -> Result<()> {
             last.id
         );
     }
-    Ok(())
+    Ok(unread)
 }

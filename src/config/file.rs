@@ -193,6 +193,7 @@ section!(Sale {
     currency: Option<String>,
     #[serde(default)] products: Vec<Product>,
     products_file: Option<PathBuf>,
+    encoding: Option<String>,
 });
 section!(Entry {
     required: bool = false,
@@ -208,6 +209,8 @@ section!(Challenge {
     verify_url: Option<String>,
     secret: Option<SecretRef>,
     site_key: Option<String>,
+    min_score: Option<f64>,
+    #[serde(default)] hostnames: List<String>,
 });
 section!(Eligibility {
     account_age: Option<AccountAge> = None,

@@ -4,6 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use encoding_rs::Encoding;
 use ipnet::IpNet;
 
 use super::source::Source;
@@ -21,9 +22,9 @@ pub fn users(key: &str, written: &[Text]) -> Result<UserSet> {
     written.iter().map(|text| user(&text.0)).collect::<Result<_>>().context(key.to_owned())
 }
 
-pub fn users_file(source: &mut Source, key: &str, path: &Path) -> Result<UserSet> {
+pub fn users_file(source: &mut Source, key: &str, path: &Path, encoding: Option<&'static Encoding>) -> Result<UserSet> {
     let mut users = UserSet::default();
-    each_value(source, key, path, "user", |text| user(unrounded(text)?).map(|user| _ = users.insert(user)))?;
+    each_value(source, key, path, encoding, "user", |text| user(unrounded(text)?).map(|user| _ = users.insert(user)))?;
     let in_any_order = users.iter().map(|user| stable_hash(user)).fold(0, u64::wrapping_add);
     source.hide(key, &in_any_order.to_le_bytes());
     Ok(users)
@@ -34,10 +35,11 @@ fn each_value(
     source: &mut Source,
     key: &str,
     path: &Path,
+    encoding: Option<&'static Encoding>,
     heading: &str,
     mut visit: impl FnMut(&str) -> Result<()>,
 ) -> Result<()> {
-    let text = source.read(key, path)?;
+    let text = source.read_as(key, path, encoding)?;
     // In a table `#` needs a space after it to begin a comment: it may also head a column, or start an id.
     let uncommented =
         |line| if str::starts_with(line, "# ") { &line[line.trim_end_matches(['\r', '\n']).len()..] } else { line };
@@ -61,7 +63,7 @@ impl NetSet {
         let mut ranges = Vec::new();
         written.iter().try_for_each(|text| add_network(&mut ranges, text.trim())).context(key.to_owned())?;
         if let Some(path) = file {
-            each_value(source, &format!("{key}_file"), path, "ip", |text| add_network(&mut ranges, text))?;
+            each_value(source, &format!("{key}_file"), path, None, "ip", |text| add_network(&mut ranges, text))?;
         }
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {

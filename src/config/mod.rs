@@ -5,8 +5,11 @@ pub mod catalogue;
 mod changes;
 pub mod database;
 pub mod file;
+pub mod keys;
 pub mod layout;
 pub mod lists;
+pub mod money;
+mod pem;
 pub mod policy;
 pub mod sale;
 pub mod services;
@@ -57,6 +60,8 @@ pub struct Config {
     /// The file's sales, then their practice twins.
     pub sales: Vec<Arc<Sale>>,
     pub hash: String,
+    /// A line for each column, key or setting that was read and has no effect.
+    pub unused: Vec<String>,
     settings: Settings,
 }
 
@@ -84,7 +89,7 @@ impl Admin {
                 #[serde(default)]
                 admin: file::Admin,
             }
-            let Part { admin } = yaml::typed(yaml::read(path)?)?;
+            let Part { admin } = yaml::typed(yaml::read(path)?.settings)?;
             Admin::build(&admin, &mut Source::new(path, &Value::Null)?)
         };
         load().with_context(|| path.display().to_string())
@@ -107,7 +112,7 @@ impl Config {
     }
 
     fn build(path: &Path) -> Result<Config> {
-        let yaml = yaml::read(path)?;
+        let yaml = yaml::read(path)?.complete()?;
         let source = &mut Source::new(path, &yaml)?;
         let file: file::File = yaml::typed(yaml)?;
         check_ranges(&file)?;
@@ -146,6 +151,7 @@ impl Config {
             sales: build_sales(file.sales, file.timezone, !policy.test_accounts.is_empty(), source)?,
             policy,
             hash: String::new(),
+            unused: std::mem::take(&mut source.unused),
             settings: std::mem::take(&mut source.settings),
         };
         config.hash = config.rules_hash();

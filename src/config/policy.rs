@@ -43,7 +43,7 @@ impl Policy {
     pub(super) fn build(file: &File, source: &mut Source) -> Result<Policy> {
         ensure!((16..=128).contains(&file.ipv6_prefix), "ipv6_prefix: must be from 16 to 128");
         let mut denied_users = match &file.deny.users_file {
-            Some(path) => lists::users_file(source, "deny.users_file", path)?,
+            Some(path) => lists::users_file(source, "deny.users_file", path, None)?,
             None => UserSet::default(),
         };
         denied_users.extend(lists::users("deny.users", &file.deny.users.0)?);

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
 use super::catalogue::{self, Catalogue, Product};
 use super::file::{self, Before, ChallengeKind, Eligibility, Mode};
 use super::layout::Layout;
 use super::lists::{self, UserSet};
+use super::money;
 use super::source::{Setting, Source};
 use super::terms::{Terms, WHOLE, Waves};
 use super::values::{DropRule, Secret, Span};
@@ -51,6 +53,10 @@ pub struct Captcha {
     pub verify_url: reqwest::Url,
     pub secret: Secret,
     pub site_key: Option<String>,
+    /// For providers that give a score: from 0, a bot, to 1, a person.
+    pub min_score: f64,
+    /// Where it may be solved. If empty, on the host that the request came from.
+    pub hostnames: Vec<String>,
 }
 
 impl Sale {
@@ -76,18 +82,36 @@ impl Sale {
         ensure!(written.draw.is_none() || mode != Mode::FirstCome, "{key}.draw: only a queue or a lottery has one");
 
         let latest_entry = if mode == Mode::Lottery { opens } else { closes };
+        let entry_closes = time("entry.closes", &written.entry.closes, latest_entry)?;
+        ensure!(
+            mode != Mode::Lottery || entry_closes <= opens,
+            "{key}.entry.closes: a lottery is drawn at `opens`, so its entries cannot close later"
+        );
+        let encoding = encoding(&written).context(format!("{key}.encoding"))?;
         let entry = Entry {
             required: written.entry.required || written.entry.file.is_some() || mode != Mode::FirstCome,
             opens: time("entry.opens", &written.entry.opens, ALWAYS)?,
-            closes: time("entry.closes", &written.entry.closes, latest_entry)?.min(latest_entry),
+            closes: entry_closes.min(latest_entry),
             invited: (written.entry.file.as_ref())
-                .map(|path| lists::users_file(source, &format!("{key}.entry.file"), path))
+                .map(|path| lists::users_file(source, &format!("{key}.entry.file"), path, encoding))
                 .transpose()?,
         };
         ensure!(entry.invited.as_ref().is_none_or(|users| !users.is_empty()), "{key}.entry.file: lists no users");
         ensure!(entry.opens < entry.closes, "{key}.entry.opens: must be before entries close");
 
-        let catalogue = read_catalogue(&written, &key, source)?;
+        let catalogue = read_catalogue(&written, &key, encoding, source)?;
+        ensure!(
+            mode != Mode::Lottery || written.per_user.is_some() || catalogue.products().len() == 1,
+            "{key}.per_user: a lottery of several products needs the most units for one winner, \
+             or the first could take one of each and leave later winners with nothing"
+        );
+        let idle = [
+            ("admit", written.admit.is_some() && mode != Mode::Queue),
+            ("turn", written.turn.is_some() && mode == Mode::FirstCome),
+        ];
+        for (name, _) in idle.iter().filter(|(_, is_idle)| *is_idle) {
+            source.unused.push(format!("{key}.{name}: has no effect in this `mode`"));
+        }
         ensure!(written.one_per.0.len() <= MOST_CLAIMS, "{key}.one_per: at most {MOST_CLAIMS} claims");
         let together = written.per_user.is_some() || !written.one_per.0.is_empty();
         let layout = layout(&id, together, &catalogue);
@@ -126,11 +150,14 @@ impl Sale {
             public_source: written.draw.map(|draw| draw.public_source),
             per_user,
             waves: waves.transpose()?,
-            currency: written.currency.map(|code| code.to_uppercase()),
+            currency: written
+                .currency
+                .as_deref()
+                .map(money::currency)
+                .transpose()
+                .context(format!("{key}.currency"))?,
             layout,
         };
-        let is_code = |code: &String| code.len() == 3 && code.bytes().all(|byte| byte.is_ascii_uppercase());
-        ensure!(terms.currency.iter().all(is_code), "{key}.currency: expected a three-letter code such as EUR");
         let is_link = |url: &String| ["/", "http://", "https://"].iter().any(|start| url.starts_with(start));
         ensure!(written.checkout.iter().all(is_link), "{key}.checkout: must start with /, http:// or https://");
 
@@ -175,16 +202,37 @@ fn layout(sale: &SaleId, together: bool, catalogue: &Catalogue) -> Layout {
     Layout::new(sale, together, catalogue.products().iter().map(|product| (&product.id, product.buckets)))
 }
 
-fn read_catalogue(written: &file::Sale, key: &str, source: &mut Source) -> Result<Catalogue> {
+fn encoding(written: &file::Sale) -> Result<Option<&'static Encoding>> {
+    let Some(label) = &written.encoding else { return Ok(None) };
+    ensure!(written.products_file.is_some() || written.entry.file.is_some(), "needs `products_file` or `entry.file`");
+    let found = Encoding::for_label_no_replacement(label.as_bytes());
+    found
+        .map(Some)
+        .with_context(|| format!("`{label}` is not an encoding such as gbk, big5, shift_jis or windows-1252"))
+}
+
+fn read_catalogue(
+    written: &file::Sale,
+    key: &str,
+    encoding: Option<&'static Encoding>,
+    source: &mut Source,
+) -> Result<Catalogue> {
     let inline = written.products.iter().enumerate();
     let mut products = inline
         .map(|(at, product)| Product::try_from(product).with_context(|| format!("{key}.products[{at}]")))
         .collect::<Result<Vec<_>>>()?;
     let mut origin = format!("{key}.products");
     if let Some(path) = &written.products_file {
-        let text = source.read(&format!("{key}.products_file"), path)?;
+        let text = source.read_as(&format!("{key}.products_file"), path, encoding)?;
         origin = format!("{key}.products_file: {}", path.display());
-        catalogue::read_csv(&text, &mut products).context(origin.clone())?;
+        let unread = catalogue::read_csv(&text, written.currency.is_some(), &mut products).context(origin.clone())?;
+        source.unused.extend(unread.iter().map(|heading| format!("{origin}: the column `{heading}` is not read")));
+    }
+    if written.currency.is_some()
+        && products.iter().any(|product| product.has_price)
+        && let Some(unpriced) = products.iter().find(|product| !product.has_price)
+    {
+        bail!("{origin}: `{}` has no price, though others have; write 0 if it is free", unpriced.id);
     }
     Catalogue::new(products).context(origin)
 }
@@ -193,6 +241,14 @@ fn build_challenge(written: file::Challenge, entry: &Entry, key: &str, source: &
     let key = format!("{key}.challenge");
     let before = written.before.unwrap_or(if entry.required { Before::Entry } else { Before::Token });
     ensure!(before == Before::Token || entry.required, "{key}.before: `entry` needs `entry.required: true`");
+    let is_captcha = written.kind == ChallengeKind::Captcha;
+    ensure!(!is_captcha || written.difficulty.is_none(), "{key}.difficulty: belongs to `kind: pow`");
+    let for_captcha = written.site_key.is_some() || written.min_score.is_some() || !written.hostnames.0.is_empty();
+    ensure!(is_captcha || !for_captcha, "{key}: `site_key`, `min_score` and `hostnames` belong to a captcha");
+    let min_score = written.min_score.unwrap_or(0.5);
+    ensure!((0.0..=1.0).contains(&min_score), "{key}.min_score: must be from 0 to 1");
+    let is_host = |name: &String| !name.is_empty() && !name.contains(['/', ':', '*', ' ']);
+    ensure!(written.hostnames.0.iter().all(is_host), "{key}.hostnames: expected whole names such as shop.example");
     let proof = match (written.kind, written.verify_url, written.secret) {
         (ChallengeKind::Pow, None, None) => Proof::Work { difficulty: written.difficulty.map_or(100_000, u32::from) },
         (ChallengeKind::Pow, ..) => bail!("{key}: `verify_url` and `secret` belong to a captcha"),
@@ -200,6 +256,8 @@ fn build_challenge(written: file::Challenge, entry: &Entry, key: &str, source: &
             verify_url: super::http_url(&url).context(format!("{key}.verify_url"))?,
             secret: source.secret(&format!("{key}.secret"), &secret, 1)?,
             site_key: written.site_key,
+            min_score,
+            hostnames: written.hostnames.0,
         }),
         (ChallengeKind::Captcha, ..) => bail!("{key}: a captcha needs `verify_url` and `secret`"),
     };
@@ -208,6 +266,14 @@ fn build_challenge(written: file::Challenge, entry: &Entry, key: &str, source: &
 
 fn parse_time(text: &str, zone: Option<&TimeZone>) -> Result<Millis> {
     let text = text.trim();
+    let pieces = jiff::fmt::temporal::Pieces::parse(text).ok();
+    ensure!(
+        pieces.as_ref().is_none_or(|pieces| pieces.time().is_some()),
+        "`{text}` needs a time of day, such as `{text} 00:00` or `{text} 23:59:59`"
+    );
+    // As in `2027-03-01T20:00[Asia/Tokyo]`, which outranks `timezone`.
+    let own_zone = pieces.map(|pieces| pieces.to_time_zone()).transpose()?.flatten();
+    let zone = own_zone.as_ref().or(zone);
     let at = match (text.parse::<jiff::Timestamp>(), text.parse::<jiff::civil::DateTime>(), zone) {
         (Ok(at), ..) => at,
         (_, Ok(local), Some(zone)) => zone.to_ambiguous_timestamp(local).unambiguous().ok().with_context(|| {

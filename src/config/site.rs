@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use http::HeaderValue;
+use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use super::file;
 use super::source::Source;
+use super::{file, pem};
 
 pub struct Site {
     pub origins: Vec<reqwest::Url>,
@@ -27,7 +27,8 @@ impl Site {
     pub(super) fn build(origins: &[String], written: file::Site, source: &mut Source) -> Result<Site> {
         let origin = |text: &String| {
             let url = super::http_url(text)?;
-            let bare = url.path() == "/" && url.query().is_none() && url.username().is_empty();
+            let bare =
+                url.path() == "/" && url.query().is_none() && url.username().is_empty() && url.password().is_none();
             ensure!(bare, "give only the scheme, host and port");
             Ok(url)
         };
@@ -37,9 +38,7 @@ impl Site {
         let secret = written.secret.map(|secret| source.secret("site.secret", &secret, 16)).transpose()?;
         ensure!(written.health_path.iter().all(|path| path.starts_with('/')), "site.health_path: must start with /");
         if let Some(path) = &written.ca {
-            let mut roots = rustls::RootCertStore::empty();
-            let (_, unusable) = roots.add_parsable_certificates(chain(source, "site.ca", path)?);
-            ensure!(unusable == 0, "site.ca: {} holds a certificate that cannot be read", path.display());
+            check_authorities(source, path)?;
         }
         Ok(Site {
             origins: origins.iter().map(origin).collect::<Result<_>>().context("origin")?,
@@ -57,21 +56,39 @@ impl Site {
 pub(super) fn certificates(https: &file::Https, source: &mut Source) -> Result<Vec<Arc<CertifiedKey>>> {
     let more = https.more.iter().map(|pair| ("listen.https.more", &pair.cert, &pair.key));
     let pairs = std::iter::once(("listen.https", &https.cert, &https.key)).chain(more);
-    let load = |(section, cert, key): (&str, &PathBuf, &PathBuf)| {
-        let chain = chain(source, &format!("{section}.cert"), cert)?;
-        let pem = source.text(&format!("{section}.key"), key)?;
-        let private = PrivateKeyDer::from_pem_slice(pem.as_bytes()).ok();
-        let private =
-            private.with_context(|| format!("{section}.key: {} holds no private key in PEM", key.display()))?;
-        CertifiedKey::from_der(chain, private, &rustls::crypto::aws_lc_rs::default_provider())
-            .with_context(|| format!("{section}: {} and {} are not a pair", cert.display(), key.display()))
-            .map(Arc::new)
-    };
-    pairs.map(load).collect()
+    pairs.map(|(section, cert, key)| certified_key(source, section, cert, key).map(Arc::new)).collect()
 }
 
-fn chain(source: &mut Source, key: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let chain = CertificateDer::pem_slice_iter(source.text(key, path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let chain = chain.ok().filter(|chain| !chain.is_empty());
-    chain.with_context(|| format!("{key}: {} holds no certificate in PEM", path.display()))
+fn certified_key(source: &mut Source, section: &str, cert: &Path, key: &Path) -> Result<CertifiedKey> {
+    let chain = pem::certificates(source, &format!("{section}.cert"), cert)?;
+    let private = pem::private_key(source, &format!("{section}.key"), key)?;
+    let (cert, key) = (cert.display(), key.display());
+    let signer = rustls::crypto::aws_lc_rs::default_provider().key_provider.load_private_key(private).ok();
+    let signer = signer.with_context(|| {
+        format!("{section}.key: {key} is not RSA of 2048 bits or more, ECDSA on a NIST curve, or Ed25519")
+    })?;
+    let matches = |one: &CertificateDer<'static>| CertifiedKey::new(vec![one.clone()], signer.clone()).keys_match();
+    if let Err(cause) = matches(&chain[0]) {
+        ensure!(
+            !chain.iter().any(|one| matches(one).is_ok()),
+            "{section}.cert: the chain in {cert} is reversed or out of order; \
+             put the server's own certificate first, then each one's issuer"
+        );
+        bail!("{section}: {cert} and {key} are not a pair: {cause}");
+    }
+    Ok(CertifiedKey::new(chain, signer))
+}
+
+/// The proxy reads this file itself, so it must find every certificate that we do.
+fn check_authorities(source: &mut Source, path: &Path) -> Result<()> {
+    let certificates = pem::certificates(source, "site.ca", path)?;
+    let found = CertificateDer::pem_file_iter(source.path(path)).map_or(0, |found| found.map_while(Result::ok).count());
+    ensure!(
+        found == certificates.len(),
+        "site.ca: in {}, each -----BEGIN must start a line, with no byte-order mark before it",
+        path.display()
+    );
+    let (_, unusable) = rustls::RootCertStore::empty().add_parsable_certificates(certificates);
+    ensure!(unusable == 0, "site.ca: {} holds a certificate that cannot be read", path.display());
+    Ok(())
 }

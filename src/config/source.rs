@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use encoding_rs::Encoding;
 use serde_yaml::Value;
 use sha2::{Digest, Sha256};
 
@@ -22,12 +23,13 @@ pub type Settings = BTreeMap<String, Setting>;
 pub struct Source {
     folder: PathBuf,
     pub settings: Settings,
+    pub unused: Vec<String>,
 }
 
 impl Source {
     pub fn new(file: &Path, yaml: &Value) -> Result<Source> {
         let folder = std::path::absolute(file)?.parent().map(Path::to_path_buf).unwrap_or_default();
-        let mut source = Source { folder, settings: Settings::new() };
+        let mut source = Source { folder, settings: Settings::new(), unused: Vec::new() };
         source.flatten("", yaml);
         Ok(source)
     }
@@ -66,8 +68,18 @@ impl Source {
 
     /// For a caller that records what the file means, so that saving it in another way is no change.
     pub fn read(&mut self, key: &str, path: &Path) -> Result<String> {
+        self.read_as(key, path, None)
+    }
+
+    pub fn read_as(&mut self, key: &str, path: &Path, encoding: Option<&'static Encoding>) -> Result<String> {
         self.settings.remove(key);
-        read_text(&self.path(path)).context(key.to_owned())
+        decode(&self.path(path), encoding).context(key.to_owned())
+    }
+
+    pub fn bytes(&mut self, key: &str, path: &Path) -> Result<Vec<u8>> {
+        let bytes = read_bytes(&self.path(path)).context(key.to_owned())?;
+        self.hide(key, &bytes);
+        Ok(bytes)
     }
 
     pub fn text(&mut self, key: &str, path: &Path) -> Result<String> {
@@ -109,10 +121,32 @@ fn as_json(value: &Value) -> String {
     serde_json::to_string(value).unwrap_or_default()
 }
 
+fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
 /// UTF-8, or whatever a byte-order mark says.
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    ensure!(!malformed && !text.contains('\0'), "{} is not UTF-8 text; save it as UTF-8", path.display());
+    decode(path, None)
+}
+
+/// A byte-order mark outranks `encoding`.
+fn decode(path: &Path, encoding: Option<&'static Encoding>) -> Result<String> {
+    let (bytes, file) = (read_bytes(path)?, path.display());
+    ensure!(!bytes.starts_with(b"PK\x03\x04"), "{file} is a workbook or an archive, not text; export it as CSV");
+    let (text, used, malformed) = encoding.unwrap_or(encoding_rs::UTF_8).decode(&bytes);
+    if malformed || text.contains('\0') {
+        let is_table =
+            path.extension().is_some_and(|end| ["csv", "tsv"].iter().any(|kind| end.eq_ignore_ascii_case(kind)));
+        let or = if is_table {
+            " or, for a sale's file, set the sale's `encoding`, such as gbk or windows-1252"
+        } else {
+            ""
+        };
+        bail!("{file} is not {} text; save it as UTF-8{or}", used.name());
+    }
+    // Most encodings can read any bytes, so a file saved again as UTF-8 would turn to nonsense unnoticed.
+    let is_utf8 = used != encoding_rs::UTF_8 && !bytes.is_ascii() && std::str::from_utf8(&bytes).is_ok();
+    ensure!(!is_utf8, "{file} reads as UTF-8, but `encoding` says {}; save it as UTF-8 and remove that", used.name());
     Ok(text.into_owned())
 }

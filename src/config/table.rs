@@ -10,6 +10,7 @@ pub struct Table<'a> {
     text: &'a str,
     reader: csv::Reader<&'a [u8]>,
     headings: Vec<String>,
+    written_headings: StringRecord,
 }
 
 impl<'a> Table<'a> {
@@ -21,10 +22,10 @@ impl<'a> Table<'a> {
                 .has_headers(false)
                 .flexible(true)
                 .from_reader(text.as_bytes());
-            let headings = (reader.records().take(MOST_TITLE_ROWS).flatten())
-                .map(|row| row.iter().map(heading).collect::<Vec<_>>())
-                .find(|headings| required.iter().all(|name| headings.iter().any(|heading| heading == name)))?;
-            Some(Table { text, reader, headings })
+            let (headings, written_headings) = (reader.records().take(MOST_TITLE_ROWS).flatten())
+                .map(|row| (row.iter().map(heading).collect::<Vec<_>>(), row))
+                .find(|(headings, _)| required.iter().all(|name| headings.iter().any(|heading| heading == name)))?;
+            Some(Table { text, reader, headings, written_headings })
         });
         candidates.min_by_key(|table| std::cmp::Reverse(table.headings.len()))
     }
@@ -39,6 +40,12 @@ impl<'a> Table<'a> {
         let first = found.next().map(|(at, _)| at);
         ensure!(found.next().is_none(), "two columns are called `{name}`");
         Ok(first)
+    }
+
+    /// The headings, as written, that are none of `known`.
+    pub fn other_headings(&self, known: &[&str]) -> Vec<String> {
+        let is_other = |text: &&str| !text.is_empty() && !known.iter().any(|name| heading(name) == heading(text));
+        self.written_headings.iter().map(str::trim).filter(is_other).map(str::to_owned).collect()
     }
 
     /// Visits each row that is not empty. An error gains the row's line number.
@@ -72,7 +79,7 @@ impl<'a> Table<'a> {
 }
 
 /// `Per User`, `per-user` and `per_user` are one heading.
-fn heading(text: &str) -> String {
+pub fn heading(text: &str) -> String {
     text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 

@@ -7,13 +7,59 @@
 use std::fmt;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow, bail, ensure};
 use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_yaml::value::{Tag, TaggedValue};
 use serde_yaml::{Mapping, Value};
 
 use super::read_text;
 
-pub fn read(path: &Path) -> Result<Value> {
+/// Sections and lists, which are left empty when all their lines are commented out.
+const MAY_BE_EMPTY: [&str; 26] = [
+    "listen",
+    "listen.https.more",
+    "admin",
+    "log",
+    "site",
+    "cache",
+    "auth",
+    "auth.keys",
+    "cors",
+    "cors.origins",
+    "deny",
+    "deny.ips",
+    "deny.users",
+    "deny.user_agents",
+    "allow",
+    "allow.users",
+    "limits",
+    "timeouts",
+    "bounds",
+    "events",
+    "events.kafka.options",
+    "sales",
+    "previous_secrets",
+    "test_accounts",
+    "trusted_proxies",
+    "shadow",
+];
+
+pub struct Document {
+    pub settings: Value,
+    /// Keys with nothing after them, as a template leaves for a variable that is not set.
+    empty_keys: Vec<String>,
+}
+
+impl Document {
+    pub fn complete(self) -> Result<Value> {
+        match self.empty_keys.first() {
+            Some(key) => bail!("{key}: has no value; give it one, or remove the key"),
+            None => Ok(self.settings),
+        }
+    }
+}
+
+pub fn read(path: &Path) -> Result<Document> {
     let text = read_text(path)?;
     let shape: Shape = serde_yaml::from_str(&text).map_err(|error| match error.location() {
         Some(at) if text.as_bytes().get(at.index()) == Some(&b'\t') => {
@@ -21,14 +67,54 @@ pub fn read(path: &Path) -> Result<Value> {
         }
         _ => error.into(),
     })?;
+    ensure!(matches!(shape, Shape::Map(_)), "expected settings such as `listen:` and `sales:`");
     let mut yaml = (&shape).deserialize(serde_yaml::Deserializer::from_str(&text))?;
     // One call leaves in place the merge keys that a merge brings in.
     while has_merge_key(&yaml) {
         yaml.apply_merge()?;
     }
-    let top = yaml.as_mapping_mut().context("expected settings such as `listen:` and `sales:`")?;
-    top.retain(|key, value| !value.is_null() && !key.as_str().is_some_and(|key| key.starts_with("x-")));
-    Ok(yaml)
+    if let Some(top) = yaml.as_mapping_mut() {
+        top.retain(|key, value| {
+            !matches!(value, Value::Null) && !key.as_str().is_some_and(|key| key.starts_with("x-"))
+        });
+    }
+    let mut empty_keys = Vec::new();
+    take_empty_keys("", &mut yaml, &mut empty_keys);
+    Ok(Document { settings: yaml, empty_keys })
+}
+
+/// Stands for a value that was left out, as opposed to `null`. The file itself can have no tags.
+fn left_out() -> Value {
+    Value::Tagged(Box::new(TaggedValue { tag: Tag::new("empty"), value: Value::Null }))
+}
+
+fn take_empty_keys(path: &str, value: &mut Value, found: &mut Vec<String>) {
+    match value {
+        Value::Mapping(map) => map.retain(|key, value| {
+            let key = key.as_str().unwrap_or_default();
+            let path = if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
+            // Without its time a sale opens at once, so there even `null` is taken for a slip.
+            let is_empty = matches!(value, Value::Tagged(_)) || (value.is_null() && matches!(key, "opens" | "closes"));
+            if key.contains([':', '=']) {
+                // A slip such as `{token:abc}`, which `typed` names without quoting it.
+                *value = Value::Null;
+            } else if !is_empty {
+                take_empty_keys(&path, value, found);
+            } else {
+                found.extend((!MAY_BE_EMPTY.contains(&path.as_str())).then_some(path));
+                return false;
+            }
+            true
+        }),
+        Value::Sequence(list) => {
+            list.iter_mut().enumerate().for_each(|(at, item)| take_empty_keys(&format!("{path}[{at}]"), item, found));
+        }
+        Value::Tagged(_) => {
+            found.push(path.into());
+            *value = Value::Null;
+        }
+        _ => {}
+    }
 }
 
 fn has_merge_key(value: &Value) -> bool {
@@ -55,6 +141,7 @@ pub fn typed<T: serde::de::DeserializeOwned>(yaml: Value) -> Result<T> {
 
 enum Shape {
     Integer,
+    Null,
     Other,
     List(Vec<Shape>),
     /// The shapes of its values.
@@ -85,7 +172,7 @@ impl<'de> Visitor<'de> for FirstPass {
     scalars! {
         visit_u64(u64) => Integer, visit_i64(i64) => Integer, visit_u128(u128) => Integer, visit_i128(i128) => Integer,
         visit_f64(f64) => Other, visit_bool(bool) => Other, visit_str(&str) => Other,
-        visit_unit() => Other, visit_none() => Other
+        visit_unit() => Null, visit_none() => Null
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Shape, A::Error> {
@@ -108,6 +195,7 @@ impl<'de> DeserializeSeed<'de> for &Shape {
                 let number = text.parse::<i64>().ok().filter(|number| number.to_string() == text);
                 Ok(number.map_or_else(|| text.into(), Value::from))
             }
+            Shape::Null => Ok(if String::deserialize(deserializer)?.is_empty() { left_out() } else { Value::Null }),
             Shape::Other => Value::deserialize(deserializer),
             Shape::List(shapes) | Shape::Map(shapes) => deserializer.deserialize_any(SecondPass(shapes)),
         }

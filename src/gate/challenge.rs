@@ -1,9 +1,8 @@
-//! What a caller must solve before a token or an entry: ALTCHA's SHA-256 proof of work, or a captcha.
+//! ALTCHA's SHA-256 proof of work, which a sale may ask for before a token or an entry.
 //!
 //! A proof's salt is the id of the order that it can buy, so a solution that is replayed buys nothing more.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -13,16 +12,11 @@ use super::reply::{Json, Refusal, Reply};
 use super::signer::Signer;
 use crate::clock::Now;
 use crate::codes::{Check, Code};
-use crate::config::sale::Captcha;
 use crate::ids::{self, OrderId};
-use crate::tasks;
 
 pub const REQUIRED: Refusal = Refusal::new(Code::ChallengeRequired, Check::Challenge);
 const LIFE_SECONDS: i64 = 600;
 const MOST_SOLUTION_BYTES: usize = 1024;
-const MOST_CAPTCHA_BYTES: usize = 8192;
-const CAPTCHA_TIMEOUT: Duration = Duration::from_secs(5);
-pub const MOST_CAPTCHAS_IN_FLIGHT: usize = 2000;
 
 /// Who may use a solution, and for what. The product is empty for an entry.
 #[derive(Clone, Copy)]
@@ -76,48 +70,6 @@ pub fn check_work(signer: &Signer, scope: Scope<'_>, payload: &[u8], now: Now) -
     let in_date = now.unix_seconds() < expires.parse().ok()?;
     let solved = signer.verify(&scope.fields(&salt), &hash(&salt, number), &tag, now.wall);
     OrderId::parse(order).filter(|_| in_date && solved)
-}
-
-pub fn captcha_response(header: &[u8]) -> Option<String> {
-    std::str::from_utf8(header).ok().filter(|text| (1..=MOST_CAPTCHA_BYTES).contains(&text.len())).map(str::to_owned)
-}
-
-pub fn captcha_client() -> reqwest::Result<reqwest::Client> {
-    tasks::http_client(CAPTCHA_TIMEOUT).build()
-}
-
-/// The `siteverify` call of Turnstile, hCaptcha and reCAPTCHA. Each accepts a response once.
-pub async fn check_captcha(
-    client: &reqwest::Client,
-    captcha: &Captcha,
-    response: &str,
-    client_address: &str,
-) -> Result<(), Refusal> {
-    #[derive(serde::Deserialize)]
-    struct Verdict {
-        success: bool,
-        #[serde(rename = "error-codes")]
-        errors: Option<Vec<String>>,
-    }
-    let mut form = vec![("secret", captcha.secret.reveal()), ("response", response), ("remoteip", client_address)];
-    form.extend(captcha.site_key.as_deref().map(|key| ("sitekey", key)));
-    let passes = async {
-        let reply = tasks::fetch(client.post(captcha.verify_url.clone()).form(&form), 1 << 16).await?;
-        let Verdict { success, errors } = serde_json::from_slice(&reply)?;
-        // Every provider names the secret in the codes that blame the shop rather than the buyer.
-        match errors.iter().flatten().find(|code| !success && code.contains("secret")) {
-            Some(code) => Err(anyhow::anyhow!("the provider answers {code:?}")),
-            None => Ok(success),
-        }
-    };
-    match passes.await {
-        Ok(true) => Ok(()),
-        Ok(false) => Err(REQUIRED),
-        Err(error) => {
-            tracing::warn!("the captcha cannot be checked, so nobody passes: {error:#}");
-            Err(Refusal::unavailable(Check::Challenge))
-        }
-    }
 }
 
 #[cfg(test)]

@@ -35,18 +35,22 @@ impl<'de> Visitor<'de> for Claims<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Option<UserId>, A::Error> {
         let Claims { auth, now_seconds } = self;
-        let (mut user, mut unexpired, mut started) = (None, false, true);
+        let (mut user, mut nested, mut unexpired, mut started) = (None, None, false, true);
         let (mut from_issuer, mut for_us) = (auth.issuer.is_none(), auth.audience.is_none());
         while let Some(Text(name)) = map.next_key()? {
             match (&*name, &auth.issuer, &auth.audience) {
-                (name, ..) if name == auth.user_claim => user = map.next_value::<User>()?.0,
+                (name, ..) if name == auth.user_claim => user = Some(map.next_value::<User>()?.0),
                 ("exp", ..) => unexpired = now_seconds < map.next_value::<f64>()? + auth.leeway_seconds,
                 ("nbf", ..) => started = map.next_value::<f64>()? - auth.leeway_seconds <= now_seconds,
                 ("iss", Some(issuer), _) => from_issuer = map.next_value::<Text<'_>>()?.0 == **issuer,
                 ("aud", _, Some(audience)) => for_us = map.next_value_seed(Audience(audience))?,
-                _ => _ = map.next_value::<IgnoredAny>()?,
+                (name, ..) => match path_below(name, &auth.user_claim) {
+                    Some(rest) => nested = map.next_value_seed(Lookup(rest))?.or(nested),
+                    None => _ = map.next_value::<IgnoredAny>()?,
+                },
             }
         }
+        let user = user.unwrap_or_else(|| serde_json::from_str::<User>(nested?.get()).ok()?.0);
         Ok(user.filter(|_| unexpired && started && from_issuer && for_us))
     }
 }
@@ -119,12 +123,13 @@ pub struct Claim<'a>(&'a str);
 impl<'a> Claim<'a> {
     /// A claim that is missing reads as null.
     pub fn find(json: &'a [u8], name: &str) -> Claim<'a> {
-        let found = serde_json::Deserializer::from_slice(json).deserialize_map(Named(name));
+        let found = serde_json::Deserializer::from_slice(json).deserialize_map(Lookup(name));
         Claim(found.ok().flatten().map_or("null", RawValue::get))
     }
 
+    /// Some providers send every claim of the shop's own as text.
     pub fn number(self) -> Option<f64> {
-        self.0.parse().ok()
+        self.0.trim_matches('"').parse().ok().filter(|number: &f64| number.is_finite())
     }
 
     /// A string's text, or a number as it was written.
@@ -141,22 +146,50 @@ impl<'a> Claim<'a> {
     }
 }
 
-struct Named<'a>(&'a str);
+/// What is left of `path` within the claim `name`. A name may hold dots itself, as URLs do.
+fn path_below<'p>(name: &str, path: &'p str) -> Option<&'p str> {
+    path.strip_prefix(name)?.strip_prefix('.')
+}
 
-impl<'de> Visitor<'de> for Named<'_> {
+/// Finds the claim with this very name or, failing that, at this path of names joined by dots.
+struct Lookup<'a>(&'a str);
+
+impl<'de> DeserializeSeed<'de> for Lookup<'_> {
+    type Value = Option<&'de RawValue>;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+macro_rules! holds_no_claims {
+    ($($visit:ident($($kind:ty)?)),+) => {
+        $(fn $visit<E>(self $(, _: $kind)?) -> Result<Self::Value, E> { Ok(None) })+
+    };
+}
+
+impl<'de> Visitor<'de> for Lookup<'_> {
     type Value = Option<&'de RawValue>;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("claims")
     }
 
+    holds_no_claims!(visit_unit(), visit_bool(bool), visit_u64(u64), visit_i64(i64), visit_f64(f64), visit_str(&str));
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self::Value, A::Error> {
+        IgnoredAny.visit_seq(list).map(|_| None)
+    }
+
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut found = None;
-        while let Some((Text(name), value)) = map.next_entry()? {
-            if name == self.0 {
-                found = Some(value);
+        let (mut named, mut nested) = (None, None);
+        while let Some(Text(name)) = map.next_key()? {
+            match path_below(&name, self.0) {
+                Some(rest) => nested = map.next_value_seed(Lookup(rest))?.or(nested),
+                None if name == self.0 => named = Some(map.next_value()?),
+                None => _ = map.next_value::<IgnoredAny>()?,
             }
         }
-        Ok(found)
+        Ok(named.or(nested))
     }
 }

@@ -10,6 +10,8 @@ use crate::codes::{Check, Code};
 use crate::config::Sale;
 
 pub const NOT_ELIGIBLE: Refusal = Refusal::new(Code::NotEligible, Check::Eligibility);
+/// As milliseconds this is in 1973, and as seconds in the year 5138, so the two cannot be confused.
+const LEAST_MILLIS: f64 = 1e11;
 
 pub fn check(sale: &Sale, caller: &Caller<'_>, now: Now) -> Result<(), Refusal> {
     let rules = &sale.eligibility;
@@ -42,5 +44,5 @@ pub fn digests(sale: &Sale, caller: &Caller<'_>) -> Result<String, Refusal> {
 
 fn time(claim: Claim<'_>) -> Option<Millis> {
     let written = || Some(claim.text()?.parse::<jiff::Timestamp>().ok()?.as_millisecond());
-    claim.number().map(|seconds| (seconds * 1000.0) as Millis).or_else(written)
+    claim.number().map(|count| (if count < LEAST_MILLIS { count * 1000.0 } else { count }) as Millis).or_else(written)
 }

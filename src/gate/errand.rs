@@ -1,11 +1,13 @@
 //! A request that passed the checks and needs the store or a captcha's provider for its answer.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::challenge::{self, Scope};
+use super::captcha::{self, Attempt};
+use super::challenge::Scope;
+use super::limits::Charge;
 use super::reply::{Json, Refusal, Reply};
+use super::streams::UserPermit;
 use super::{Gate, Rules, token};
 use crate::clock::Now;
 use crate::codes::{Check, Code};
@@ -26,40 +28,50 @@ pub struct Errand {
     pub rules: Arc<Rules>,
     pub stall: Arc<Stall>,
     pub(super) job: Job,
-    /// A response to verify first, and who sent it.
-    pub(super) captcha: Option<(String, IpAddr)>,
+    /// A response to verify first.
+    pub(super) captcha: Option<Attempt>,
+    pub(super) charge: Option<Charge>,
     pub(super) _permit: Permit,
 }
 
 pub(super) enum Job {
     Buy { purchase: Purchase, spender: Option<Spender> },
     Recall { product: ProductId, user: UserId, order: OrderId, otherwise: Refusal },
-    Orders { product: ProductId, user: UserId, stream: bool },
+    Orders { product: ProductId, user: UserId, stream: Option<UserPermit> },
     Enter { user: UserId, may_join: bool },
     Token { product: ProductId, user: UserId, place: u64 },
 }
 
 impl Errand {
     pub fn is_stream(&self) -> bool {
-        matches!(self.job, Job::Orders { stream: true, .. })
+        matches!(self.job, Job::Orders { stream: Some(_), .. })
     }
 
     pub async fn run(&self, gate: &Gate, store: &Store, body: &mut Vec<u8>) -> Reply {
-        self.attempt(gate, store, body).await.unwrap_or_else(|refusal| refusal.write(body))
+        self.attempt(gate, store, body).await.unwrap_or_else(|refusal| {
+            if let Some(charge) = self.charge.filter(|_| refusal.is_unavailable()) {
+                charge.allow_retry(gate, &self.rules.config.policy.limits, Now::read().steady_ns);
+                if let Job::Buy { purchase, .. } = &self.job {
+                    gate.unanswered.insert(purchase.id, ());
+                }
+            }
+            refusal.write(body)
+        })
     }
 
     async fn attempt(&self, gate: &Gate, store: &Store, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
         let sale = &self.stall.sale;
-        if let (Some((response, client)), Some(Proof::Captcha(captcha))) =
+        if let (Some(attempt), Some(Proof::Captcha(settings))) =
             (&self.captcha, sale.challenge.as_ref().map(|asked| &asked.proof))
         {
-            Box::pin(challenge::check_captcha(&gate.captcha_client, captcha, response, &client.to_string())).await?;
+            Box::pin(captcha::check(&gate.captcha_client, settings, attempt)).await?;
         }
         match &self.job {
             Job::Buy { purchase, spender } => {
-                let outcome = tokio::time::timeout(DEADLINE, self.buy(store, purchase, *spender))
-                    .await
-                    .map_err(|_| UNKNOWN)??;
+                // The try that got a 503 has already paid the fleet's limits.
+                let spender = spender.filter(|_| gate.unanswered.remove(&purchase.id).is_none());
+                let outcome =
+                    tokio::time::timeout(DEADLINE, self.buy(store, purchase, spender)).await.map_err(|_| UNKNOWN)??;
                 self.write_outcome(outcome, body)
             }
             Job::Recall { product, user, order, otherwise } => {
@@ -94,10 +106,9 @@ impl Errand {
     async fn buy(&self, store: &Store, purchase: &Purchase, spender: Option<Spender>) -> Result<Outcome, Refusal> {
         let config = &self.rules.config;
         if let Some(spender) = spender {
-            store
-                .charge(config, spender)
-                .await
-                .map_err(|throttled| Refusal::wait(throttled.check, throttled.wait_ns))?;
+            let own_wait_ns = self.charge.map_or(0, |charge| charge.next_wait_ns);
+            let charged = store.charge(config, spender).await;
+            charged.map_err(|throttled| Refusal::wait(throttled.check, throttled.wait_ns.max(own_wait_ns)))?;
         }
         let product = self.stall.sale.catalogue.find(&purchase.product).ok_or(UNKNOWN)?;
         store.buy(config, &self.stall, product, purchase).await.ok_or(UNKNOWN)

@@ -1,8 +1,15 @@
 //! What the gate is told of a request. Every transport gathers it here, so they cannot disagree.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 
+pub use super::cookies::cookie;
+use super::cookies::{self, LoginCookies};
 use crate::config::Config;
+
+/// Always has a port, and writes IPv6 without brackets.
+const CLOUDFRONT_ADDRESS: &str = "cloudfront-viewer-address";
+/// Clients that have nothing to send may still send `{}` or `null`.
+const LONGEST_EMPTY_BODY: u64 = 4;
 
 /// The other end of a connection.
 #[derive(Clone, Copy, Debug)]
@@ -19,12 +26,14 @@ pub struct Facts<'a> {
     pub host: &'a [u8],
     pub agent: &'a [u8],
     pub bearer: Option<&'a [u8]>,
-    pub login_cookie: Option<&'a [u8]>,
+    pub login_cookies: LoginCookies<'a>,
     pub token: Option<&'a [u8]>,
     pub receipt: Option<&'a [u8]>,
     pub solution: Option<&'a [u8]>,
     pub origin: Option<&'a [u8]>,
     pub fetch_site: Option<&'a [u8]>,
+    /// The request declares a typed body with something in it.
+    pub has_data: bool,
     /// The client's own connection is TLS, to us or to a trusted proxy.
     pub https: bool,
 }
@@ -45,35 +54,41 @@ impl<'a> Facts<'a> {
             host: b"",
             agent: b"",
             bearer: None,
-            login_cookie: None,
+            login_cookies: LoginCookies::default(),
             token: None,
             receipt: None,
             solution: None,
             origin: None,
             fetch_site: None,
+            has_data: false,
             https: tls,
         };
         let (trusted, mut forwarded) = (proxies.contains(peer), None);
+        let (mut cookies, mut scheme, mut is_typed) = (cookies::Reader::default(), None, false);
+        let mut length: &[u8] = b"";
         for (name, value) in headers {
             match name.len() {
                 4 if is_named(name, "host") => facts.host = value,
                 6 if is_named(name, "origin") => facts.origin = Some(value),
                 6 if is_named(name, "cookie") => {
-                    facts.login_cookie = facts.login_cookie.or_else(|| cookie(value, config.auth.cookie.as_ref()?));
+                    config.auth.cookie.iter().for_each(|name| cookies.read(value, name));
                 }
                 10 if is_named(name, "user-agent") => facts.agent = value,
                 12 if is_named(name, "x-drop-token") => facts.token = Some(value),
                 12 if is_named(name, "x-drop-entry") => facts.receipt = Some(value),
+                12 if is_named(name, "content-type") => is_typed = true,
                 13 if is_named(name, "authorization") => facts.bearer = bearer(value),
                 14 if is_named(name, "sec-fetch-site") => facts.fetch_site = Some(value),
+                14 if is_named(name, "content-length") => length = value,
                 16 if is_named(name, "x-drop-challenge") => facts.solution = Some(value),
                 17 if trusted && is_named(name, "x-forwarded-proto") => {
-                    facts.https = value.eq_ignore_ascii_case(b"https")
+                    // Each proxy appends the scheme that it was called with, so the client's comes first.
+                    scheme = scheme.or(value.split(|byte| *byte == b',').next());
                 }
                 _ if trusted && is_named(name, config.policy.client_ip_header.as_str()) => {
                     // The client is the last hop that is not our own proxy: what stands before it, it wrote.
                     for hop in value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|hop| !hop.is_empty()) {
-                        forwarded = match address(hop) {
+                        forwarded = match address(hop, name) {
                             Some(proxy) if proxies.contains(proxy) => forwarded.or(Some(proxy)),
                             other => Some(other.unwrap_or(peer)),
                         };
@@ -83,11 +98,15 @@ impl<'a> Facts<'a> {
             }
         }
         facts.client = forwarded.unwrap_or(peer);
+        facts.https = scheme.map_or(tls, is_secure);
+        facts.has_data = is_typed && crate::ids::decimal::<u64>(length).is_some_and(|bytes| bytes > LONGEST_EMPTY_BODY);
+        facts.login_cookies = cookies.finish();
         facts
     }
 
-    pub fn jwt(&self) -> Option<&'a [u8]> {
-        self.bearer.or(self.login_cookie)
+    /// The bearer token, or else what the cookies offer.
+    pub fn logins(&self) -> impl Iterator<Item = &[u8]> {
+        self.bearer.into_iter().chain(self.login_cookies.iter().take_while(|_| self.bearer.is_none()))
     }
 
     /// Which of `cors.origins` the request comes from.
@@ -122,23 +141,28 @@ pub fn bearer(value: &[u8]) -> Option<&[u8]> {
     scheme.eq_ignore_ascii_case(b"bearer ").then(|| jwt.trim_ascii())
 }
 
-pub fn cookie<'a>(header: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    let mut start = 0;
-    let mut pairs = memchr::memchr_iter(b';', header)
-        .chain([header.len()])
-        .map(|end| &header[std::mem::replace(&mut start, end + 1)..end]);
-    let value = pairs.find_map(|pair| pair.trim_ascii().strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
-    Some(value.strip_prefix(b"\"").and_then(|quoted| quoted.strip_suffix(b"\"")).unwrap_or(value))
+fn is_secure(scheme: &[u8]) -> bool {
+    let scheme = scheme.trim_ascii();
+    scheme.eq_ignore_ascii_case(b"https") || scheme.eq_ignore_ascii_case(b"wss")
 }
 
-/// With or without a port or brackets.
-fn address(hop: &[u8]) -> Option<IpAddr> {
-    let text = std::str::from_utf8(hop).ok()?;
+/// One hop of the header `name`, with or without a port or brackets.
+fn address(hop: &[u8], name: &str) -> Option<IpAddr> {
+    let mut text = std::str::from_utf8(hop).ok()?;
     if let Ok(usual) = text.parse() {
         return Some(IpAddr::V4(usual));
     }
-    let bare = text.trim_start_matches('[').trim_end_matches(']').parse().ok();
-    bare.or_else(|| Some(text.parse::<SocketAddr>().ok()?.ip())).map(|address: IpAddr| address.to_canonical())
+    if is_named(name, "forwarded") {
+        // RFC 7239, section 4: `for="[2001:db8::1]:443";proto=https`.
+        let mut pairs = text.split(';').filter_map(|pair| pair.trim().split_once('='));
+        text = pairs.find(|(key, _)| key.eq_ignore_ascii_case("for"))?.1.trim_matches('"');
+    }
+    let bare = |text: &str| text.trim_start_matches('[').trim_end_matches(']').parse::<IpAddr>().ok();
+    let before_port =
+        || text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).and_then(|(ip, _)| bare(ip));
+    // `2001:db8::1:443` reads both ways, so the header's name decides.
+    let found = if is_named(name, CLOUDFRONT_ADDRESS) { before_port() } else { bare(text).or_else(before_port) };
+    found.map(|address| address.to_canonical())
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use arc_swap::{ArcSwap, Guard};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::config::auth::{PublicKey, parse_jwks};
+use crate::config::keys::{PublicKey, parse_jwks};
 use crate::tasks;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,7 +38,9 @@ impl Jwks {
 
     pub async fn fetch(url: &reqwest::Url) -> Result<Vec<PublicKey>> {
         let client = tasks::http_client(TIMEOUT).build()?;
-        parse_jwks(&tasks::fetch(client.get(url.clone()), MOST_BYTES).await?)
+        let set = parse_jwks(&tasks::fetch(client.get(url.clone()), MOST_BYTES).await?)?;
+        set.unusable.iter().for_each(|line| tracing::warn!("auth.jwks: {line}"));
+        Ok(set.keys)
     }
 
     pub async fn keep_fresh(self, url: reqwest::Url, every: Duration) {

@@ -16,7 +16,8 @@ use siphasher::sip128::SipHasher13;
 use super::jwks::Jwks;
 use super::signer::keyed;
 use crate::config::Config;
-use crate::config::auth::{Auth, PublicKey};
+use crate::config::auth::Auth;
+use crate::config::keys::PublicKey;
 
 /// About 60 bytes each.
 const MOST_REMEMBERED: usize = 2_000_000;

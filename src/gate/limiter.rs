@@ -109,11 +109,24 @@ impl Default for Limiter {
 impl Limiter {
     /// The error is how long to wait, in nanoseconds.
     pub fn charge(&self, key: u64, meter: Meter, rate: Rate, now_ns: u64) -> Result<(), u64> {
+        self.charge_for_wait(key, meter, rate, now_ns).map(drop)
+    }
+
+    /// Like [`Limiter::charge`], and a request that passes learns how long the next must wait.
+    pub fn charge_for_wait(&self, key: u64, meter: Meter, rate: Rate, now_ns: u64) -> Result<u64, u64> {
         self.with_entry(key, now_ns, |entry| {
-            let verdict;
-            (entry.due_ns[meter as usize], verdict) = spend(entry.due_ns[meter as usize], rate, now_ns);
-            verdict
+            let (due_ns, verdict) = spend(entry.due_ns[meter as usize], rate, now_ns);
+            entry.due_ns[meter as usize] = due_ns;
+            verdict.map(|()| (due_ns + rate.interval_ns).saturating_sub(now_ns + rate.window_ns()))
         })
+    }
+
+    /// Lets one request pass from `at_ns`, if the key would have to wait longer.
+    pub fn allow_one_at(&self, key: u64, meter: Meter, rate: Rate, now_ns: u64, at_ns: u64) {
+        self.with_entry(key, now_ns, |entry| {
+            let due_ns = &mut entry.due_ns[meter as usize];
+            *due_ns = (at_ns + rate.window_ns()).saturating_sub(rate.interval_ns).min(*due_ns);
+        });
     }
 
     /// Starts loading the key's memory, for a charge that will follow soon.

@@ -20,13 +20,7 @@ pub struct Caller<'a> {
 impl<'a> Visit<'a> {
     pub fn login(&self) -> Result<Caller<'a>, Refusal> {
         const UNAUTHENTICATED: Refusal = Refusal::new(Code::Unauthenticated, Check::Login);
-        let (jwt, user) = self.jwt().and_then(|jwt| Some((jwt, self.claimed_user(&jwt)?))).ok_or(UNAUTHENTICATED)?;
-        // The user's counters load while the signature is checked.
-        let hash = stable_hash(&user);
-        self.gate.users.expect(hash);
-        if !(self.rehearsal || self.is_genuine(&jwt)) {
-            return Err(UNAUTHENTICATED);
-        }
+        let (jwt, user, hash) = self.verified().ok_or(UNAUTHENTICATED)?;
         if self.facts.bearer.is_none() && self.facts.method == "POST" && self.is_cross_site() {
             return Err(Refusal::new(Code::Denied, Check::Login));
         }
@@ -39,19 +33,35 @@ impl<'a> Visit<'a> {
     pub fn is_listed_in(&self, users: &UserSet) -> bool {
         !users.is_empty()
             && self.claims_to_be(|user| users.contains(user))
-            && self.jwt().is_some_and(|jwt| self.is_genuine(&jwt))
+            && self.verified().is_some_and(|(_, user, _)| users.contains(&user))
     }
 
     /// Takes the login at its word, without a look at the signature.
-    pub fn claims_to_be(&self, wanted: impl FnOnce(&str) -> bool) -> bool {
-        self.jwt().and_then(|jwt| self.claimed_user(&jwt)).is_some_and(|user| wanted(&user))
+    pub fn claims_to_be(&self, wanted: impl Fn(&str) -> bool) -> bool {
+        self.jwts().filter_map(|jwt| self.claimed_user(&jwt)).any(|user| wanted(&user))
     }
 
-    pub fn jwt(&self) -> Option<Jwt<'a>> {
-        Jwt::split(self.facts.jwt()?)
+    pub fn jwts(&self) -> impl Iterator<Item = Jwt<'a>> + use<'a> {
+        let facts = self.facts;
+        facts.logins().filter_map(Jwt::split)
+    }
+
+    /// The first login that is good, with its user and their hash.
+    #[inline]
+    fn verified(&self) -> Option<(Jwt<'a>, UserId, u64)> {
+        self.jwts().find_map(|jwt| {
+            let user = self.claimed_user(&jwt)?;
+            // The user's counters load while the signature is checked.
+            let hash = stable_hash(&user);
+            self.gate.users.expect(hash);
+            self.is_genuine(&jwt).then_some((jwt, user, hash))
+        })
     }
 
     fn is_genuine(&self, jwt: &Jwt<'_>) -> bool {
+        if self.rehearsal {
+            return self.rules.secrets.is_rehearsal(jwt);
+        }
         self.gate.verifier.verify(jwt, &self.rules.secrets, &self.config.auth)
     }
 

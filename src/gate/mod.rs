@@ -1,8 +1,10 @@
 //! The decision: a request's facts, the rules and the clock go in, and a verdict comes out, with no I/O.
 //! `visit.rs` lists the checks in their order.
 
+mod captcha;
 mod challenge;
 pub mod claims;
+mod cookies;
 mod deny;
 mod eligibility;
 mod entry;
@@ -15,12 +17,14 @@ mod limits;
 mod login;
 mod notices;
 pub mod product;
+mod query;
 mod random_drop;
 pub mod reply;
 pub mod route;
 mod rules;
 mod signer;
 mod sold_out;
+mod streams;
 mod token;
 mod visit;
 
@@ -35,7 +39,10 @@ pub use self::rules::Rules;
 pub use self::signer::{Signer, Ticket};
 use crate::clock::Now;
 use crate::deduct::Stall;
+use crate::ids::OrderId;
 use crate::tasks::Gauge;
+
+const MOST_UNANSWERED: usize = 100_000;
 
 /// What the gate remembers. It outlives every reload.
 pub struct Gate {
@@ -45,7 +52,10 @@ pub struct Gate {
     global: Bucket,
     flood: deny::FloodGuard,
     in_flight: Gauge,
-    streams: Gauge,
+    dropped: random_drop::Dropped,
+    /// Purchases whose last try got a 503.
+    unanswered: quick_cache::sync::Cache<OrderId, ()>,
+    streams: streams::Streams,
     captchas: Gauge,
     captcha_client: reqwest::Client,
 }
@@ -68,9 +78,11 @@ impl Gate {
             global: Bucket::default(),
             flood: deny::FloodGuard::default(),
             in_flight: Gauge::default(),
-            streams: Gauge::default(),
+            dropped: random_drop::Dropped::default(),
+            unanswered: quick_cache::sync::Cache::new(MOST_UNANSWERED),
+            streams: streams::Streams::default(),
             captchas: Gauge::default(),
-            captcha_client: challenge::captcha_client()?,
+            captcha_client: captcha::client()?,
         })
     }
 
@@ -84,7 +96,12 @@ impl Gate {
     ) -> (Verdict<'a>, Option<&'a Arc<Stall>>) {
         body.clear();
         let mut visit = visit::Visit::new(self, rules, facts, now);
-        let verdict = visit.decide(body).unwrap_or_else(|refusal| Verdict::Reply(refusal.write(body)));
+        let verdict = visit.decide(body).unwrap_or_else(|refusal| {
+            if let Some(charge) = visit.charge.get().filter(|_| refusal.is_unavailable()) {
+                charge.allow_retry(self, &rules.config.policy.limits, now.steady_ns);
+            }
+            Verdict::Reply(refusal.write(body))
+        });
         (verdict, visit.stall)
     }
 }

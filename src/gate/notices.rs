@@ -6,9 +6,9 @@ use super::product;
 use super::reply::{Json, Refusal, Reply, may_return};
 use crate::clock::{Now, Stamp};
 use crate::codes::{Check, Code};
-use crate::config::Product;
 use crate::config::file::ChallengeKind;
 use crate::config::sale::Proof;
+use crate::config::{Product, money};
 use crate::deduct::Stall;
 
 pub fn state(stall: &Stall, product: &Product, now: Now, body: &mut Vec<u8>) -> Reply {
@@ -38,6 +38,7 @@ pub fn details(stall: &Stall, product: &Product, body: &mut Vec<u8>) -> Reply {
         .value("name", &product.name)
         .value("price", product.price)
         .value("currency", &sale.terms.currency)
+        .number("currency_exponent", sale.terms.currency.as_deref().and_then(money::exponent))
         .value("per_user", product.per_user)
         .value("mode", sale.terms.mode)
         .value("entry", json!({"required": sale.entry.required, "opens": Stamp(sale.entry.opens), "closes": Stamp(sale.entry.closes)}))

@@ -3,6 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::limiter::Limiter;
 use super::login::Caller;
 use super::reply::Refusal;
 use super::visit::Visit;
@@ -22,24 +23,44 @@ const SAMPLED_FROM: u64 = 1024;
 const SAMPLE: u64 = 16;
 const COUNT_MASK: u64 = (1 << 24) - 1;
 
+/// Who `auto` has dropped, until their slot ends. Its share moves with demand, so the same roll could pass later.
+#[derive(Default)]
+pub struct Dropped {
+    users: Limiter,
+    /// Spares a look-up while the table has nobody.
+    last_ends_ns: AtomicU64,
+}
+
 impl Visit<'_> {
     pub fn random_drop(&self, stall: &Stall, product: &Product, caller: &Caller<'_>) -> Result<(), Refusal> {
-        let passing = match stall.sale.drop {
+        let (dropped, now_ns, rule) = (&self.gate.dropped, self.now.steady_ns, stall.sale.drop);
+        let passing = match rule {
             DropRule::Share(share) => 1.0 - share,
             DropRule::Auto => self.passing_share(stall, product),
         };
-        // Someone who may hold an order is asking for it, not competing.
-        if passing >= 1.0 || caller.allowed || stall.view.may_hold(&product.id, &caller.user) {
+        let may_be_listed = rule == DropRule::Auto && dropped.last_ends_ns.load(Relaxed) > now_ns;
+        if (passing >= 1.0 && !may_be_listed) || caller.allowed {
             return Ok(());
         }
         // Each user's slots start at a time of their own, so the dropped do not return together.
         let own_time = self.now.wall + (caller.hash % SLOT as u64) as Millis;
         let mut dice = self.rules.dice;
         (&stall.sale.id, &product.id, &caller.user, own_time / SLOT).hash(&mut dice);
-        if (dice.finish() as f64) < passing * u64::MAX as f64 {
+        // The roll stands for this user, product and slot, so it is also their key in the table.
+        let roll = dice.finish();
+        let is_listed = may_be_listed && dropped.users.blocked(roll, now_ns).is_some();
+        if !is_listed && (passing >= 1.0 || (roll as f64) < passing * u64::MAX as f64) {
             return Ok(());
         }
-        Err(Refusal::wait(Check::Drop, (SLOT - own_time % SLOT) as u64 * 1_000_000))
+        let slot_left_ns = (SLOT - own_time % SLOT) as u64 * 1_000_000;
+        // With the default limit per user, nobody can return within a slot, and the table stays empty.
+        if rule == DropRule::Auto && !is_listed && self.next_wait_ns() < slot_left_ns {
+            dropped.users.block(roll, now_ns, now_ns + slot_left_ns);
+            if dropped.last_ends_ns.load(Relaxed) < now_ns + slot_left_ns {
+                dropped.last_ends_ns.fetch_max(now_ns + slot_left_ns, Relaxed);
+            }
+        }
+        Err(Refusal::wait(Check::Drop, slot_left_ns.max(self.next_wait_ns())))
     }
 
     fn passing_share(&self, stall: &Stall, product: &Product) -> f64 {

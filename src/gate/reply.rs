@@ -77,6 +77,10 @@ impl Refusal {
         }
     }
 
+    pub fn is_unavailable(self) -> bool {
+        self.code == Code::Unavailable
+    }
+
     pub fn check(self) -> Check {
         self.check
     }

@@ -4,17 +4,16 @@ use std::borrow::Cow;
 
 use percent_encoding::percent_decode;
 
+use super::query;
 use super::reply::Refusal;
 use crate::codes::{Check, Code};
-use crate::config::catalogue::MOST_QUANTITY;
-use crate::ids::decimal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     State,
     Details,
     Token,
-    Buy { quantity: u32 },
+    Buy { quantity: Option<u32> },
     Orders,
     Events,
     Challenge,
@@ -69,9 +68,9 @@ pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'
         _ => return Err(NOT_FOUND),
     };
     let action = match (product.is_some(), last, method == "POST") {
-        (true, Some("buy"), true) => Action::Buy { quantity: quantity(query)? },
-        (true, Some("token"), true) => Action::Token,
-        (false, Some("entry"), true) => Action::Enter,
+        (true, Some("buy"), true) => Action::Buy { quantity: query::quantity(query)? },
+        (true, Some("token"), true) => query::none(query).map(|()| Action::Token)?,
+        (false, Some("entry"), true) => query::none(query).map(|()| Action::Enter)?,
         _ if !reads => return Err(NOT_FOUND),
         (true, None, _) => Action::State,
         (true, Some("details"), _) => Action::Details,
@@ -94,13 +93,6 @@ fn decode(segment: &str) -> Result<Cow<'_, str>, Refusal> {
         return Ok(segment.into());
     }
     percent_decode(segment.as_bytes()).decode_utf8().map_err(|_| ODD_PATH)
-}
-
-fn quantity(query: &[u8]) -> Result<u32, Refusal> {
-    let mut given = query.split(|byte| *byte == b'&').filter_map(|pair| pair.strip_prefix(b"quantity="));
-    let Some(digits) = given.next() else { return Ok(1) };
-    (decimal(digits).filter(|number| given.next().is_none() && (1..=MOST_QUANTITY).contains(number)))
-        .ok_or(Refusal::bad_request("quantity must be given once, as a whole number from 1 to 1000000"))
 }
 
 /// Whether an origin that decodes and tidies the path could find the prefix in it.

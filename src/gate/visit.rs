@@ -1,12 +1,15 @@
 //! One request on its way through the checks.
 
+use std::cell::Cell;
 use std::hash::Hasher;
 use std::sync::Arc;
 
+use super::captcha::{self, Attempt};
 use super::challenge::{self, Scope};
 use super::errand::{Errand, Job};
 use super::facts::Facts;
 use super::limiter::Meter;
+use super::limits::Charge;
 use super::login::Caller;
 use super::reply::{Json, Kind, Refusal, Reply};
 use super::route::{self, Action, Route};
@@ -35,7 +38,10 @@ pub struct Visit<'a> {
     /// The login is a rehearsal's, and verified.
     pub rehearsal: bool,
     pub tester: bool,
+    pub charge: Cell<Option<Charge>>,
 }
+
+const BODY_NOT_READ: Refusal = Refusal::bad_request("a purchase's body is not read; write the quantity as ?quantity=N");
 
 type Step<'a> = Result<Verdict<'a>, Refusal>;
 
@@ -53,6 +59,7 @@ impl<'a> Visit<'a> {
             stall: None,
             rehearsal: false,
             tester: false,
+            charge: Cell::new(None),
         }
     }
 
@@ -70,12 +77,13 @@ impl<'a> Visit<'a> {
             Route::Api(call) => call,
         };
         self.rehearsal =
-            call.sale.ends_with(PRACTICE_SUFFIX) && self.jwt().is_some_and(|jwt| self.rules.secrets.is_rehearsal(&jwt));
+            call.sale.ends_with(PRACTICE_SUFFIX) && self.jwts().any(|jwt| self.rules.secrets.is_rehearsal(&jwt));
         self.flood_guard()?;
         let stall = self.find_sale(&call)?; // 2
         let product = call.product.as_deref().map(|id| product::find(stall, id)).transpose()?;
         match (call.action, product) {
-            (Action::Buy { quantity }, Some(product)) => self.buy(stall, product, quantity),
+            (Action::Buy { quantity: None }, _) if self.facts.has_data => Err(BODY_NOT_READ),
+            (Action::Buy { quantity }, Some(product)) => self.buy(stall, product, quantity.unwrap_or(1)),
             (action, product) => self.other(action, stall, product, body),
         }
     }
@@ -93,7 +101,15 @@ impl<'a> Visit<'a> {
             return self.recall(stall, product, over);
         }
         self.sold_out(stall, product, &caller)?; // 8
-        self.random_drop(stall, product, &caller)?; // 9
+        let lucky = self.random_drop(stall, product, &caller); // 9
+        if let Err(otherwise) = lucky {
+            // A holder gets the order that this token made, but no better chance of another.
+            if !stall.view.may_hold(&product.id, &caller.user) {
+                return Err(otherwise);
+            }
+            let job = Job::Recall { product: product.id.clone(), user: caller.user, order: ticket.order, otherwise };
+            return Ok(self.errand(stall, job, None, self.in_flight_behind_purchases()?));
+        }
         self.global_limit(&caller)?; // 10
         let permit = self.in_flight()?;
 
@@ -172,10 +188,12 @@ impl<'a> Visit<'a> {
         if !stream && stall.view.sold_out_for(product, &caller.user, self.now).is_some() {
             return Ok(Verdict::Reply(Json::order_list(body, &[], stall.sale.id.is_practice())));
         }
-        let streams = || {
-            self.gate.streams.try_enter(self.config.bounds.event_streams).ok_or(Refusal::unavailable(Check::InFlight))
+        let (permit, stream) = if stream {
+            let (permit, own) = self.gate.streams.try_open(caller.hash, self.config.bounds.event_streams)?;
+            (permit, Some(own))
+        } else {
+            (self.in_flight_behind_purchases()?, None)
         };
-        let permit = if stream { streams()? } else { self.in_flight_behind_purchases()? };
         Ok(self.errand(stall, Job::Orders { product: product.id.clone(), user: caller.user, stream }, None, permit))
     }
 
@@ -238,23 +256,21 @@ impl<'a> Visit<'a> {
     }
 
     fn after_captcha(&self, stall: &Arc<Stall>, job: Job, response: &[u8]) -> Step<'a> {
-        let response = challenge::captcha_response(response).ok_or(challenge::REQUIRED)?;
-        let permit = self
-            .gate
-            .captchas
-            .try_enter(challenge::MOST_CAPTCHAS_IN_FLIGHT)
-            .ok_or(Refusal::unavailable(Check::InFlight))?;
-        Ok(self.errand(stall, job, Some((response, self.facts.client)), permit))
+        let attempt = Attempt::new(response, self.facts, self.config).ok_or(challenge::REQUIRED)?;
+        let permit =
+            self.gate.captchas.try_enter(captcha::MOST_IN_FLIGHT).ok_or(Refusal::unavailable(Check::InFlight))?;
+        Ok(self.errand(stall, job, Some(attempt), permit))
     }
 
-    fn errand(
-        &self,
-        stall: &Arc<Stall>,
-        job: Job,
-        captcha: Option<(String, std::net::IpAddr)>,
-        permit: Permit,
-    ) -> Verdict<'a> {
-        Verdict::Errand(Errand { rules: self.rules.clone(), stall: stall.clone(), job, captcha, _permit: permit })
+    fn errand(&self, stall: &Arc<Stall>, job: Job, captcha: Option<Attempt>, permit: Permit) -> Verdict<'a> {
+        Verdict::Errand(Errand {
+            rules: self.rules.clone(),
+            stall: stall.clone(),
+            job,
+            captcha,
+            charge: self.charge.get(),
+            _permit: permit,
+        })
     }
 
     /// A check in shadow only counts what it would have refused.

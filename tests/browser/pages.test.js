@@ -118,6 +118,24 @@ describe("the operator's pages", () => {
     await page.finish();
   });
 
+  it("shows amounts by ISO 4217's minor units, whatever decimals the browser has for the currency", async () => {
+    for (const [currency, price, amount] of [["HUF", 499_000, /\s4,990(\.00)?$/], ["IDR", 1_500_050, /\s15,000\.50$/], ["JPY", 4990, /¥4,990$/]]) {
+      await gateway.addSale({ id: currency, currency }, { price });
+      const page = await browser.page();
+      await page.goto(`${gateway.url}/?sale=${currency}&product=item`);
+      const gate = widget(page.locator("drop-gate"));
+      await gate.reaches("signed_out");
+      assert.match(await gate.part("price").textContent(), amount);
+
+      await gateway.admin("POST", `/orders/${await gateway.buy(currency, currency)}/pay`);
+      const file = path.join(gateway.dir, `${currency}.html`);
+      await gateway.command("report", currency, "-o", file);
+      await page.goto(pathToFileURL(file).href);
+      assert.match(await tile(page, "Revenue"), amount);
+      await page.finish();
+    }
+  });
+
   it("shows the fallback page in both languages when the shop is down", async () => {
     await gateway.shop.close();
     const page = await browser.page();

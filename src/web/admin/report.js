@@ -12,6 +12,7 @@
  * @property {number | null} sold_out_after
  * @property {number} revenue
  * @property {string | null} currency
+ * @property {number | null} currency_exponent
  * @property {Counts} orders
  * @property {{at: string, taken: number, paid: number}[]} timeline
  * @property {{id: string, name: string | null, stock: number, held: number, paid: number}[]} products
@@ -21,10 +22,10 @@
  */
 
 /** @param {SaleReport} report */
-function revenueTile({ revenue, currency }) {
-  if (!currency || !/^[a-z]{3}$/i.test(currency)) return { label: "Revenue", value: count(revenue), note: "in the smallest unit" };
-  const money = new Intl.NumberFormat("en", { style: "currency", currency, trailingZeroDisplay: "stripIfInteger" });
-  const value = money.format(revenue / 10 ** (money.resolvedOptions().maximumFractionDigits ?? 2));
+function revenueTile({ revenue, currency, currency_exponent: exponent }) {
+  if (!currency || exponent === null) return { label: "Revenue", value: count(revenue), note: "in the smallest unit" };
+  const amount = revenue / 10 ** exponent, decimals = Number.isInteger(amount) ? 0 : exponent;
+  const value = amount.toLocaleString("en", { style: "currency", currency, minimumFractionDigits: decimals, maximumFractionDigits: decimals });
   return { label: "Revenue", value, note: "from paid orders" };
 }
 

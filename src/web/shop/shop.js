@@ -71,9 +71,9 @@ async function showOrder({ user, sales }) {
     const path = `/drop/sales/${id}/products/${product}`;
     const order = (await ask("GET", `${path}/orders`)).orders.find((/** @type {Order} */ own) => own.order === orderId);
     if (!order) continue;
-    const { name, price, currency } = await ask("GET", `${path}/details`);
+    const { name, price, currency, currency_exponent: exponent } = await ask("GET", `${path}/details`);
     byId("item").textContent = `${order.quantity} × ${name ?? product}`;
-    byId("total").textContent = currency ? ((price * order.quantity) / 100).toLocaleString("en", { style: "currency", currency }) : "–";
+    byId("total").textContent = currency ? ((price * order.quantity) / 10 ** exponent).toLocaleString("en", { style: "currency", currency }) : "–";
     return showStatus(order.status);
   }
   showStatus(user === null ? "Sign in to see this order" : "You have no such order");

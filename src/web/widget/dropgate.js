@@ -244,9 +244,11 @@ class DropGate extends HTMLElement {
     write(this.#parts.name, details?.name ?? "");
     write(this.#parts.stock, stock?.left && state !== "closed" ? this.#say("left", stock.left) : "");
     let price = "";
-    if (details?.price && /^[a-z]{3}$/i.test(details.currency ?? "")) {
-      const money = new Intl.NumberFormat(this.#locale, { style: "currency", currency: details.currency ?? "" });
-      price = money.format(details.price / 10 ** (money.resolvedOptions().maximumFractionDigits ?? 2));
+    if (details?.price && details.currency) {
+      // The decimals that a browser shows for a currency are not always ISO 4217's, as for HUF and IDR.
+      const exponent = details.currency_exponent ?? 2, amount = details.price / 10 ** exponent;
+      const decimals = Number.isInteger(amount) ? {} : { minimumFractionDigits: exponent, maximumFractionDigits: exponent };
+      price = amount.toLocaleString(this.#locale, { style: "currency", currency: details.currency, ...decimals });
     }
     write(this.#parts.price, price);
   }

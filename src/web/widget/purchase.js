@@ -7,6 +7,7 @@
  * @property {string | null} name
  * @property {number | null} price
  * @property {string | null} currency
+ * @property {number | null} currency_exponent
  * @property {number} per_user
  * @property {"first_come" | "queue" | "lottery"} mode
  * @property {{required: boolean, opens: string | null, closes: string | null}} entry

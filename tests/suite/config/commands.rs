@@ -59,7 +59,7 @@ async fn check_changes_nothing_and_calls_no_service() {
         "listen": {"http": at},
         "redis": format!("redis://{at}"),
         "origin": format!("http://{at}"),
-        "auth": {"jwks": format!("http://{at}/jwks")},
+        "auth": {"jwks": format!("http://{at}/jwks"), "audience": "shop"},
     })));
     let before = files(node.dir());
     assert_names(&node.cli(&["check"]).await.ok().stdout, &["launch"]);

@@ -1,6 +1,6 @@
 //! Files as editors and spreadsheets save them.
 
-use super::{head, utf16};
+use super::{assert_names, head, utf16};
 use crate::harness::*;
 
 const CLEAN_YAML: &str = "sales:
@@ -46,6 +46,8 @@ async fn yaml_as_people_save_it_is_the_clean_file() {
         ("empty sections", format!("{clean}allow:\n  users:\nlimits:\ntrusted_proxies:\n").into()),
         ("time in UTC", clean.replace("20:00:00+08:00", "12:00:00Z").into()),
         ("local time", local.into()),
+        ("a time's own zone", (clean.replace("20:00:00+08:00", "21:00[Asia/Tokyo]") + "timezone: UTC\n").into()),
+        ("null for not set", format!("{clean}redis: null\nlog: {{}}\norigin: ~\n").into()),
     ] {
         node.write("dropgate.yaml", file);
         let reply = node.admin_post("/reload").await;
@@ -126,11 +128,15 @@ async fn csv_that_cannot_be_read_for_certain_names_line_and_value() {
         (b"id,stock,price\nphone,1,49.00\n", &["line 2", "49.00", "smallest unit"]),
         (b"id,stock\r4.00638E+12,1\r", &["line 2", "4.00638E+12", "rounded"]),
         (b"id,stock\nphone,1\ncase,2\nTotal,3\n", &["Total"]),
+        (b"id,stock,Regular price\nphone,1,499\n", &["Regular price", "`price`"]),
+        ("id,stock,单价\nphone,1,499\n".as_bytes(), &["单价", "`price`"]),
+        (b"id,stock,Limit per customer\nphone,9,2\n", &["Limit per customer", "`per_user`"]),
+        (b"PK\x03\x04\x14\0", &["workbook"]),
         (b"id,stock\nphone,\n", &["line 2", "stock"]),
         (b"id,stock\n,4\n", &["line 2", "id"]),
         (b"id,stock\nphone,1\nphone,2\n", &["phone"]),
         (b"id,stock,Stock\nphone,1,2\n", &["stock"]),
-        (b"id,stock\nGr\xf6\xdfe,1\n", &["UTF-8"]),
+        (b"id,stock\nGr\xf6\xdfe,1\n", &["UTF-8", "encoding"]),
     ];
     for (file, words) in cases {
         node.write("products.csv", file);
@@ -184,4 +190,60 @@ async fn secrets_come_from_files_and_the_environment_without_their_white_space()
     node.restart().await;
     node.buyer("ann").ask_token().await.ok();
     node.admin_get("/status").await.ok();
+}
+
+#[tokio::test]
+async fn key_with_no_value_is_refused_by_name() {
+    let node = Node::new(json!({}));
+    let sale = "sales:\n  - id: launch\n    products: [{id: phone, stock: 1}]\n";
+    for (tail, key) in [
+        (format!("{sale}    opens:\n"), "sales[0].opens"),
+        (format!("{sale}    closes: null\n"), "sales[0].closes"),
+        (format!("{sale}    one_per: # phone\n"), "sales[0].one_per"),
+        (format!("{sale}    entry:\n      file:\n"), "sales[0].entry.file"),
+        (sale.replace("stock: 1", "stock: 1, price: "), "sales[0].products[0].price"),
+        (format!("x-usual: &usual\n  per_user:\n{sale}    <<: *usual\n"), "sales[0].per_user"),
+        (format!("  audience:\n{sale}"), "auth.audience"),
+        (format!("ledger:\n{sale}"), "ledger"),
+        (format!("limits:\n  flood:\n{sale}"), "limits.flood"),
+        (format!("deny:\n  users:\n    -\n{sale}"), "deny.users[0]"),
+    ] {
+        node.write("dropgate.yaml", head(&node) + &tail);
+        node.assert_check_names(&[&format!("{key}: has no value")]).await;
+    }
+}
+
+#[tokio::test]
+async fn check_shows_prices_as_money_and_names_what_is_not_read() {
+    let mut node = catalogue();
+    node.write("products.csv", "id,stock,price,Colour,x-Cost\nphone,1,499900,red,3\ncase,1,49,blue,4\n");
+    for (currency, prices) in
+        [("huf", "HUF 0.49 to HUF 4999.00"), ("JPY", "JPY 49 to JPY 499900"), ("KWD", "KWD 0.049")]
+    {
+        node.patch(
+            json!({"sales": [{"id": SALE, "products_file": "products.csv", "currency": currency, "admit": "1/s"}]}),
+        );
+        let shown = node.cli(&["check"]).await.ok().stdout;
+        assert_names(&shown, &[prices, "`Colour` is not read", "admit: has no effect"]);
+        assert!(!shown.contains("x-Cost"), "{shown}");
+    }
+    node.write("products.csv", "id,stock,Hinta\nphone,1,499\n");
+    node.assert_check_names(&["Hinta", "`price`"]).await;
+    node.write("products.csv", "id,stock,x-Cost\nphone,1,499\n");
+    assert_names(&node.cli(&["check"]).await.ok().stdout, &["no prices"]);
+}
+
+#[tokio::test]
+async fn sales_files_are_read_in_its_encoding() {
+    let sale = json!({"id": SALE, "products_file": "products.csv", "entry": {"file": "users.txt"}, "encoding": "gbk"});
+    let mut node = Node::new(config(json!({"sales": [sale]})));
+    let table = "id,stock,name\nphone,1,限量版手机\n";
+    node.write("products.csv", encoding_rs::GBK.encode(table).0);
+    node.write("users.txt", encoding_rs::GBK.encode("张三\n").0);
+    node.restart().await;
+    assert_eq!(node.get("/drop/sales/launch/products/phone/details").await["name"], "限量版手机");
+    node.buyer("张三").ask_token().await.expect(403, "entry_required");
+
+    node.write("products.csv", table.replace('版', ""));
+    node.assert_check_names(&["products.csv", "UTF-8", "encoding"]).await;
 }

@@ -15,6 +15,10 @@ async fn mistaken_setting_is_named_with_its_file() {
         (json!({"auth": {"secret": "short"}}), &["auth.secret", "32"]),
         (json!({"auth": {"keys": ["dropgate.yaml"]}}), &["auth.keys", "PEM"]),
         (json!({"auth": {"jwks": "dropgate.yaml"}}), &["auth.jwks"]),
+        (json!({"auth": {"jwks": "https://login.example/keys"}}), &["auth.jwks", "issuer", "audience"]),
+        (json!({"auth": {"issuer": "https://accounts.google.com"}}), &["auth.audience"]),
+        (json!({"auth": {"secret": "-----BEGIN PUBLIC KEY-----MCowBQYDK2Vw"}}), &["auth.secret", "auth.keys"]),
+        (json!({"auth": {"cookie": "session, jwt"}}), &["auth.cookie"]),
         (json!({"token_ttl": 120}), &["token_ttl"]),
         (json!({"token_ttl": "0s"}), &["token_ttl"]),
         (json!({"token_ttl": "99999999999999999999d"}), &["token_ttl"]),
@@ -37,12 +41,23 @@ async fn mistaken_setting_is_named_with_its_file() {
 #[tokio::test]
 async fn mistaken_sale_is_named_with_its_file() {
     let product = |patch| json!({"products": [merged(json!({"id": "phone", "stock": 1}), patch)]});
+    let two = json!([{"id": "phone", "stock": 1, "price": 100}, {"id": "case", "stock": 1}]);
     let (sooner, later) = ("2027-03-01T12:00:00Z", "2027-03-01T13:00:00Z");
     for (patch, words) in [
         (json!({"id": "spring sale"}), &["id", "spring sale"][..]),
         (json!({"id": "launch~test"}), &["id"]),
         (json!({"id": ".."}), &["id"]),
         (json!({"opens": later, "closes": sooner}), &["closes"]),
+        (json!({"closes": "2027-03-01"}), &["closes", "time of day"]),
+        (json!({"entry": {"opens": "2027-03-01"}}), &["entry.opens", "time of day"]),
+        (json!({"mode": "lottery", "opens": sooner, "entry": {"closes": later}}), &["entry.closes"]),
+        (json!({"mode": "lottery", "opens": sooner, "products": two}), &["per_user"]),
+        (json!({"currency": "RMB"}), &["currency", "RMB"]),
+        (json!({"currency": "EUR", "products": two}), &["case", "no price"]),
+        (json!({"encoding": "gbk"}), &["encoding", "products_file"]),
+        (json!({"encoding": "ansi", "products_file": "none.csv"}), &["encoding", "ansi"]),
+        (json!({"challenge": {"kind": "pow", "site_key": "key"}}), &["challenge", "site_key"]),
+        (json!({"challenge": {"kind": "captcha", "difficulty": 5}}), &["challenge.difficulty"]),
         (json!({"mode": "lottery"}), &["opens"]),
         (json!({"mode": "raffle"}), &["mode", "lottery"]),
         (json!({"mode": "queue", "opens": sooner, "admit": "off"}), &["admit"]),

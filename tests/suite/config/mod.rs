@@ -1,5 +1,6 @@
 //! The configuration: its files, reloading it, and the commands that read it.
 
+mod certificates;
 mod commands;
 mod files;
 mod mistakes;

@@ -19,6 +19,13 @@ fn form(body: &[u8]) -> HashMap<String, String> {
     url.query_pairs().into_owned().collect()
 }
 
+/// The response is the reply to give: its status, a space and its body.
+async fn scripted(body: axum::body::Bytes) -> (StatusCode, String) {
+    let fields = form(&body);
+    let (status, reply) = fields["response"].split_once(' ').unwrap();
+    (status.parse().unwrap(), reply.into())
+}
+
 /// Accepts each response that starts with `human`, once.
 fn provider() -> Origin {
     let spent = Arc::new(Mutex::new(HashSet::new()));
@@ -31,11 +38,12 @@ fn provider() -> Origin {
             (_, None) => refusal("missing-input-response"),
             (_, Some(response)) if !response.starts_with("human") => refusal("invalid-input-response"),
             (_, Some(response)) if !spent.lock().insert(response.clone()) => refusal("timeout-or-duplicate"),
-            _ => Json(json!({"success": true, "challenge_ts": time_in(0.0), "hostname": "shop.example"})),
+            _ => Json(json!({"success": true, "challenge_ts": time_in(0.0), "hostname": "127.0.0.1"})),
         }
     };
     let router = Router::new()
         .route("/siteverify", post(verify))
+        .route("/scripted", post(scripted))
         .route("/failing", post(async || (StatusCode::INTERNAL_SERVER_ERROR, r#"{"success": true}"#)))
         .route("/page", post(async || "<html>success: true</html>"))
         .route("/silent", post(std::future::pending::<()>));
@@ -106,4 +114,58 @@ async fn false_responses_cost_the_provider_no_more_than_the_users_limit() {
         assert_ne!(answering(&node, "ann", "robot").ask_token().await.status, 200);
     }
     assert_eq!(provider.seen().len(), 3);
+}
+
+async fn scripted_node(provider: &Origin) -> Node {
+    let challenge = json!({"verify_url": format!("{}/scripted", provider.url())});
+    Node::start(config(guarded(provider, json!({"challenge": challenge})))).await
+}
+
+#[tokio::test]
+async fn success_with_a_bots_score_or_on_another_host_is_refused() {
+    let provider = provider();
+    let mut node = scripted_node(&provider).await;
+    let buyer =
+        |node: &Node, fields| answering(node, "ann", &format!("200 {}", merged(json!({"success": true}), fields)));
+    for (fields, status) in [
+        (json!({"score": 0.1}), 403),
+        (json!({"score": 0.9}), 200),
+        (json!({"score": 0.1, "score_reason": ["safe"]}), 200),
+        (json!({"score": 0.9, "score_reason": ["bot"]}), 403),
+        (json!({"hostname": "other.example"}), 403),
+        (json!({"hostname": "Shop.example"}), 200),
+        (json!({"hostname": "not-provided"}), 200),
+    ] {
+        let reply = buyer(&node, fields.clone()).header("Host", "shop.example:8443").ask_token().await;
+        assert_eq!(reply.status, status, "{fields}");
+    }
+    node.await_log("other.example").await;
+    let behind_a_proxy = buyer(&node, json!({"hostname": "shop.example"})).header("Origin", "https://shop.example");
+    behind_a_proxy.header("Sec-Fetch-Site", "same-origin").ask_token().await.ok();
+
+    node.amend(json!({"challenge": {"min_score": 0.1, "hostnames": "www.shop.example"}})).await;
+    buyer(&node, json!({"score": 0.1, "hostname": "www.shop.example"})).ask_token().await.ok();
+    buyer(&node, json!({"hostname": "127.0.0.1"})).ask_token().await.expect(403, "challenge_required");
+}
+
+#[tokio::test]
+async fn error_that_is_not_the_buyers_is_a_503_with_its_cause_in_the_log() {
+    let provider = provider();
+    let node = scripted_node(&provider).await;
+    let failing = |status, code| format!("{status} {}", json!({"success": false, "error-codes": [code]}));
+    for (reply, cause) in [
+        (failing(200, "internal-error"), "internal-error"),
+        (failing(200, "bad-request"), "bad-request"),
+        (failing(200, "invalid-keys"), "invalid-keys"),
+        (failing(400, "invalid-input-secret"), "invalid-input-secret"),
+        (format!("400 Over quota for {SECRET}"), "Over quota"),
+    ] {
+        answering(&node, "ann", &reply).ask_token().await.expect(503, "unavailable");
+        node.await_log(cause).await;
+    }
+    assert!(!node.log().contains(SECRET));
+    answering(&node, "ann", &failing(400, "invalid-input-response"))
+        .ask_token()
+        .await
+        .expect(403, "challenge_required");
 }

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
+use super::retry_after;
 use crate::harness::*;
 
 fn dropping(share: Value, stock: u64) -> Value {
@@ -39,7 +40,7 @@ async fn clicking_faster_with_fresh_tokens_wins_no_more_chances() {
     assert!(changes as f64 <= 2.0 + seconds, "{changes} in {seconds} s");
 }
 
-async fn holder_of_an_order_is_never_dropped(store: Store) {
+async fn holder_gets_the_order_back_but_no_exemption_for_another(store: Store) {
     let mut node = Node::start(store.config(json!({}))).await;
     let ann = node.buyer("ann");
     let token = ann.token().await;
@@ -48,8 +49,13 @@ async fn holder_of_an_order_is_never_dropped(store: Store) {
     node.reload().await.ok();
     node.buyer("bob").purchase().await.expect(429, "try_again");
     assert_eq!(ann.buy(&token).await.string("order"), order);
+
+    ann.await_status(&order, "held").await;
+    node.settle(&order, "cancel").await.ok();
+    eventually_eq("left", json!(10), async || ann.state().await["left"].clone()).await;
+    ann.purchase().await.expect(429, "try_again");
 }
-on_both_stores!(holder_of_an_order_is_never_dropped);
+on_both_stores!(holder_gets_the_order_back_but_no_exemption_for_another);
 
 #[tokio::test]
 async fn auto_drops_nobody_while_there_is_stock_for_all() {
@@ -68,6 +74,21 @@ async fn auto_thins_a_crowd_far_larger_than_the_stock() {
         count(&replies, "try_again") > 50
     })
     .await;
+}
+
+#[tokio::test]
+async fn auto_gives_no_second_chance_within_a_slot_when_the_crowd_leaves() {
+    let node = Node::start(config(dropping(json!("auto"), 1))).await;
+    let buyers = node.buyers("user", 200);
+    let tokens = join_all(buyers.iter().map(Buyer::token)).await;
+    let (at, sent) = eventually("someone is dropped early in their slot", async || {
+        let sent = Instant::now();
+        let replies = join_all(buyers.iter().zip(&tokens).map(|(buyer, token)| buyer.buy_quantity(token, 2))).await;
+        replies.iter().position(|reply| reply.status == 429 && retry_after(reply) == 5).map(|at| (at, sent))
+    })
+    .await;
+    eventually("they pass", async || buyers[at].buy_quantity(&tokens[at], 2).await.status != 429).await;
+    assert!(sent.elapsed().as_secs_f64() > 3.9, "{:?}", sent.elapsed());
 }
 
 async fn auto_still_sells_every_unit(store: Store) {

@@ -60,7 +60,7 @@ impl Provider {
 
     fn config(&self, refresh: &str) -> Value {
         config(
-            json!({"auth": {"secret": null, "jwks": format!("{}/jwks", self.origin.url()), "jwks_refresh": refresh}}),
+            json!({"auth": {"secret": null, "jwks": format!("{}/jwks", self.origin.url()), "jwks_refresh": refresh, "audience": "shop"}}),
         )
     }
 
@@ -119,7 +119,7 @@ async fn keys_that_are_not_for_logins_are_passed_over() {
     for (name, status) in [("RS256", 200), ("PS256", 401), ("ES256", 401), ("HS256", 401)] {
         assert_eq!(node.status_with(made.login(name)).await, status, "{name}");
     }
-    node.await_log(r#"key 4 (kid "new") is not a public key"#).await;
+    node.await_log(r#"key 4 (kid "new") is unusable"#).await;
 }
 
 #[tokio::test]
@@ -192,4 +192,47 @@ async fn gateway_that_starts_during_an_outage_gets_its_keys_later() {
     eventually("the first fetch fails", async || provider.fetches() > 0).await;
     provider.answer(StatusCode::OK, keys);
     await_status(&node, "RS256", 200).await;
+}
+
+#[tokio::test]
+async fn key_with_a_leading_zero_or_padding_verifies() {
+    let made = made().await;
+    let mut keys = made.key_set(&["rsa", "p256"]);
+    for (at, field) in [(0, "n"), (0, "e"), (1, "x")] {
+        let number = BASE64_URL_SAFE_NO_PAD.decode(keys["keys"][at][field].as_str().unwrap()).unwrap();
+        keys["keys"][at][field] = json!(base64::prelude::BASE64_STANDARD.encode([&[0], &number[..]].concat()));
+    }
+    let mut node = Node::new(config(json!({"auth": {"jwks": "jwks.json"}})));
+    node.write("jwks.json", keys.to_string());
+    node.restart().await;
+    for name in ["RS256", "PS512", "ES256"] {
+        assert_eq!(node.status_with(made.login(name)).await, 200, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn every_key_of_a_pem_file_is_used() {
+    let made = made().await;
+    let mut node = Node::new(config(json!({"auth": {"secret": SECRET, "keys": "all.pem"}})));
+    node.write("all.pem", KIDS.map(|kid| made.0["keys"][kid]["pem"].as_str().unwrap().trim_end()).concat());
+    node.restart().await;
+    made.assert_every_algorithm_passes(&node).await;
+}
+
+#[tokio::test]
+async fn key_that_could_never_verify_is_named() {
+    let made = made().await;
+    let from_pem = Node::new(config(json!({"auth": {"keys": "key.pem"}})));
+    let from_set = Node::new(config(json!({"auth": {"jwks": "jwks.json"}})));
+    for (kid, cause) in [("short", "1024"), ("p521", "P-521"), ("k256", "curves")] {
+        from_pem.write("key.pem", made.0["keys"][kid]["pem"].as_str().unwrap());
+        from_set.write("jwks.json", made.key_set(&[kid]).to_string());
+        for node in [&from_pem, &from_set] {
+            let output = node.cli(&["check"]).await;
+            assert!(output.code == 1 && output.stderr.contains(cause), "{kid}: {output:?}");
+        }
+        from_set.write("jwks.json", made.key_set(&["rsa", kid]).to_string());
+        let shown = from_set.cli(&["check"]).await.ok().stdout;
+        assert!(shown.contains(&format!("(kid \"{kid}\") is unusable")) && shown.contains(cause), "{shown}");
+    }
 }

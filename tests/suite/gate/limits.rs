@@ -2,7 +2,7 @@
 
 use futures_util::future::join_all;
 
-use super::proxied;
+use super::{proxied, retry_after};
 use crate::harness::*;
 
 async fn statuses(buyers: impl IntoIterator<Item = Buyer>) -> Vec<u16> {
@@ -146,9 +146,60 @@ async fn flooding_address_is_banned_for_a_while_and_alone() {
     node.patch(json!({"limits": {"ban": "1h"}}));
     node.reload().await.ok();
     flood().await;
+    // A new ban would start from the full hour.
+    let is_the_old_ban = async || retry_after(&flooder.ask_token().await.expect(429, "rate_limited")) < 3598;
+    eventually("the ban has outlasted the flood", async || is_the_old_ban().await).await;
     node.reload().await.ok();
-    // Long enough for the flood itself to have left the estimate.
-    tokio::time::sleep(std::time::Duration::from_millis(2100)).await;
-    flooder.ask_token().await.expect(429, "rate_limited");
+    assert!(is_the_old_ban().await);
     assert!(node.refused_by("flood").await >= 3);
+}
+
+#[tokio::test]
+async fn retry_after_a_503_goes_to_the_store() {
+    let store = Store::redis();
+    let rules = store.config(json!({"limits": {"user": "1/h", "ip": "2/h"}, "bounds": {"backlog": 1}}));
+    let mut worker = Node::start_as("worker", rules.clone()).await;
+    // With two gateways, the limits are also kept in Redis.
+    let (gateway, _other) = (Node::start_as("gateway", rules.clone()).await, Node::start_as("gateway", rules).await);
+    let (ann, bob) = (gateway.buyer("ann"), gateway.buyer("bob"));
+    eventually_eq("left", json!(10), async || ann.state().await["left"].clone()).await;
+    worker.kill();
+    let (first, token) = (ann.token().await, bob.token().await);
+    ann.buy_once(&first).await.expect(202, "ordered");
+
+    let mut reply = bob.buy_once(&token).await.expect(503, "unavailable");
+    worker.restart().await;
+    while reply.status == 503 {
+        tokio::time::sleep(std::time::Duration::from_secs(retry_after(&reply))).await;
+        reply = bob.buy_once(&token).await;
+    }
+    reply.expect(202, "ordered");
+    assert!(retry_after(&bob.buy_once(&token).await.expect(429, "rate_limited")) > 1000);
+}
+
+#[tokio::test]
+async fn try_again_never_asks_for_a_retry_that_the_users_limit_would_refuse() {
+    let sales = [merged(sale(10), json!({"drop": 1})), merged(sale(10), json!({"id": "open"}))];
+    let node = Node::start(config(json!({"limits": {"user": "1/h", "global": "1/10min"}, "sales": sales}))).await;
+    node.buyer("ann").sale("open").purchase().await.expect(202, "ordered");
+    for buyer in [node.buyer("bob"), node.buyer("cyd").sale("open")] {
+        assert_eq!(retry_after(&buyer.purchase().await.expect(429, "try_again")), 3600);
+    }
+}
+
+#[tokio::test]
+async fn one_holder_has_only_a_few_event_streams() {
+    let node = Node::start(config(json!({"bounds": {"event_streams": 6}}))).await;
+    let (ann, bob) = (node.buyer("ann"), node.buyer("bob"));
+    let listen = async |buyer: &Buyer| buyer.request(reqwest::Method::GET, "/events").send().await.unwrap();
+    tokio::join!(ann.hold(), bob.hold());
+    let mut streams = Vec::new();
+    for _ in 0..6 {
+        streams.push(listen(&ann).await);
+    }
+    let statuses: Vec<_> = streams.iter().map(|stream| stream.status().as_u16()).collect();
+    assert_eq!(statuses, [200, 200, 200, 200, 429, 429]);
+    assert_eq!(listen(&bob).await.status(), 200);
+    streams.remove(0);
+    eventually("a closed stream makes room", async || listen(&ann).await.status() == 200).await;
 }

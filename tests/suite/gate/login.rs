@@ -138,6 +138,8 @@ async fn user_claim_names_the_buyer() {
 async fn login_is_read_from_the_header_or_the_named_cookie() {
     let node = Node::start(config(json!({"auth": {"cookie": "session"}}))).await;
     let login = node.buyer("ann").jwt;
+    let (expired, forged) = (jwt(json!({"sub": "ann", "exp": now() - 3600})), signed_with(OTHER_SECRET));
+    let (start, middle, end) = (&login[..30], &login[30..60], &login[60..]);
     for (name, value, status) in [
         ("Authorization", format!("Bearer {login}"), 200),
         ("Authorization", format!("bearer {login}"), 200),
@@ -145,6 +147,15 @@ async fn login_is_read_from_the_header_or_the_named_cookie() {
         ("Cookie", format!("session={login}"), 200),
         ("Cookie", format!("a=1; session={login}; b=2"), 200),
         ("Cookie", format!("session=\"{login}\""), 200),
+        ("Cookie", format!("session={expired}; session={login}"), 200),
+        ("Cookie", format!("session=; session={forged}; session={login}; session={expired}"), 200),
+        ("Cookie", format!("session={expired}; session={forged}"), 401),
+        ("Cookie", format!("session=Bearer%20{login}"), 200),
+        ("Cookie", format!("session=\"Bearer {login}\""), 200),
+        ("Cookie", format!("session.0={start}; session.1={middle}; session.2={end}"), 200),
+        ("Cookie", format!("session_2={end}; session={expired}; session_0=Bearer+{start}; session_1={middle}"), 200),
+        ("Cookie", format!("session={start}; session-1={middle}{end}"), 200),
+        ("Cookie", format!("session.0={start}; session.2={end}"), 401),
         ("Cookie", format!("old_session={login}"), 401),
         ("Cookie", format!("a=session={login}"), 401),
         ("Accept", "*/*".into(), 401),
@@ -152,4 +163,37 @@ async fn login_is_read_from_the_header_or_the_named_cookie() {
         let request = node.http.request(Method::POST, node.url("/drop/sales/launch/products/phone/token"));
         assert_eq!(send(request.header(name, &value)).await.status, status, "{name}: {value}");
     }
+}
+
+#[tokio::test]
+async fn any_claim_may_be_a_path_and_its_very_name_comes_first() {
+    let rules = json!({
+        "eligibility": {
+            "verified": "https://shop.example/claims.verified",
+            "account_age": {"claim": "data.user.since", "min": "30d"},
+            "score": {"claim": "data.score", "min": 0.5},
+        },
+        "one_per": "data.user.phone",
+    });
+    let sales = [merged(sale(10), rules)];
+    let node = Node::start(config(json!({"auth": {"user_claim": "data.user.id"}, "sales": sales}))).await;
+    let good = json!({
+        "data": {"score": "0.7", "tags": [{"id": 1}], "user": {"id": 7, "since": 1_600_000_000_000_u64, "phone": "1"}},
+        "https://shop.example/claims": {"verified": true},
+    });
+    let with = |patch| node.buyer("ann").claims(merged(good.clone(), patch));
+    for (patch, status) in [
+        (json!({}), 200),
+        (json!({"data": {"user": {"id": null}}}), 401),
+        (json!({"data": {"user": [7]}}), 401),
+        (json!({"data": "text", "data.user.id": 7}), 403),
+        (json!({"data.user.id": ""}), 401),
+        (json!({"https://shop.example/claims": {"verified": false}}), 403),
+        (json!({"https://shop.example/claims.verified": false}), 403),
+    ] {
+        assert_eq!(with(patch.clone()).ask_token().await.status, status, "{patch}");
+    }
+    with(json!({})).hold().await;
+    with(json!({"data.user.id": 8})).purchase().await.expect(409, "limit_reached");
+    assert_eq!(node.ledger_orders(SALE).await[0]["user"], "7");
 }

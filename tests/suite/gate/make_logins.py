@@ -19,10 +19,13 @@ PRIVATE = {
     "p384": ec.generate_private_key(ec.SECP384R1()),
     "ed": ed25519.Ed25519PrivateKey.generate(),
     "next": ec.generate_private_key(ec.SECP256R1()),
+    "short": rsa.generate_private_key(65537, 1024),
+    "p521": ec.generate_private_key(ec.SECP521R1()),
+    "k256": ec.generate_private_key(ec.SECP256K1()),
 }
 KID_OF = {f"{kind}{bits}": "rsa" for kind in ("RS", "PS") for bits in (256, 384, 512)}
 KID_OF |= {"ES256": "p256", "ES384": "p384", "EdDSA": "ed"}
-CLAIMS = {"sub": "ann", "exp": int(time.time()) + 3600}
+CLAIMS = {"sub": "ann", "aud": "shop", "exp": int(time.time()) + 3600}
 
 
 def public(kid, alg):
@@ -43,7 +46,8 @@ def keyed_on_public_key(pem):
     return f"{signed}.{base64.urlsafe_b64encode(mac).decode().rstrip('=')}"
 
 
-keys = {kid: public(kid, alg) for alg, kid in [*KID_OF.items(), ("ES256", "next")]}
+more = [("ES256", "next"), ("RS256", "short"), ("ES512", "p521"), ("ES256K", "k256")]
+keys = {kid: public(kid, alg) for alg, kid in [*KID_OF.items(), *more]}
 logins = {alg: login(kid, alg) for alg, kid in KID_OF.items()}
 logins |= {alg: jwt.encode(CLAIMS, sys.argv[1], alg) for alg in ("HS256", "HS384", "HS512")}
 others = {

@@ -5,6 +5,8 @@ mod keys;
 mod limits;
 mod lists;
 mod login;
+mod proxies;
+mod requests;
 mod steps;
 mod token;
 
@@ -40,4 +42,8 @@ impl Node {
 
 fn now() -> i64 {
     jiff::Timestamp::now().as_second()
+}
+
+fn retry_after(reply: &Reply) -> u64 {
+    reply.header("Retry-After").unwrap().parse().unwrap()
 }
