@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use http::header;
 use pingora::http::ResponseHeader;
 
-use super::page::{Fresh, Prepared};
+use super::prepared::{Prepared, PreparedReply};
 use crate::web::{self, Asset};
 
 const NAMES: [&str; 3] = ["dropgate.js", "dropgate.css", "pow.js"];
@@ -22,7 +22,6 @@ fn prepare(asset: Asset) -> pingora::Result<Arc<Prepared>> {
     Ok(Prepared::new(&reply, asset.text.into()))
 }
 
-pub fn find(name: &str) -> Option<Fresh> {
-    let reply = PREPARED[NAMES.iter().position(|known| *known == name)?].clone()?;
-    Some(Fresh { reply, is_known: false, age_seconds: None })
+pub fn find(name: &str) -> Option<PreparedReply> {
+    PREPARED[NAMES.iter().position(|known| *known == name)?].clone().map(PreparedReply::whole)
 }

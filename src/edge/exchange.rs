@@ -1,18 +1,15 @@
-//! What every transport does alike for a request: ask the gate, name the reply's headers, count and log.
+//! One request and its reply: the request id, the reply's headers, the counters and the access log.
 
 use std::net::IpAddr;
-use std::sync::Arc;
 
-use super::page::Fresh;
-use super::{Gateway, assets};
+use super::Gateway;
 use crate::clock::{self, Now};
 use crate::codes::Code;
 use crate::config::Config;
 use crate::deduct::Stall;
+use crate::gate::Errand;
 use crate::gate::facts::Facts;
 use crate::gate::reply::{Kind, Refusal, Reply};
-use crate::gate::route::NOT_FOUND;
-use crate::gate::{Errand, Rules, Verdict};
 use crate::ids::hex_digits;
 use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
 
@@ -23,19 +20,10 @@ pub const BODY_TOO_SLOW: Refusal = Refusal::malformed(408, "the body arrives too
 pub struct Exchange {
     pub started: Now,
     pub id: [u8; 16],
-    /// Which of `cors.origins` asked.
+    /// The index in `cors.origins` of the origin that asked.
     cors: Option<usize>,
     /// The client and its request line, if the access log picked this request.
     sampled: Option<Box<(IpAddr, String, String)>>,
-}
-
-pub enum Next {
-    /// Already counted. Its body is in the buffer.
-    Reply(Reply),
-    /// Already counted.
-    Asset(Fresh),
-    Errand(Errand),
-    Site,
 }
 
 impl Exchange {
@@ -43,9 +31,10 @@ impl Exchange {
         Exchange { started: now, id: hex_digits(fastrand::u64(..).into()), cors: None, sampled: None }
     }
 
-    pub fn ask_gate(&mut self, gateway: &Gateway, rules: &Arc<Rules>, facts: &Facts<'_>, body: &mut Vec<u8>) -> Next {
-        self.cors = facts.allowed_origin(&rules.config);
-        if rules.config.log.access > 0.0 && fastrand::f64() < rules.config.log.access {
+    /// Keeps what the reply's headers and the access log will need.
+    pub fn note_request(&mut self, config: &Config, facts: &Facts<'_>) {
+        self.cors = facts.allowed_origin(config);
+        if config.log.access > 0.0 && fastrand::f64() < config.log.access {
             // The query is left out: it may hold anything.
             let path = facts.target.split(|byte| *byte == b'?').next().unwrap_or_default();
             self.sampled = Some(Box::new((
@@ -54,21 +43,6 @@ impl Exchange {
                 path.escape_ascii().take(512).map(char::from).collect(),
             )));
         }
-        let (verdict, stall) = gateway.gate.decide(rules, facts, self.started, body);
-        let reply = match verdict {
-            Verdict::Site => return Next::Site,
-            Verdict::Errand(errand) => return Next::Errand(errand),
-            Verdict::Reply(reply) => reply,
-            Verdict::Asset(name) => match assets::find(name) {
-                Some(asset) => {
-                    self.end(Reply::of(Code::Ok), Path::Gate, None);
-                    return Next::Asset(asset);
-                }
-                None => NOT_FOUND.write(body),
-            },
-        };
-        self.end(reply, Path::Gate, stall.map(Arc::as_ref));
-        Next::Reply(reply)
     }
 
     pub async fn run(&self, gateway: &Gateway, errand: &Errand, body: &mut Vec<u8>) -> Reply {
@@ -77,15 +51,11 @@ impl Exchange {
         reply
     }
 
-    /// For a request that does not get as far as the gate.
+    /// Counts and writes a refusal that the gate did not make.
     pub fn refuse(&self, refusal: Refusal, body: &mut Vec<u8>) -> Reply {
         let reply = refusal.write(body);
         self.end(reply, Path::Gate, None);
         reply
-    }
-
-    pub fn end_with_hit(&self, page: &Fresh) {
-        self.end_at_site(page.top().http2.status.as_u16(), CacheResult::Hit);
     }
 
     pub fn end_at_site(&self, status: u16, cache: CacheResult) {

@@ -1,70 +1,24 @@
-//! Bytes in, bytes out: listeners, TLS, the fast lane, HTTP/2, and Pingora's proxy and cache.
-//! Each transport asks the same gate and takes its headers from the same table, in `exchange`.
+//! The public port: listeners, TLS, HTTP/1, HTTP/2, and Pingora's proxy and cache.
+//!
+//! `listener` hands each connection to `http1` or `http2`. Both run the same `precheck` on every request, and pass
+//! what it cannot answer to `proxy`.
 
-mod accept;
-pub mod answer;
 mod assets;
 pub mod cache;
-mod cache_headers;
-mod cache_policy;
-mod conn;
+mod connections;
 mod exchange;
-mod fill;
-mod forward;
-mod h2;
-mod handover;
-pub mod head;
-mod lane;
-mod lobby;
+mod gateway;
+pub mod http1;
+mod http2;
+pub mod listener;
 pub mod origins;
-mod page;
+mod precheck;
+mod prepared;
 mod proxy;
-pub mod proxy_protocol;
-mod ration;
-mod relay;
-mod send;
 mod session;
-mod spares;
-mod threads;
-mod tls;
-mod upload;
-mod wave;
+mod socket;
+mod worker_thread;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-use arc_swap::ArcSwap;
-
-pub use self::threads::{Listener, Threads};
-use crate::deduct::Store;
-use crate::gate::{Gate, Rules};
-
-/// All that the serving threads share.
-pub struct Gateway {
-    pub rules: ArcSwap<Rules>,
-    pub gate: Gate,
-    pub store: Store,
-    pub cache: cache::Cache,
-    pub origins: origins::Origins,
-    pub connections: accept::Connections,
-    draining: AtomicBool,
-}
-
-impl Gateway {
-    /// It lives as long as the process, so connections need not count references to it.
-    pub fn new(rules: Rules, store: Store) -> anyhow::Result<&'static Gateway> {
-        Ok(Box::leak(Box::new(Gateway {
-            cache: cache::Cache::new(&rules.config),
-            rules: ArcSwap::new(Arc::new(rules)),
-            gate: Gate::new()?,
-            store,
-            origins: origins::Origins::default(),
-            connections: accept::Connections::new(),
-            draining: false.into(),
-        })))
-    }
-
-    pub fn is_draining(&self) -> bool {
-        self.draining.load(Relaxed)
-    }
-}
+pub use self::gateway::Gateway;
+pub use self::http1::head;
+pub use self::listener::{Listener, Threads, proxy_protocol};

@@ -16,6 +16,7 @@ use crate::config::Config;
 use crate::tasks;
 use crate::telemetry::metrics::METRICS;
 
+pub const SECRET_HEADER: &str = "x-drop-origin-secret";
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECKS_PER_RESOLUTION: u32 = 10;
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -105,13 +106,13 @@ impl Backend {
     }
 
     async fn probe(&self, config: &Config) -> Result<()> {
-        let patience = config.timeouts.origin_connect.0;
+        let connect_timeout = config.timeouts.origin_connect.0;
         let Some(path) = &config.site.health_path else {
-            timeout(patience, tokio::net::TcpStream::connect(self.address)).await??;
+            timeout(connect_timeout, tokio::net::TcpStream::connect(self.address)).await??;
             return Ok(());
         };
         let build = async || {
-            let mut client = tasks::http_client(patience * 2).no_proxy().resolve(self.host(), self.address);
+            let mut client = tasks::http_client(connect_timeout * 2).no_proxy().resolve(self.host(), self.address);
             if let Some(ca) = &config.site.ca {
                 client = client.tls_certs_only(reqwest::Certificate::from_pem_bundle(&tokio::fs::read(ca).await?)?);
             }
@@ -119,7 +120,7 @@ impl Backend {
         };
         let mut request =
             self.prober.get_or_try_init(build).await?.get(format!("{}{path}", self.url.origin().ascii_serialization()));
-        for (name, value) in [("host", &config.site.host), (super::forward::SECRET_HEADER, &config.site.secret)] {
+        for (name, value) in [("host", &config.site.host), (SECRET_HEADER, &config.site.secret)] {
             request = value.iter().fold(request, |request, value| request.header(name, value));
         }
         let status = request.send().await?.status();

@@ -1,0 +1,195 @@
+//! Pages in bounded memory. A fresh page is answered directly. Whatever is stale, absent, partial or oddly
+//! conditional goes through Pingora's cache logic, which reads the same pages through `storage`.
+
+pub(super) mod byte_budget;
+pub(super) mod headers;
+mod page;
+pub(super) mod policy;
+mod storage;
+
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use http::header;
+use pingora::cache::CacheKey;
+use pingora::cache::key::{CacheHashKey, HashBinary};
+use pingora::cache::lock::CacheLock;
+use pingora::protocols::http::conditional_filter::weak_validate_etag;
+use siphasher::sip128::{Hasher128, SipHasher13};
+
+use self::byte_budget::ByteBudget;
+use self::page::Page;
+use self::policy::{Lookup, Url};
+use super::prepared::PreparedReply;
+use crate::clock::{self, Now};
+use crate::config::Config;
+use crate::gate::facts::{Facts, is_named};
+
+const MOST_VERDICTS: usize = 16_384;
+/// Addresses share these counters, so a change at one address may cost another a needless fetch.
+const CHANGE_SLOTS: usize = 16_384;
+
+/// A page's key and, for all variants but the first stored, its variance.
+type Slot = (HashBinary, Option<HashBinary>);
+
+#[derive(Clone)]
+struct BySize;
+
+impl quick_cache::Weighter<Slot, Arc<Page>> for BySize {
+    fn weight(&self, _: &Slot, page: &Arc<Page>) -> u64 {
+        page.weight() as u64
+    }
+}
+
+pub struct Cache {
+    pages: quick_cache::sync::Cache<Slot, Arc<Page>, BySize>,
+    /// Keyed, so that nobody can craft two requests with one key.
+    hasher: SipHasher13,
+    /// Makes concurrent requests for a page wait for the first.
+    pub(super) lock: CacheLock,
+    /// Whether a page's last reply could be stored. If not, it is not worth waiting for.
+    pub(super) storable: quick_cache::sync::Cache<HashBinary, bool>,
+    /// When a POST or the like last succeeded at an address. Pages fetched before that are void, in every variant.
+    changed_ns: Box<[AtomicU64]>,
+    /// For bodies on their way in.
+    pub(super) fill_room: ByteBudget,
+    /// For stored bodies. A slow client keeps its page in memory after the cache has dropped it.
+    body_room: ByteBudget,
+}
+
+impl Cache {
+    pub(super) fn new(config: &Config) -> Cache {
+        // Each shard takes an equal part of the size, and must have room for the largest pages.
+        let shards = 1 << (config.cache.size.0 / config.cache.max_object.0.max(1) / 2).clamp(1, 64).ilog2();
+        let mut options = quick_cache::OptionsBuilder::new();
+        options.shards(shards).estimated_items_capacity(4096).weight_capacity(config.cache.size.0 as u64);
+        let options = options.build().expect("both capacities are set");
+        Cache {
+            pages: quick_cache::sync::Cache::with_options(options, BySize, Default::default(), Default::default()),
+            hasher: SipHasher13::new_with_key(&crate::ids::random()),
+            storable: quick_cache::sync::Cache::new(MOST_VERDICTS),
+            changed_ns: (0..CHANGE_SLOTS).map(|_| 0.into()).collect(),
+            fill_room: ByteBudget::new(config.cache.size.0),
+            body_room: ByteBudget::new(config.cache.size.0.saturating_mul(3)),
+            lock: CacheLock::new(config.timeouts.origin.0.max(Duration::from_secs(1))),
+        }
+    }
+
+    /// Whether the largest pages of a reloaded configuration would still be kept.
+    pub fn has_room_for(&self, config: &Config) -> bool {
+        let shards = self.pages.num_shards();
+        shards == 1 || config.cache.max_object.0 <= config.cache.size.0 / shards / 8 * 7
+    }
+
+    pub(super) fn key(&self, lookup: &Lookup<'_>) -> HashBinary {
+        let mut hasher = self.hasher;
+        lookup.url.hash(&mut hasher);
+        let mut key = hasher.finish128().as_bytes();
+        key[15] ^= u8::from(lookup.has_credentials);
+        key
+    }
+
+    /// Any other key of that address gives the same counter.
+    fn changed_ns(&self, key: &HashBinary) -> &AtomicU64 {
+        &self.changed_ns[usize::from(u16::from_le_bytes([key[0], key[1]])) % CHANGE_SLOTS]
+    }
+
+    /// Voids what is stored for the address (RFC 9111, section 4.4).
+    pub(super) fn invalidate(&self, url: Url<'_>) {
+        self.changed_ns(&self.key(&Lookup { url, has_credentials: false })).store(clock::steady_ns(), Relaxed);
+    }
+
+    fn get(&self, slot: &Slot) -> Option<Arc<Page>> {
+        self.pages.get(slot).filter(|page| page.fetched_ns > self.changed_ns(&slot.0).load(Relaxed))
+    }
+
+    pub(super) fn is_storable(&self, key: HashBinary) -> bool {
+        self.storable.get(&key).unwrap_or_else(|| self.get(&(key, None)).is_some())
+    }
+
+    pub(super) fn variance<'h, Fields>(&self, names: &[String], fields: impl Fn() -> Fields) -> Option<HashBinary>
+    where
+        Fields: Iterator<Item = (&'h str, &'h [u8])>,
+    {
+        let mut hasher = self.hasher;
+        for wanted in names {
+            wanted.hash(&mut hasher);
+            fields()
+                .filter(|(name, _)| name.eq_ignore_ascii_case(wanted))
+                .for_each(|(_, value)| value.hash(&mut hasher));
+            hasher.write_usize(usize::MAX);
+        }
+        (!names.is_empty()).then(|| hasher.finish128().as_bytes())
+    }
+
+    fn fresh<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
+        &self,
+        key: HashBinary,
+        fields: impl Fn() -> Fields,
+        now: Now,
+    ) -> Option<Arc<Page>> {
+        let first = self.get(&(key, None))?;
+        let variance = self.variance(&first.varies_on, fields);
+        let page = if variance == first.meta.variance() { first } else { self.get(&(key, variance))? };
+        (now.wall < page.fresh_until && page.meta.variance() == variance && page.meta.response_header().status == 200)
+            .then_some(page)
+    }
+
+    pub(super) fn is_fresh<'h, Fields>(&self, key: HashBinary, fields: impl Fn() -> Fields, now: Now) -> bool
+    where
+        Fields: Iterator<Item = (&'h str, &'h [u8])>,
+    {
+        self.fresh(key, fields, now).is_some()
+    }
+
+    /// A fresh page, or a 304 for it.
+    pub(super) fn answer<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
+        &self,
+        config: &Config,
+        facts: &Facts<'_>,
+        fields: impl Fn() -> Fields,
+        now: Now,
+    ) -> Option<PreparedReply> {
+        let (mut tags, mut since) = (None, None);
+        for (name, value) in fields() {
+            if is_named(name, "range") || name.get(..3).is_some_and(|start| is_named(start, "if-")) {
+                let condition = match name {
+                    _ if is_named(name, "if-none-match") => &mut tags,
+                    _ if is_named(name, "if-modified-since") => &mut since,
+                    _ => return None,
+                };
+                condition.replace(value).is_none().then_some(())?;
+            }
+        }
+        let page = self.fresh(self.key(&Lookup::of(config, facts, fields())?), fields, now)?;
+        let own = |name| page.prepared.whole.http2.headers.get(name).map(http::HeaderValue::as_bytes);
+        // Tags take precedence (RFC 9110, section 13.2.2). Browsers send the date back as they got it.
+        let not_modified = match (tags, since) {
+            (Some(tags), _) => own(header::ETAG).is_some_and(|tag| weak_validate_etag(tags, tag)),
+            (None, Some(_)) if since != own(header::LAST_MODIFIED) => return None,
+            (None, since) => since.is_some(),
+        };
+        let age_seconds = Some((now.wall - page.made_at).max(0) / 1000);
+        Some(PreparedReply { prepared: page.prepared.clone(), not_modified, age_seconds })
+    }
+
+    /// For a page whose successor could not be stored. Left in place, it would go on being served stale.
+    pub(super) fn forget_if_expired(&self, key: &CacheKey) {
+        if self.pages.peek(&slot(key)).is_some_and(|page| page.fresh_until <= clock::wall()) {
+            self.pages.remove(&slot(key));
+        }
+    }
+
+    /// Returns how many pages had a path that starts with `prefix`.
+    pub fn purge_under(&self, prefix: &str) -> usize {
+        let before = self.pages.len();
+        self.pages.retain(|_, page| !page.target.starts_with(prefix.as_bytes()));
+        before.saturating_sub(self.pages.len())
+    }
+}
+
+fn slot(key: &impl CacheHashKey) -> Slot {
+    (key.primary_bin(), key.variance_bin())
+}

@@ -1,0 +1,122 @@
+//! The cache as the storage behind pingora-cache.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use pingora::cache::storage::{HandleHit, HandleMiss, MissFinishType, PurgeOutcome, PurgeTarget};
+use pingora::cache::trace::SpanHandle;
+use pingora::cache::{CacheKey, CacheMeta, HitHandler, MissHandler, PurgeType, Storage};
+use pingora::{ErrorType, OkOrErr, Result};
+
+use super::page::Page;
+use super::{Cache, Slot, slot};
+use crate::clock;
+use crate::edge::prepared::MOST_PER_WRITE;
+
+fn copy(meta: &CacheMeta) -> CacheMeta {
+    let (while_revalidating, if_error) = (meta.stale_while_revalidate_sec(), meta.stale_if_error_sec());
+    let mut copy =
+        CacheMeta::new(meta.fresh_until(), meta.updated(), while_revalidating, if_error, meta.response_header_copy());
+    meta.variance().into_iter().for_each(|variance| copy.set_variance(variance));
+    copy
+}
+
+#[async_trait]
+impl Storage for Cache {
+    async fn lookup(&'static self, key: &CacheKey, _: &SpanHandle) -> Result<Option<(CacheMeta, HitHandler)>> {
+        let hit = |page: Arc<Page>| {
+            let body = page.prepared.body.clone();
+            (copy(&page.meta), Box::new(Hit { range: 0..body.len(), body }) as HitHandler)
+        };
+        Ok(self.get(&slot(key)).map(hit))
+    }
+
+    async fn get_miss_handler(&'static self, key: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<MissHandler> {
+        Ok(Box::new(Miss {
+            cache: self,
+            slot: slot(key),
+            meta: copy(meta),
+            target: key.primary_key().into(),
+            body: Vec::new(),
+            fetched_ns: clock::steady_ns(),
+        }))
+    }
+
+    async fn purge(&'static self, target: PurgeTarget<'_>, _: PurgeType, _: &SpanHandle) -> Result<PurgeOutcome> {
+        Ok(self.pages.remove(&slot(target.key())).map_or(PurgeOutcome::NotFound, |_| PurgeOutcome::Purged(None)))
+    }
+
+    async fn update_meta(&'static self, key: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<bool> {
+        let renew = |page: Arc<Page>| {
+            self.pages
+                .insert(slot(key), Page::new(copy(meta), &page.target, page.prepared.body.clone(), page.fetched_ns));
+        };
+        Ok(self.get(&slot(key)).map(renew).is_some())
+    }
+
+    fn as_any(&self) -> &(dyn Any + Send + Sync + 'static) {
+        self
+    }
+}
+
+struct Hit {
+    body: Bytes,
+    range: Range<usize>,
+}
+
+#[async_trait]
+impl HandleHit for Hit {
+    async fn read_body(&mut self) -> Result<Option<Bytes>> {
+        let piece = self.range.start..self.range.end.min(self.range.start.saturating_add(MOST_PER_WRITE));
+        self.range.start = piece.end;
+        Ok((!piece.is_empty()).then(|| self.body.slice(piece)))
+    }
+
+    async fn finish(self: Box<Self>, _: &'static (dyn Storage + Sync), _: &CacheKey, _: &SpanHandle) -> Result<()> {
+        Ok(())
+    }
+
+    fn can_seek(&self) -> bool {
+        true
+    }
+
+    fn seek(&mut self, start: usize, end: Option<usize>) -> Result<()> {
+        self.range = start..end.unwrap_or(usize::MAX).min(self.body.len());
+        Ok(())
+    }
+
+    fn as_any(&self) -> &(dyn Any + Send + Sync) {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut (dyn Any + Send + Sync) {
+        self
+    }
+}
+
+struct Miss {
+    cache: &'static Cache,
+    slot: Slot,
+    meta: CacheMeta,
+    target: Box<[u8]>,
+    body: Vec<u8>,
+    fetched_ns: u64,
+}
+
+#[async_trait]
+impl HandleMiss for Miss {
+    async fn write_body(&mut self, data: Bytes, _: bool) -> Result<()> {
+        self.body.extend_from_slice(&data);
+        Ok(())
+    }
+
+    async fn finish(self: Box<Self>) -> Result<MissFinishType> {
+        let size = self.body.len();
+        let body = self.cache.body_room.count(self.body).or_err(ErrorType::InternalError, "too much is being sent")?;
+        self.cache.pages.insert(self.slot, Page::new(self.meta, &self.target, body, self.fetched_ns));
+        Ok(MissFinishType::Created(size))
+    }
+}

@@ -1,0 +1,45 @@
+//! The state that all worker threads share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use arc_swap::ArcSwap;
+
+use super::cache::Cache;
+use super::connections::Connections;
+use super::origins::Origins;
+use crate::deduct::Store;
+use crate::gate::{Gate, Rules};
+
+pub struct Gateway {
+    pub rules: ArcSwap<Rules>,
+    pub gate: Gate,
+    pub store: Store,
+    pub cache: Cache,
+    pub origins: Origins,
+    pub connections: Connections,
+    draining: AtomicBool,
+}
+
+impl Gateway {
+    /// It lives as long as the process, so connections need not count references to it.
+    pub fn new(rules: Rules, store: Store) -> anyhow::Result<&'static Gateway> {
+        Ok(Box::leak(Box::new(Gateway {
+            cache: Cache::new(&rules.config),
+            rules: ArcSwap::new(Arc::new(rules)),
+            gate: Gate::new()?,
+            store,
+            origins: Origins::default(),
+            connections: Connections::new(),
+            draining: false.into(),
+        })))
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn start_draining(&self) {
+        self.draining.store(true, Ordering::SeqCst);
+    }
+}

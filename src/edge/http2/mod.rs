@@ -1,0 +1,154 @@
+//! An HTTP/2 connection's loop. Pingora checks each stream. A refusal or a cached page is then answered in the loop,
+//! and only a request that has to wait gets a task.
+
+mod buffer_pool;
+mod buffered_io;
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Waker};
+
+use pingora::protocols::Digest;
+use pingora::protocols::http::ServerSession;
+use pingora::protocols::http::v2::server::{self, H2Accept, HttpSession};
+use tokio::time::Instant;
+
+use self::buffered_io::BufferedIo;
+pub use self::buffered_io::POLLS_PER_BATCH;
+use super::exchange::Exchange;
+use super::precheck::{self, Outcome};
+use super::session;
+use super::socket::Socket;
+use super::worker_thread::WorkerThread;
+use crate::clock::{self, Now};
+use crate::gate::facts::Peer;
+
+const MOST_STREAMS: u32 = 100;
+/// A reset frees a stream at once, but our task for it may go on. This bounds a flood of resets.
+const MOST_TASKS: usize = 2 * MOST_STREAMS as usize;
+/// Pingora's own loop allows as many.
+const MOST_MALFORMED: usize = 32;
+
+/// Lets an upload run at 10 MB/s over a round trip of 200 ms. A connection gets it only when it has a large body to
+/// send, because the client can make us buffer a whole window.
+const LARGE_WINDOW: u32 = 2 << 20;
+const DEFAULT_WINDOW: usize = 65_535;
+
+/// A reset request may already have cost the origin work. Past this many, a client may abandon only half of its requests.
+const MOST_ABANDONED: usize = 200;
+
+/// Shared between a connection and its tasks. The reference count tells how many tasks are running.
+#[derive(Default)]
+struct Tasks {
+    abandoned: AtomicUsize,
+    last_end_ns: AtomicU64,
+}
+
+pub async fn serve(thread: &'static WorkerThread, socket: Socket, peer: Peer) -> Option<()> {
+    let timeout = thread.gateway.rules.load().config.timeouts.write.0;
+    buffered_io::run(socket, timeout, |io| accept_streams(thread, io, peer)).await
+}
+
+async fn accept_streams(thread: &'static WorkerThread, io: BufferedIo, peer: Peer) -> Option<()> {
+    let (timeouts, header_size) = {
+        let config = &thread.gateway.rules.load().config;
+        (config.timeouts, config.bounds.header.0)
+    };
+    let mut options = server::default_h2_options();
+    options.max_concurrent_streams(MOST_STREAMS).max_header_list_size(header_size as u32);
+    // A browser that leaves a page cancels all its requests at once.
+    options.max_pending_accept_reset_streams(MOST_TASKS).initial_window_size(LARGE_WINDOW);
+    let mut deadline = Instant::now() + timeouts.header.0;
+    let handshake = server::handshake(Box::new(io), Some(options));
+    let mut connection = tokio::time::timeout_at(deadline, handshake).await.ok()?.ok()?;
+
+    let (digest, tasks) = (Arc::new(Digest::default()), Arc::new(Tasks::default()));
+    let mut timer = pin!(tokio::time::sleep_until(deadline));
+    let mut drain = pin!(thread.drain.notified());
+    let (mut streams, mut malformed, mut closing) = (0, 0, false);
+    let mut large_window = None;
+    loop {
+        if !closing && thread.gateway.is_draining() {
+            connection.graceful_shutdown();
+            closing = true;
+        }
+        let accepted = tokio::select! {
+            biased;
+            accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => accepted.ok()??,
+            () = &mut drain, if !closing => continue,
+            () = &mut timer => {
+                // The end of a task's reply may still be on its way out.
+                if let ended_ns @ 1.. = tasks.last_end_ns.load(Relaxed) {
+                    deadline = deadline.max(Instant::from(clock::instant(ended_ns)) + timeouts.idle.0);
+                }
+                if Arc::strong_count(&tasks) > 1 {
+                    deadline = Instant::now() + timeouts.idle.0;
+                } else if deadline <= timer.deadline() {
+                    // GOAWAY tells the client which requests it may safely send again.
+                    connection.abrupt_shutdown(h2::Reason::NO_ERROR);
+                    return futures_util::FutureExt::now_or_never(connection.accept()).map(drop);
+                }
+                timer.as_mut().reset(deadline);
+                continue;
+            }
+        };
+        let H2Accept::Session(stream) = accepted else {
+            malformed = Some(malformed + 1).filter(|count| *count < MOST_MALFORMED)?;
+            continue;
+        };
+        streams += 1;
+        if tasks.abandoned.load(Relaxed) > MOST_ABANDONED.max(streams / 2) {
+            return None;
+        }
+        if large_window.is_none() && has_large_body(&stream) {
+            let config = &thread.gateway.rules.load().config;
+            let client = config.policy.address_key(session::facts(config, peer, stream.req_header()).client);
+            large_window = thread.gateway.connections.large_windows.try_acquire(client);
+            large_window.iter().for_each(|_| connection.set_target_window_size(LARGE_WINDOW));
+        }
+        let now = Now::read();
+        deadline = Instant::from(clock::instant(now.steady_ns)) + timeouts.idle.0;
+        if deadline < timer.deadline() {
+            timer.as_mut().reset(deadline);
+        }
+        let Some(work) = start(thread, stream, peer, now) else { continue };
+        let held = Some(tasks.clone()).filter(|tasks| Arc::strong_count(tasks) <= MOST_TASKS)?;
+        tokio::spawn(async move {
+            held.abandoned.fetch_add(work.await.into(), Relaxed);
+            held.last_end_ns.store(clock::steady_ns(), Relaxed);
+        });
+    }
+}
+
+fn has_large_body(stream: &HttpSession) -> bool {
+    !stream.is_body_done() && session::declared_length(stream.req_header()).is_none_or(|length| length > DEFAULT_WINDOW)
+}
+
+/// Ends with whether the client abandoned a request for the site.
+type Work = std::pin::Pin<Box<dyn Future<Output = bool> + Send>>;
+
+/// Returns what is left to do, if anything.
+fn start(thread: &'static WorkerThread, stream: HttpSession, peer: Peer, now: Now) -> Option<Work> {
+    let (gateway, mut stream) = (thread.gateway, ServerSession::new_http2(stream));
+    let to_proxy = |stream, checked| -> Work {
+        Box::pin(async move { thread.proxy.serve(stream, peer, false, checked).await.client_failed })
+    };
+    if !stream.is_body_done() {
+        return Some(to_proxy(stream, None));
+    }
+    let (rules, request) = (gateway.rules.load(), stream.req_header());
+    let (mut exchange, mut body) = (Exchange::start(now), Vec::with_capacity(192));
+    let facts = session::facts(&rules.config, peer, request);
+    let outcome = precheck::run(gateway, &rules, &facts, Some(|| session::fields(request)), &mut exchange, &mut body);
+    if matches!(outcome, Outcome::Proxy) {
+        return Some(to_proxy(stream, Some(exchange)));
+    }
+    let mut work: Work = Box::pin(async move {
+        stream.set_write_timeout(Some(rules.config.timeouts.write.0));
+        // A failure means that the client has gone.
+        let _ = session::respond(gateway, &rules, &exchange, outcome, body, &mut stream).await;
+        false
+    });
+    work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending().then_some(work)
+}

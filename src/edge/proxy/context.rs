@@ -1,0 +1,136 @@
+//! The state of one request in the proxy, and its first step there.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header;
+use pingora::http::RequestHeader;
+use pingora::http::authority::{RawTargetAuthority, raw_target_authority};
+use pingora::{Error, Result};
+use pingora_proxy::Session;
+
+use super::cache_hooks::CachedRequest;
+use super::fill::Fill;
+use super::forward::Forwarding;
+use super::scope::SCOPE;
+use super::upload::{TOO_LARGE, Upload};
+use crate::clock::Now;
+use crate::edge::exchange::Exchange;
+use crate::edge::origins::Backend;
+use crate::edge::{Gateway, precheck, session};
+use crate::gate::reply::Refusal;
+use crate::gate::{Rules, route};
+use crate::semaphore::{FairPermit, KeyedPermit};
+
+pub struct ProxyContext {
+    pub rules: Arc<Rules>,
+    pub exchange: Exchange,
+    is_checked: bool,
+    /// Set once the pre-check has passed the request on to the site.
+    pub forwarding: Option<Forwarding>,
+    pub cached: Option<CachedRequest>,
+    pub backend: Option<Arc<Backend>>,
+    pub origin_connection: Option<FairPermit>,
+    /// Held until the origin has answered.
+    pub unanswered: Option<KeyedPermit>,
+    pub fill: Fill,
+    /// The reply is to a HEAD, or a 304. To fill the cache a body is fetched all the same.
+    pub bodiless: bool,
+    pub upload: Upload,
+}
+
+impl ProxyContext {
+    pub fn new(gateway: &Gateway) -> ProxyContext {
+        let checked = SCOPE.with(|scope| scope.checked.take());
+        ProxyContext {
+            rules: gateway.rules.load_full(),
+            is_checked: checked.is_some(),
+            exchange: checked.unwrap_or_else(|| Exchange::start(Now::read())),
+            forwarding: None,
+            cached: None,
+            backend: None,
+            origin_connection: None,
+            unanswered: None,
+            fill: Fill::default(),
+            bodiless: false,
+            upload: Upload::default(),
+        }
+    }
+
+    pub fn count_body(&mut self, chunk: Option<&Bytes>, is_last: bool) -> Result<()> {
+        self.upload.count(&self.rules.config, chunk.map_or(0, Bytes::len), is_last)
+    }
+
+    pub async fn refuse(&mut self, refusal: Refusal, session: &mut Session) -> Result<()> {
+        let mut body = Vec::new();
+        self.forwarding = None;
+        session::write(&self.exchange, self.exchange.refuse(refusal, &mut body), &self.rules.config, body, session)
+            .await
+    }
+
+    /// Returns whether the request has been answered. If not, it is for the cache or the origin.
+    pub async fn start(&mut self, gateway: &'static Gateway, session: &mut Session) -> Result<bool> {
+        let rules = self.rules.clone();
+        let config = &*rules.config;
+        let (peer, is_last) = SCOPE.with(|scope| (scope.peer, scope.is_last));
+        if is_last || gateway.is_draining() {
+            session.set_keepalive(None);
+        }
+        if session::declared_length(session.req_header()).is_some_and(|length| length > config.bounds.body.0) {
+            return Err(Error::new_down(TOO_LARGE));
+        }
+        to_origin_form(session.req_header_mut())?;
+        let has_body = !session.is_body_empty();
+        if has_body && route::under_prefix(session.req_header().raw_path(), &config.prefix).is_some() {
+            self.discard_body(session).await?;
+        }
+
+        let request = session.req_header();
+        let facts = session::facts(config, peer, request);
+        if facts.host.is_empty() && request.version == http::Version::HTTP_11 {
+            return self.refuse(Refusal::bad_request("there is no Host"), session).await.map(|()| true);
+        }
+        if !self.is_checked {
+            let (fields, mut body) = ((!has_body).then_some(|| session::fields(request)), Vec::new());
+            let outcome = precheck::run(gateway, &rules, &facts, fields, &mut self.exchange, &mut body);
+            if !matches!(outcome, precheck::Outcome::Proxy) {
+                return session::respond(gateway, &rules, &self.exchange, outcome, body, session).await;
+            }
+        }
+        // A body could shape the reply, and is no part of the key.
+        self.cached = if has_body { None } else { CachedRequest::of(&gateway.cache, config, &facts, request) };
+        let without_cookies = config.cache.ignore_cookies && self.cached.is_some();
+        self.forwarding =
+            Some(Forwarding { client: facts.client, https: facts.https, host: facts.host.into(), without_cookies });
+        Ok(false)
+    }
+
+    /// The API ignores a body, but one left unread would cost the connection.
+    async fn discard_body(&mut self, session: &mut Session) -> Result<()> {
+        if session.get_header(header::EXPECT).is_some() {
+            session.write_continue_response().await?;
+        }
+        let mut is_done = session.is_body_done();
+        self.upload.start(&self.rules.config, is_done);
+        while !is_done {
+            let chunk = session.read_request_body().await?;
+            // With HTTP/2 trailers the body ends in `None` while `is_body_done` stays false.
+            is_done = chunk.is_none() || session.is_body_done();
+            self.count_body(chunk.as_ref(), is_done)?;
+        }
+        Ok(())
+    }
+}
+
+/// Rewrites `GET http://host/path` as `GET /path` with that `Host` (RFC 9112, section 3.2.2).
+fn to_origin_form(request: &mut RequestHeader) -> Result<()> {
+    if let RawTargetAuthority::Absolute { scheme, authority, path_and_query } = raw_target_authority(request.raw_path())
+        && (scheme.eq_ignore_ascii_case(b"http") || scheme.eq_ignore_ascii_case(b"https"))
+    {
+        let slash: &[u8] = if path_and_query.starts_with(b"/") { b"" } else { b"/" };
+        let (host, target) = (authority.to_vec(), [slash, path_and_query].concat());
+        request.insert_header(header::HOST, host)?;
+        request.set_raw_path(&target)?;
+    }
+    Ok(())
+}
