@@ -51,7 +51,7 @@ install_without_services() (
   has systemctl || return 0
   for package; do
     case $package in
-      redis-server | redis-sentinel | postgresql | nginx | haproxy | prometheus) unit=$package ;;
+      redis-server | redis-sentinel | postgresql | pgbouncer | nginx | haproxy | prometheus) unit=$package ;;
       mariadb-server) unit=mariadb ;;
       *) continue ;;
     esac
@@ -70,6 +70,25 @@ need_packages() {
   say "Installing with apt-get, and starting no service: ${missing[*]}"
   as_root apt-get update --quiet || say "Going on with the package lists at hand"
   install_without_services "${missing[@]}"
+}
+
+# Debian has only MariaDB, whose server also answers to the name mysqld.
+is_mysql() { [[ $("$1" --version 2>/dev/null) =~ Ver\ ([0-9]+) && $("$1" --version) != *MariaDB* ]] && ((BASH_REMATCH[1] >= 8)); }
+
+need_mysql() {
+  local found
+  is_mysql target/mysql/bin/mysqld && return
+  rm -rf target/mysql
+  while read -r found; do
+    is_mysql "$found" || continue
+    say "Linking $found into target/mysql"
+    mkdir -p target/mysql/bin
+    ln -s "$found" target/mysql/bin/mysqld
+    return
+  done < <(type -ap mysqld)
+  has micromamba || die "install MySQL 8 or later, with its mysqld on PATH; or micromamba, to get it from conda-forge"
+  say "Installing conda-forge's mysql-server into target/mysql"
+  micromamba create --yes --quiet --prefix "$PWD/target/mysql" --override-channels --channel conda-forge 'mysql-server>=8'
 }
 
 need_python_tools() {
@@ -98,7 +117,8 @@ case ${1:-} in
   build) need_packages "${build[@]}" ;;
   test)
     need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${clients[@]}" "${tooling[@]}" \
-      redis-sentinel mariadb-server prometheus systemd openssl procps
+      redis-sentinel mariadb-server pgbouncer prometheus systemd openssl procps
+    need_mysql
     need_python_tools
     need_node_modules
     ;;

@@ -1,5 +1,6 @@
 //! The commands. Exit status: 0 done, 1 failed, 2 wrong usage.
 
+mod backup;
 pub mod client;
 mod demo;
 mod draw;
@@ -51,6 +52,19 @@ enum Command {
     Check(ConfigFile),
     /// Print a login token for trying things (shared-secret auth only)
     Jwt(setup::JwtArgs),
+    /// Copy the SQLite ledger to a new file, also while it is in use
+    Backup {
+        #[command(flatten)]
+        file: ConfigFile,
+        to: PathBuf,
+    },
+    /// Put a backup in place of the ledger, with every process stopped
+    Restore {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Leave it out for PostgreSQL or MySQL, once their own tools have loaded the backup
+        from: Option<PathBuf>,
+    },
     #[command(flatten)]
     Operate(operate::Command),
     /// Play a crowd against your own deployment, on practice stock
@@ -89,6 +103,8 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Run { file, role } => process::run(&file.config, role, process::Upgrades::Allowed, || ()),
         Command::Check(file) => setup::check(&file.config),
         Command::Jwt(args) => setup::jwt(args),
+        Command::Backup { file, to } => block_on(backup::back_up(&file.config, &to)),
+        Command::Restore { file, from } => block_on(backup::restore(&file.config, from.as_deref())),
         Command::Operate(command) => block_on(operate::run(command)),
         Command::Rehearse(args) => block_on(rehearse::run(args)),
         Command::Draw(command) => block_on(draw::run(command)),

@@ -22,7 +22,7 @@ impl Ledger {
     pub async fn admit(&self, submissions: &[Submission]) -> Result<Vec<Vec<Outcome>>> {
         let mut outcomes = vec![Vec::new(); submissions.len()];
         let sales: HashSet<&SaleId> = submissions.iter().map(|submission| &submission.sale).collect();
-        let mut writer = self.write().await?;
+        let mut writer = self.write_for_buyers().await?;
         for id in sales {
             let own = submissions.iter().enumerate().filter(|(_, submission)| submission.sale == *id);
             let asks: Vec<Ask<'_>> = own
@@ -53,6 +53,9 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
     let mut products = ProductRow::some(&mut writer.db, &sale.id, ids).await?;
     let mut book = Book::load(&mut writer.db, &sale.id, &purchases).await?;
     let known = book.orders.len();
+    // Redis has its own delay for those that it queued.
+    let restocked =
+        if asks.iter().all(|ask| ask.queued) { HashMap::default() } else { writer.recent_restocks(&sale).await? };
 
     let mut outcomes = Vec::with_capacity(asks.len());
     for &Ask { purchase, queued, .. } in asks {
@@ -65,6 +68,10 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
             continue;
         };
         let status = match book.refusal(&sale, product, purchase, queued) {
+            None if !queued && restocked.get(&product.id).is_some_and(|units| *units >= product.available()) => {
+                outcomes.push(Outcome::Unavailable);
+                continue;
+            }
             None => Status::Held,
             Some(_) if queued => Status::Rejected,
             Some(refusal) => {

@@ -23,7 +23,7 @@ impl Ledger {
     /// Each entrant's number, old or new; `None` for one who has none and cannot get one.
     pub async fn enter(&self, entrants: &[Entrant]) -> Result<Vec<Option<u64>>> {
         let mut numbers = vec![None; entrants.len()];
-        let mut writer = self.write().await?;
+        let mut writer = self.write_for_buyers().await?;
         for id in entrants.iter().map(|entrant| &entrant.sale).collect::<foldhash::HashSet<_>>() {
             let Some(mut sale) = SaleRow::find(&mut writer.db, id).await? else { continue };
             let own: Vec<_> = entrants.iter().zip(&mut numbers).filter(|(entrant, _)| entrant.sale == *id).collect();

@@ -3,51 +3,112 @@
 //! Writers take turns on one row lock, in every database and across processes. So a transaction reads,
 //! decides in plain Rust and writes, with no deadlock and no anomaly. Batching gives the throughput.
 
-use anyhow::{Context, Result};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::db::{Db, Int, Pool};
+use super::db::error::Outage;
+use super::db::pool::{Hosts, Pool};
+use super::db::{Db, Int};
 use super::log::{LogEntry, LoggedOrder, Tail};
 use super::order::Order;
+use super::restocks::Sightings;
 use super::sales::{Pause, ProductRow, SaleRow};
-use super::schema;
+use super::schema::{self, Identity};
+use super::sqlite::{self, Lock};
 use crate::clock::{self, Millis};
 use crate::config::database::Database;
 use crate::config::terms::WHOLE;
-use crate::ids::SaleId;
+use crate::ids::{ProductId, SaleId};
 use crate::telemetry::metrics::METRICS;
 
 const READERS: u32 = 4;
 
 pub struct Ledger {
-    pub id: i64,
+    pub id: super::late_id::LateId,
+    /// Set once the database has been reached and found fit. Until then every call fails.
+    identity: OnceLock<Identity>,
+    /// This process has applied its file's sales.
+    pub(super) has_synced: AtomicBool,
     /// One connection, whose queue is the line of this process's writers.
-    writer: Pool,
-    readers: Pool,
+    writer: Arc<Pool>,
+    readers: Arc<Pool>,
+    /// For SQLite.
+    file: Option<(PathBuf, Lock)>,
     commits: Mutex<HashMap<SaleId, watch::Sender<()>>>,
     tail: Mutex<Tail>,
+    pub(super) sightings: Mutex<Sightings>,
 }
 
 impl Ledger {
+    /// An outage is no error here: [`Ledger::join`] must then be repeated until it succeeds.
     pub async fn open(database: &Database) -> Result<Ledger> {
-        if let Database::Sqlite(path) = database
-            && let Some(folder) = path.parent()
-        {
-            use std::os::unix::fs::DirBuilderExt;
-            let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
-            created.with_context(|| format!("cannot create {}", folder.display()))?;
+        let ledger = Ledger::new(database)?;
+        match ledger.join().await {
+            Err(error) if error.is::<Outage>() => tracing::warn!("{error:#}"),
+            joined => joined?,
         }
-        let (writer, readers) = (Pool::new(database, 1)?, Pool::new(database, READERS)?);
-        writer.probe().await.context("cannot open the ledger")?;
-        let id = schema::migrate(writer.connect().await?).await?;
-        Ok(Ledger { id, writer, readers, commits: Mutex::default(), tail: Mutex::default() })
+        Ok(ledger)
+    }
+
+    pub(super) fn new(database: &Database) -> Result<Ledger> {
+        let file = match database {
+            Database::Sqlite(path) => Some((path.clone(), Lock::shared(path)?)),
+            _ => None,
+        };
+        let hosts = Hosts::new(database)?;
+        Ok(Ledger {
+            id: super::late_id::LateId(Box::leak(Box::default())),
+            identity: OnceLock::new(),
+            has_synced: AtomicBool::new(false),
+            writer: Pool::new(hosts.clone(), 1),
+            readers: Pool::new(hosts, READERS),
+            file,
+            commits: Mutex::default(),
+            tail: Mutex::default(),
+            sightings: Mutex::default(),
+        })
+    }
+
+    /// Checks the database, migrates it and tries one transaction. Does nothing once that has succeeded.
+    pub async fn join(&self) -> Result<()> {
+        if self.identity.get().is_some() {
+            return Ok(());
+        }
+        let joining = async {
+            let db = self.writer.connect().await?;
+            // A process that has the file open has checked it, and an upgrade should not wait for that again.
+            if let Some((path, _)) = self.file.as_ref().filter(|(_, lock)| !lock.is_shared()) {
+                sqlite::check(path).await?;
+            }
+            let identity = schema::migrate(db).await?;
+            let mut writer = self.lock().await?;
+            schema::try_writes(&mut writer.db).await?;
+            writer.commit().await.map(|()| identity)
+        };
+        let identity = joining.await.context("cannot open the ledger")?;
+        self.id.0.get_or_init(|| identity.id);
+        self.identity.get_or_init(|| identity);
+        Ok(())
+    }
+
+    pub(super) fn identity(&self) -> Result<&Identity> {
+        Ok(self.identity.get().ok_or_else(|| Outage("the ledger has not been reached since the start".into()))?)
     }
 
     /// The number that tells this ledger from any other.
     pub fn id(&self) -> Result<i64> {
-        Ok(self.id)
+        Ok(self.identity()?.id)
+    }
+
+    /// Whether another process may have it open.
+    pub fn may_be_shared(&self) -> bool {
+        self.file.as_ref().is_none_or(|(_, lock)| lock.is_shared())
     }
 
     pub async fn close(&self) {
@@ -63,6 +124,7 @@ impl Ledger {
     }
 
     pub async fn read(&self) -> Result<Db> {
+        self.identity()?;
         self.readers.connect().await
     }
 
@@ -74,7 +136,9 @@ impl Ledger {
     }
 
     pub async fn sale(&self, id: &str) -> Result<Option<SaleRow>> {
-        SaleRow::find(&mut self.read().await?, id).await
+        let sale = SaleRow::find(&mut self.read().await?, id).await?;
+        sale.iter().for_each(|sale| self.sightings.lock().add(sale.state.last_seq));
+        Ok(sale)
     }
 
     /// One sale's log entries after `from` and up to `to`.
@@ -90,12 +154,28 @@ impl Ledger {
     }
 
     pub async fn write(&self) -> Result<Writer<'_>> {
+        self.identity()?;
+        self.lock().await
+    }
+
+    /// For purchases and entries, which must not be judged by the terms of an earlier file.
+    pub(super) async fn write_for_buyers(&self) -> Result<Writer<'_>> {
+        ensure!(self.has_synced.load(Relaxed), "the ledger does not have this process's sales yet");
+        self.write().await
+    }
+
+    async fn lock(&self) -> Result<Writer<'_>> {
         let mut db = self.writer.connect().await?;
         db.begin(true).await?;
-        let lock =
-            format!("SELECT value FROM meta WHERE name = 'seq'{}", db.dialect.pick("", " FOR UPDATE", " FOR UPDATE"));
-        let seq = db.fetch_int(&lock, &[]).await?.context("the ledger's `meta` table has no seq")?;
-        Ok(Writer { ledger: self, db, now: clock::wall(), seq, log: Vec::new(), changed: Vec::new() })
+        let for_update = db.dialect.pick("", " FOR UPDATE", " FOR UPDATE");
+        let sql = format!("SELECT value FROM meta WHERE name IN ('alive_at', 'seq') ORDER BY name{for_update}");
+        let [alive_at, seq] = db.fetch_as(&sql, &[], |row| row.int(0)).await?[..] else {
+            bail!("the ledger's `meta` table has lost rows");
+        };
+        let (now, log, changed) = (clock::wall(), Vec::new(), Vec::new());
+        let mut writer = Writer { ledger: self, db, now, alive_at, seq, log, changed };
+        writer.extend_holds_after_outage().await?;
+        Ok(writer)
     }
 
     /// Of two decisions the later stands, whichever arrives first. `None` if there is no such sale.
@@ -118,9 +198,11 @@ impl Ledger {
 
 /// Holds the write lock. Dropped without `commit`, it changes nothing.
 pub struct Writer<'a> {
-    ledger: &'a Ledger,
+    pub(super) ledger: &'a Ledger,
     pub db: Db,
     pub now: Millis,
+    /// When the ledger last took a write.
+    pub(super) alive_at: Millis,
     /// The number of the last log entry.
     pub seq: i64,
     log: Vec<LogEntry>,
@@ -137,9 +219,7 @@ impl Writer<'_> {
         sale.state.orders.add(order.status.comes_from(), -1);
         sale.state.orders.add(order.status, 1);
         sale.state.first_order_at.get_or_insert(self.now);
-        let logged =
-            LoggedOrder { brief: order.brief(), user: order.user.clone(), price: order.price, claims: claims.into() };
-        self.append(sale, product, order.status.name(), -(held + paid) * quantity, Some(logged));
+        self.append(sale, &product.id, order.status.name(), -(held + paid) * quantity, Some(order.logged(claims)));
         if sale.state.available == 0 && sale.state.released_parts == WHOLE {
             sale.state.sold_out_at.get_or_insert(self.now);
         }
@@ -148,7 +228,7 @@ impl Writer<'_> {
     pub fn append(
         &mut self,
         sale: &mut SaleRow,
-        product: &ProductRow,
+        product: &ProductId,
         reason: &'static str,
         delta: i64,
         order: Option<LoggedOrder>,
@@ -156,7 +236,10 @@ impl Writer<'_> {
         self.seq += 1;
         sale.state.last_seq = self.seq;
         sale.state.available += delta;
-        let (sale, product) = (sale.id.clone(), product.id.clone());
+        if delta > 0 {
+            sale.state.restocked_seq = self.seq;
+        }
+        let (sale, product) = (sale.id.clone(), product.clone());
         self.log.push(LogEntry { seq: self.seq, at: self.now, sale, product, reason, delta, order });
     }
 
@@ -167,16 +250,25 @@ impl Writer<'_> {
         sale.store(&mut self.db).await
     }
 
-    pub async fn commit(mut self) -> Result<()> {
-        if !self.log.is_empty() {
-            LogEntry::append(&mut self.db, &self.log).await?;
+    /// Stores the entries so far, which keeps a long transaction from holding them all in memory.
+    pub(super) async fn flush_log(&mut self) -> Result<Vec<LogEntry>> {
+        let log = std::mem::take(&mut self.log);
+        if !log.is_empty() {
+            LogEntry::append(&mut self.db, &log).await?;
             self.db.execute("UPDATE meta SET value = ? WHERE name = 'seq'", &[Int(self.seq)]).await?;
         }
+        Ok(log)
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        let log = self.flush_log().await?;
+        self.record_alive().await?;
         self.db.commit().await?;
-        for entry in self.log.iter().filter(|entry| !entry.sale.is_practice()) {
+        for entry in log.iter().filter(|entry| !entry.sale.is_practice()) {
             entry.order.iter().for_each(|order| METRICS.orders[order.brief.status as usize].inc());
         }
-        self.ledger.tail.lock().extend(self.log);
+        self.ledger.tail.lock().extend(log);
+        self.ledger.sightings.lock().add(self.seq);
         let commits = self.ledger.commits.lock();
         self.changed.iter().filter_map(|sale| commits.get(sale)).for_each(|sender| sender.send_replace(()));
         Ok(())

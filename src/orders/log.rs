@@ -17,7 +17,7 @@ pub struct LogEntry {
     pub at: Millis,
     pub sale: SaleId,
     pub product: ProductId,
-    /// An order's new status, `stock` for a changed total, or `wave`.
+    /// An order's status, `stock` for a changed total, or `wave`.
     pub reason: &'static str,
     /// The change in units on sale.
     pub delta: i64,
@@ -66,10 +66,18 @@ impl Tail {
 pub(super) const SELECT: &str =
     "SELECT seq, at, sale, product, reason, delta, order_id, user_id, quantity, price, pay_by, claims FROM stock_log";
 
+/// The stored reason of an entry that only moves a held order's `pay_by`.
+const EXTENDED: &str = "extended";
+
 impl LogEntry {
+    /// The order was held before and still is, with a later `pay_by`.
+    pub fn is_extension(&self) -> bool {
+        self.delta == 0 && self.order.as_ref().is_some_and(|order| order.brief.status == Status::Held)
+    }
+
     /// What the entry adds to the product's held and paid units.
     pub fn effect(&self) -> (i64, i64) {
-        self.order.as_ref().map_or((0, 0), |order| {
+        self.order.as_ref().filter(|_| !self.is_extension()).map_or((0, 0), |order| {
             let (held, paid) = order.brief.status.effect();
             (held * i64::from(order.brief.quantity), paid * i64::from(order.brief.quantity))
         })
@@ -82,7 +90,10 @@ impl LogEntry {
     }
 
     pub(super) fn read(row: &Row) -> Result<LogEntry> {
-        let reason = row.text(4)?;
+        let reason = match row.text(4)? {
+            EXTENDED => Status::Held.name(),
+            reason => reason,
+        };
         let order = Status::named(reason).map(|status| {
             let id = row.parsed(6, |text| OrderId::parse(text))?;
             anyhow::Ok(LoggedOrder {
@@ -111,7 +122,7 @@ impl LogEntry {
                 Int(entry.at),
                 Text(&entry.sale),
                 Text(&entry.product),
-                Text(entry.reason),
+                Text(if entry.is_extension() { EXTENDED } else { entry.reason }),
                 Int(entry.delta),
             ];
             let Some(LoggedOrder { brief, user, price, claims }) = &entry.order else {

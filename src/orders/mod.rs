@@ -2,29 +2,37 @@
 
 mod admit;
 pub mod audit;
-mod bulk;
+pub mod backup;
 mod db;
 mod entries;
+mod holds;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod late_id;
 mod ledger;
 pub mod log;
 pub mod order;
 pub mod outbox;
 pub mod queries;
 pub mod report;
+mod restocks;
 pub mod sales;
 mod schema;
 mod settle;
 pub mod sinks;
+mod sqlite;
 mod stock;
 pub mod timers;
 
 use std::sync::Arc;
 
 pub use self::admit::Submission;
+pub use self::db::error::Outage;
 pub use self::entries::Entrant;
 pub use self::ledger::Ledger;
 use self::order::{Brief, Outcome, Status};
 use self::queries::Buyer;
+pub use self::restocks::RESTOCK_DELAY;
 use crate::batch::Batcher;
 use crate::ids::OrderId;
 

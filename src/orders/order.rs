@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::Serialize;
 
 use super::db::{Int, Param, Row, Text};
+use super::log::LoggedOrder;
 use crate::clock::{Millis, Stamp};
 use crate::ids::{OrderId, ProductId, SaleId, UserId};
 use crate::named_enum;
@@ -156,6 +157,10 @@ impl Order {
             Int(self.pay_by.0),
             Int(self.updated_at.0),
         ]
+    }
+
+    pub(super) fn logged(&self, claims: &str) -> LoggedOrder {
+        LoggedOrder { brief: self.brief(), user: self.user.clone(), price: self.price, claims: claims.into() }
     }
 
     pub fn brief(&self) -> Brief {

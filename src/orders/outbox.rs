@@ -15,10 +15,11 @@ use super::db::{Db, Int, Text};
 use super::ledger::Ledger;
 use super::log::{self, LogEntry};
 use super::order::Status;
-use super::schema::meta;
+use super::schema::{Identity, meta};
 use super::sinks::{Event, Sink};
 use crate::clock::{self, Millis, Stamp};
 use crate::ids::{self, OrderId};
+use crate::tasks::{AFTER_FAILURE, catch_panic};
 use crate::telemetry::metrics::METRICS;
 
 const PAGE: i64 = 1024;
@@ -63,11 +64,12 @@ impl Outbox {
 
     pub async fn run(mut self) {
         loop {
-            let rest = self.round().await.unwrap_or_else(|error| {
-                tracing::warn!("sending events to the {}: {error:#}", self.sink.name());
-                crate::tasks::AFTER_FAILURE
+            let name = self.sink.name();
+            let round = catch_panic("sending events", self.round()).await;
+            let rest = round.and_then(|round| {
+                round.inspect_err(|error| tracing::warn!("sending events to the {name}: {error:#}")).ok()
             });
-            tokio::time::sleep(rest).await;
+            tokio::time::sleep(rest.unwrap_or(AFTER_FAILURE)).await;
         }
     }
 
@@ -89,7 +91,10 @@ impl Outbox {
         let mut chains =
             if parked > 0 { due_chains(&mut db, name, now, self.most_retries).await? } else { BTreeMap::new() };
         let retried: Vec<OrderId> = chains.keys().copied().collect();
-        let sql = format!("{} WHERE seq > ? AND seq <= ? AND order_id <> '' ORDER BY seq", log::SELECT);
+        let sql = format!(
+            "{} WHERE seq > ? AND seq <= ? AND order_id <> '' AND reason <> 'extended' ORDER BY seq",
+            log::SELECT
+        );
         for row in db.fetch(&sql, &[Int(from), Int(to)]).await? {
             let entry = LogEntry::read(&row)?;
             if let Some(order) = entry.order.as_ref().filter(|order| order.brief.status != Status::Rejected) {
@@ -113,7 +118,8 @@ impl Outbox {
         drop(db);
 
         let (tried, tried_fresh) = (chains.len(), chains.len() > retried.len());
-        let sent = futures_util::stream::iter(chains).map(|(id, chain)| self.send(id, chain));
+        let identity = self.ledger.identity()?;
+        let sent = futures_util::stream::iter(chains).map(|(id, chain)| self.send(identity, id, chain));
         let failed: Vec<_> =
             sent.buffer_unordered(self.sink.concurrency()).filter_map(std::future::ready).collect().await;
         if let Some((_, error)) = failed.first() {
@@ -133,9 +139,14 @@ impl Outbox {
     }
 
     /// On a failure, returns what is left of the chain, when to try it again, and the cause.
-    async fn send(&self, id: OrderId, mut chain: Chain) -> Option<((OrderId, Chain, Millis), anyhow::Error)> {
+    async fn send(
+        &self,
+        identity: &Identity,
+        id: OrderId,
+        mut chain: Chain,
+    ) -> Option<((OrderId, Chain, Millis), anyhow::Error)> {
         loop {
-            let event = event(self.ledger.id, chain.entries.first()?)?;
+            let event = event(identity, chain.entries.first()?)?;
             let result = self.sink.deliver(&event).await;
             METRICS.events.with_label_values(&[self.sink.name(), if result.is_ok() { "ok" } else { "failed" }]).inc();
             if let Err(error) = result {
@@ -202,9 +213,9 @@ async fn due_chains(db: &mut Db, sink: &str, now: Millis, most: usize) -> Result
     Ok(chains)
 }
 
-fn event(ledger: i64, entry: &LogEntry) -> Option<Event> {
+fn event(ledger: &Identity, entry: &LogEntry) -> Option<Event> {
     let order = entry.order.as_ref()?;
-    let id = format!("evt_{ledger:x}_{}", entry.seq);
+    let id = ledger.event_id(entry.seq);
     let body = json!({
         "id": id,
         "type": format!("order.{}", entry.reason),

@@ -31,6 +31,9 @@ pub struct SaleState {
     /// The sale's log entries lie after `start_seq` and up to `last_seq`.
     pub start_seq: i64,
     pub last_seq: i64,
+    /// The last entry that put units on sale.
+    #[serde(default)]
+    pub restocked_seq: i64,
     pub pause: Pause,
     pub released_parts: i64,
     /// Units on sale now, over all products.

@@ -12,7 +12,7 @@ use crate::config::services::Webhook;
 use crate::ids::UserId;
 use crate::{clock, tasks};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Event {
     pub id: String,
@@ -23,7 +23,7 @@ pub struct Event {
 pub enum Sink {
     Webhook(reqwest::Client, Webhook),
     #[cfg(feature = "kafka")]
-    Kafka(rdkafka::producer::FutureProducer, String),
+    Kafka(super::kafka::Producer),
 }
 
 impl Sink {
@@ -34,20 +34,7 @@ impl Sink {
         }
         #[cfg(feature = "kafka")]
         if let Some(kafka) = &config.kafka {
-            let mut settings = rdkafka::ClientConfig::new();
-            settings.set("bootstrap.servers", &kafka.brokers).set("enable.idempotence", "true");
-            settings.set("message.timeout.ms", TIMEOUT.as_millis().to_string()).set("reconnect.backoff.max.ms", "2000");
-            // The partitioner of Kafka's own clients, so that a user's events land where theirs would.
-            settings.set("partitioner", "murmur2_random");
-            kafka.options.iter().for_each(|(name, value)| _ = settings.set(name, value.reveal()));
-            let producer = settings.create().map_err(|error| match error {
-                // Its own message would quote the value.
-                rdkafka::error::KafkaError::ClientConfig(_, _, name, _) => {
-                    anyhow::anyhow!("events.kafka.options.{name}: not a setting or value that librdkafka takes")
-                }
-                other => anyhow::anyhow!("events.kafka: {other}"),
-            })?;
-            sinks.push(Sink::Kafka(producer, kafka.topic.clone()));
+            sinks.push(Sink::Kafka(super::kafka::Producer::new(kafka)?));
         }
         Ok(sinks)
     }
@@ -73,10 +60,7 @@ impl Sink {
         match self {
             Sink::Webhook(client, webhook) => post(client, webhook, event).await,
             #[cfg(feature = "kafka")]
-            Sink::Kafka(producer, topic) => {
-                let record = rdkafka::producer::FutureRecord::to(topic).key(event.user.as_str()).payload(&event.body);
-                producer.send(record, TIMEOUT).await.map(drop).map_err(|(error, _)| error.into())
-            }
+            Sink::Kafka(producer) => producer.send(event).await,
         }
     }
 }

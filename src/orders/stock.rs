@@ -3,6 +3,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
 
@@ -32,7 +33,9 @@ impl Ledger {
         }
         let ending = writer.db.dialect.or_update("name", &["value"]);
         writer.db.insert("meta (name, value)", &[[Text("sales"), Int(mark)]], &ending).await?;
-        writer.commit().await
+        writer.commit().await?;
+        self.has_synced.store(true, Relaxed);
+        Ok(())
     }
 
     /// Whether the last sync, by any process, was of these very sales.
@@ -98,7 +101,7 @@ async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale) -> Result<()> {
         let mut after = ProductRow { id, stock: stock.max(taken), released, held, paid, per_user, price };
         if !release(writer, &mut row, &mut after, "stock") && before.is_none() {
             // Redis learns of a product from the log, even of one with no stock.
-            writer.append(&mut row, &after, "stock", 0, None);
+            writer.append(&mut row, &after.id, "stock", 0, None);
         }
         if before.as_ref() != Some(&after) {
             changed.push(after);
@@ -126,7 +129,7 @@ fn release(writer: &mut Writer<'_>, sale: &mut SaleRow, product: &mut ProductRow
     let released = released_units(product.stock, sale.state.released_parts).max(product.held + product.paid);
     let delta = released - std::mem::replace(&mut product.released, released);
     if delta != 0 {
-        writer.append(sale, product, reason, delta, None);
+        writer.append(sale, &product.id, reason, delta, None);
     }
     delta != 0
 }
@@ -156,6 +159,7 @@ fn new_row(sale: &Sale, seq: i64) -> SaleRow {
         epoch: 1,
         start_seq: seq,
         last_seq: seq,
+        restocked_seq: seq,
         pause: Pause::default(),
         released_parts: 0,
         available: 0,

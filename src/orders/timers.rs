@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::holds::HEARTBEAT;
 use super::ledger::Ledger;
 use crate::clock;
 use crate::tasks::repeat;
@@ -17,8 +18,14 @@ const SALE_TICK: Duration = Duration::from_millis(200);
 pub fn spawn(ledger: &Arc<Ledger>, retire: bool) {
     let expiring = ledger.clone();
     tokio::spawn(repeat("expiring orders", EXPIRY_TICK, move || expire(expiring.clone())));
+    let beating = ledger.clone();
+    tokio::spawn(repeat("the ledger's heartbeat", HEARTBEAT, move || beat(beating.clone())));
     let ticking = ledger.clone();
     tokio::spawn(repeat("moving sales on", SALE_TICK, move || tick(ticking.clone(), retire)));
+}
+
+async fn beat(ledger: Arc<Ledger>) -> Result<()> {
+    ledger.heartbeat().await
 }
 
 async fn expire(ledger: Arc<Ledger>) -> Result<()> {

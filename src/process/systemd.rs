@@ -18,6 +18,12 @@ pub fn notify_reloading() {
     NotifyState::monotonic_usec_now().into_iter().for_each(|now| notify(&[NotifyState::Reloading, now]));
 }
 
+/// Keeps systemd from killing the process within `limit`, whatever its `TimeoutStopSec`.
+pub fn notify_stopping(limit: Duration) {
+    let micros = u32::try_from(limit.as_micros()).unwrap_or(u32::MAX);
+    notify(&[NotifyState::Stopping, NotifyState::ExtendTimeoutUsec(micros)]);
+}
+
 /// The time between feedings, and when the next is due.
 pub struct Watchdog(Option<(Duration, Instant)>);
 
@@ -33,7 +39,7 @@ impl Watchdog {
     }
 
     /// Waits until the next feeding, which happens only if every serving thread is alive.
-    pub async fn feed(&mut self, threads: &Threads) {
+    async fn feed(&mut self, threads: &Threads) {
         let Some((every, due)) = &mut self.0 else { return std::future::pending().await };
         tokio::time::sleep_until(*due).await;
         threads.ping().await;

@@ -19,7 +19,7 @@ use super::listeners::Listeners;
 use super::{Role, systemd};
 
 const MARK: &str = "DROPGATE_UPGRADE";
-const PATIENCE: Duration = Duration::from_secs(60);
+const READY_TIMEOUT: Duration = Duration::from_secs(60);
 const ROOM: usize = rustix::cmsg_space!(ScmRights(3));
 
 pub struct Successor {
@@ -63,11 +63,15 @@ impl Successor {
             .arg(&self.config)
             .env(MARK, "1")
             .stdin(OwnedFd::from(theirs))
+            // A stop drops this call, and must not leave the new process behind with the sockets.
+            .kill_on_drop(true)
             .spawn();
         let mut child = spawned.with_context(|| format!("cannot start {}", self.program.display()))?;
         ours.set_nonblocking(true)?;
         let mut ours = tokio::net::UnixStream::from_std(ours)?;
-        if let (Ok(Ok(_)), Some(pid)) = (tokio::time::timeout(PATIENCE, ours.read_u8()).await, child.id()) {
+        if let (Ok(Ok(_)), Some(pid)) = (tokio::time::timeout(READY_TIMEOUT, ours.read_u8()).await, child.id()) {
+            // Dropping it would kill it.
+            std::mem::forget(child);
             return Ok(pid);
         }
         child.kill().await?;

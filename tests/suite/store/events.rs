@@ -131,7 +131,9 @@ async fn the_example_receiver_verifies_every_kind_of_event(store: Store) {
     assert_eq!(stories[&cancelled], "order.held order.cancelled");
     assert_eq!(stories[&expired], "order.held order.expired");
     let held = events.iter().find(|event| event["data"]["order"] == refunded).unwrap();
-    let pay_by = &node.admin_get("/users/%C3%84nn").await["orders"][0]["pay_by"].clone();
+    // Later events may have a later one, if a busy machine stopped the hold's clock.
+    let (pay_by, stored) = (&held["data"]["pay_by"], node.admin_get("/users/%C3%84nn").await);
+    assert!((held["timestamp"].as_str()..=stored["orders"][0]["pay_by"].as_str()).contains(&pay_by.as_str()));
     assert_eq!(
         held["data"],
         json!({"order": refunded, "sale": SALE, "product": "手机", "user": "Änn", "quantity": 2, "price": 499_900,
@@ -242,6 +244,17 @@ pub mod kafka {
     }
 
     #[tokio::test]
+    async fn a_producer_with_a_fatal_error_is_replaced() {
+        let kafka = Kafka::start();
+        let fatal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_OUT_OF_ORDER_SEQUENCE_NUMBER;
+        kafka.0.request_errors(RDKafkaApiKey::Produce, &[fatal]);
+        let node = Node::start(config(json!({"events": kafka.setting()}))).await;
+        let expected = refund_orders(&node, "user", 3).await;
+        node.await_log("had a fatal error").await;
+        assert_eq!(stories(&kafka.await_events(9).await), expected);
+    }
+
+    #[tokio::test]
     async fn a_sink_that_is_down_holds_up_neither_purchases_nor_the_other_sink() {
         let (kafka, mut hook) = (Kafka::start(), Hook::start());
         let events = merged(kafka.setting(), hook.setting());
@@ -284,7 +297,7 @@ async fn events_that_hang_are_retried_a_few_at_a_time_and_others_get_through() {
     eventually_eq("the first tries", HANGING, async || seen.lock().len()).await;
     node.stop().await;
     // All are due by the time that it is back.
-    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    await_time(time_in(0.0)).await;
     let before = hook.server.seen().len();
     node.restart().await;
     eventually("a retry hangs", async || hook.server.seen().len() > before).await;

@@ -1,4 +1,4 @@
-//! One suite for the ledger on SQLite, PostgreSQL and MariaDB.
+//! One suite for the ledger on SQLite, PostgreSQL, MariaDB and MySQL.
 
 use std::time::Duration;
 
@@ -28,6 +28,11 @@ macro_rules! on_each_database {
             async fn mariadb() {
                 $name(Sql::server(Database::mariadb())).await;
             }
+
+            #[tokio::test]
+            async fn mysql() {
+                $name(Sql::server(Database::mysql())).await;
+            }
         }
     )+};
 }
@@ -38,18 +43,21 @@ on_each_database!(
     of_a_payment_and_an_expiry_exactly_one_wins,
     several_workers_commit_each_order_once,
     two_processes_without_redis_sell_exactly_the_stock,
+    two_processes_without_redis_never_tell_a_winner_sold_out,
+    a_holds_clock_stops_while_the_only_process_is_down,
+    the_shops_own_tables_are_named_and_nothing_is_created,
     a_schema_from_a_later_release_is_refused,
     odd_names_stay_text_in_a_batch,
     a_reload_mends_totals_that_an_old_file_put_back,
 );
 
-struct Sql {
-    url: String,
+pub struct Sql {
+    pub url: String,
     _keep: Box<dyn std::any::Any>,
 }
 
 impl Sql {
-    fn sqlite() -> Self {
+    pub fn sqlite() -> Self {
         let dir = tempfile::tempdir().unwrap();
         Self { url: format!("sqlite://{}/ledger.db", dir.path().display()), _keep: Box::new(dir) }
     }
@@ -58,14 +66,15 @@ impl Sql {
         Self { url: database.url(), _keep: Box::new(database) }
     }
 
-    fn config(&self, patch: Value) -> Value {
+    pub fn config(&self, patch: Value) -> Value {
         merged(config(json!({"ledger": self.url})), patch)
     }
 
     /// The first column of each row.
-    async fn numbers(&self, sql: &str) -> Vec<i64> {
+    pub async fn numbers(&self, sql: &str) -> Vec<i64> {
         sqlx::any::install_default_drivers();
-        let mut connection = sqlx::AnyConnection::connect(&self.url).await.unwrap();
+        let url = self.url.replace("/ledger.db", "/ledger.db?mode=rwc");
+        let mut connection = sqlx::AnyConnection::connect(&url).await.unwrap();
         let numbers = sqlx::query_scalar(sqlx::AssertSqlSafe(sql)).fetch_all(&mut connection).await.unwrap();
         connection.close().await.unwrap();
         numbers
@@ -143,6 +152,10 @@ async fn of_a_payment_and_an_expiry_exactly_one_wins(sql: Sql) {
         let wait = deadline.duration_since(jiff::Timestamp::now()) - jiff::SignedDuration::from_millis(early);
         tokio::time::sleep(wait.try_into().unwrap_or_default()).await;
         let id = order.string("order");
+        if n % 100 == 1 {
+            // A busy machine can stop the holds' clocks, which would let every payment on the schedule win.
+            buyer.await_status(&id, "expired").await;
+        }
         let replies = join_all(nodes.iter().map(|node| node.settle(&id, "pay"))).await;
         assert_eq!(replies[0]["status"], replies[1]["status"]);
         assert!(matches!((replies[0].status, &*replies[0].string("status")), (200, "paid") | (409, "expired")));
@@ -171,7 +184,8 @@ async fn several_workers_commit_each_order_once(sql: Sql) {
     let replies = crowd(&nodes[3].buyers("user", 800)).await;
     assert_eq!(distinct(&nodes[0].await_winners(600).await, "order"), acknowledged(&replies));
     nodes[1].await_units(units(0, 600, 0)).await;
-    assert_eq!(sql.numbers("SELECT COUNT(*) FROM stock_log WHERE sale = 'launch'").await, [601]);
+    let logged = "SELECT COUNT(*) FROM stock_log WHERE sale = 'launch' AND reason <> 'extended'";
+    assert_eq!(sql.numbers(logged).await, [601]);
 }
 
 async fn two_processes_without_redis_sell_exactly_the_stock(sql: Sql) {
@@ -179,6 +193,45 @@ async fn two_processes_without_redis_sell_exactly_the_stock(sql: Sql) {
     let buyers: Vec<_> = (0..500).map(|n| nodes[n % 2].buyer(&format!("user{n}"))).collect();
     let replies = crowd(&buyers).await;
     assert_eq!(distinct(&nodes[0].await_winners(10).await, "order"), acknowledged(&replies));
+}
+
+async fn two_processes_without_redis_never_tell_a_winner_sold_out(sql: Sql) {
+    let rules = sql.config(selling(1, json!({})));
+    let (here, there) = (Node::start(rules.clone()).await, Node::start(rules).await);
+    let mut order = here.buyer("first").insist().await;
+    for buyer in here.buyers("user", 6) {
+        let token = buyer.token().await;
+        buyer.at(&there).buy(&token).await.expect(409, "sold_out");
+        here.settle(&order, "cancel").await.ok();
+        order = eventually("it wins", async || buyer.buy(&token).await["order"].as_str().map(String::from)).await;
+        assert_eq!(buyer.at(&there).buy(&token).await.expect(202, "ordered")["order"], order);
+    }
+}
+
+async fn a_holds_clock_stops_while_the_only_process_is_down(sql: Sql) {
+    let mut node = Node::start(sql.config(selling(50, json!({"pay_within": "5s"})))).await;
+    let replies = crowd(&node.buyers("user", 50)).await;
+    node.kill();
+    await_time(replies.iter().map(|reply| reply.string("pay_by")).max().unwrap()).await;
+    node.restart().await;
+    let orders: Vec<_> = acknowledged(&replies).into_iter().collect();
+    for reply in join_all(orders[1..].iter().map(|order| node.settle(order, "pay"))).await {
+        reply.ok();
+    }
+    // The clock runs again, so the last one expires.
+    node.await_units(units(1, 0, 49)).await;
+}
+
+async fn the_shops_own_tables_are_named_and_nothing_is_created(sql: Sql) {
+    sql.numbers("CREATE TABLE orders (id BIGINT PRIMARY KEY, total BIGINT)").await;
+    sql.numbers("CREATE TABLE tallies (day BIGINT)").await;
+    let mut node = Node::new(sql.config(json!({})));
+    node.spawn();
+    assert_eq!(node.exited().await.code(), Some(1));
+    assert!(node.log().contains("`orders`, `tallies`") && node.log().contains("database of its own"));
+    for table in ["meta", "sales", "products"] {
+        sql.numbers(&format!("CREATE TABLE {table} (id BIGINT)")).await;
+    }
 }
 
 async fn odd_names_stay_text_in_a_batch(sql: Sql) {
@@ -209,7 +262,7 @@ async fn a_reload_mends_totals_that_an_old_file_put_back(sql: Sql) {
 async fn a_schema_from_a_later_release_is_refused(sql: Sql) {
     let mut node = Node::start(sql.config(json!({}))).await;
     node.stop().await;
-    assert_eq!(sql.numbers("SELECT value FROM meta WHERE name = 'version'").await, [1]);
+    assert_eq!(sql.numbers("SELECT value FROM meta WHERE name = 'version'").await, [2]);
     sql.numbers("UPDATE meta SET value = 99 WHERE name = 'version'").await;
     node.spawn();
     assert_eq!(node.exited().await.code(), Some(1));
@@ -218,7 +271,7 @@ async fn a_schema_from_a_later_release_is_refused(sql: Sql) {
 
 #[tokio::test]
 async fn without_redis_a_lost_commit_or_a_database_crash_loses_and_doubles_nothing() {
-    for mut database in [Database::postgres(), Database::mariadb()] {
+    for mut database in [Database::postgres, Database::mariadb, Database::mysql].into_iter().map(|start| start()) {
         let relay = Relay::to(database.address);
         let rules = merged(
             json!({"ledger": database.url_via(relay.address)}),
@@ -245,28 +298,4 @@ async fn without_redis_a_lost_commit_or_a_database_crash_loses_and_doubles_nothi
         assert_eq!(distinct(&node.ledger_orders(SALE).await, "order"), [first, second].into());
         node.await_units(units(1, 2, 0)).await;
     }
-}
-
-#[tokio::test]
-async fn a_backup_restored_as_the_manual_says_sells_on_from_where_it_was_taken() {
-    let (sql, redis, hook) = (Sql::sqlite(), Redis::start(), Hook::start());
-    let mut node = Node::start(sql.config(json!({"redis": redis.url(), "events": hook.setting()}))).await;
-    let kept = node.buyer("ann").hold().await;
-    let backup = node.dir().join("backup.db");
-    sql.numbers(&format!("VACUUM INTO '{}'", backup.display())).await;
-    node.buyer("bob").hold().await;
-    hook.await_events(2).await;
-    node.stop().await;
-
-    std::fs::copy(backup, sql.url.trim_start_matches("sqlite://")).unwrap();
-    redis.run("FLUSHALL");
-    sql.numbers("UPDATE meta SET value = value - 1 WHERE name = 'id'").await;
-    node.restart().await;
-    node.await_units(units(9, 1, 0)).await;
-    node.buyer("ann").await_status(&kept, "held").await;
-    let next = node.buyer("cy").insist().await;
-    let event =
-        eventually("its event", async || hook.accepted().into_iter().find(|event| event["data"]["order"] == next))
-            .await;
-    assert!(hook.accepted().iter().all(|other| other["id"] != event["id"] || *other == event));
 }

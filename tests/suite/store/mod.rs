@@ -1,6 +1,8 @@
 //! Stock and orders: deduction, the ledger, events, Redis and the fleet.
 
+mod backup;
 mod buying;
+mod databases;
 pub mod events;
 mod fleet;
 mod ledger;
@@ -12,4 +14,5 @@ mod queue;
 mod released;
 mod restock;
 pub mod shop;
+mod stopping;
 mod topologies;

@@ -121,6 +121,12 @@ pub async fn best_round_is_within(limit: Duration, what: &str, mut round: impl A
     println!("{what}: {times:?}");
 }
 
+/// Waits until an RFC 3339 time has passed, by enough that the wait counts as an outage.
+pub async fn await_time(time: impl AsRef<str>) {
+    let time = time.as_ref().parse::<jiff::Timestamp>().unwrap() + Duration::from_secs(1);
+    eventually("the time has come", async || jiff::Timestamp::now() > time).await;
+}
+
 pub async fn timed(work: impl Future) -> Duration {
     let start = Instant::now();
     work.await;

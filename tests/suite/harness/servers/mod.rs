@@ -4,10 +4,12 @@
 #![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
 mod certs;
+mod pgbouncer;
 mod ports;
+mod postgres_pair;
 mod process;
 mod redis;
 mod redis_groups;
 mod sql;
 
-pub use self::{certs::*, ports::*, process::*, redis::*, redis_groups::*, sql::*};
+pub use self::{certs::*, pgbouncer::*, ports::*, postgres_pair::*, process::*, redis::*, redis_groups::*, sql::*};

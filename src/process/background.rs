@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 use crate::deduct::fleet_limits::{ALONE_FOR, ROLL_CALL_EVERY};
 use crate::edge::Gateway;
 use crate::ids::{OrderId, SaleId};
+use crate::tasks::{repeat, supervise};
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::tally::TallySheet;
 
@@ -25,15 +26,16 @@ pub struct Tallies {
 pub fn start(gateway: &'static Gateway) -> Arc<Mutex<Tallies>> {
     let tallies = Arc::new(Mutex::new(Tallies { sent: Default::default() }));
     let sending = tallies.clone();
-    tokio::spawn(async move {
-        loop {
-            tokio::time::sleep(TALLY_EVERY).await;
-            sending.lock().await.send(gateway).await;
+    tokio::spawn(repeat("sending tallies", TALLY_EVERY, move || {
+        let tallies = sending.clone();
+        async move {
+            tallies.lock().await.send(gateway).await;
+            Ok(())
         }
-    });
-    tokio::spawn(audit(gateway));
+    }));
+    tokio::spawn(supervise("the audit", move || audit(gateway)));
     // The allocator would do it at a later free, and a thread that only refuses never frees anything.
-    tokio::spawn(crate::tasks::repeat("returning memory", RETURN_MEMORY_EVERY, || async {
+    tokio::spawn(repeat("returning memory", RETURN_MEMORY_EVERY, || async {
         mimalloc::collect(false);
         Ok(())
     }));
@@ -45,7 +47,7 @@ pub async fn join_fleet(gateway: &'static Gateway) {
     let name = OrderId::generate(crate::clock::wall());
     let call = move || async move { gateway.store.roll_call(&gateway.rules.load_full().config, name).await };
     let has_company = call().await.unwrap_or(false);
-    tokio::spawn(crate::tasks::repeat("the roll call", ROLL_CALL_EVERY, move || async move { call().await.map(drop) }));
+    tokio::spawn(repeat("the roll call", ROLL_CALL_EVERY, move || async move { call().await.map(drop) }));
     if has_company {
         tokio::time::sleep(ALONE_FOR).await;
     }

@@ -3,7 +3,7 @@
 //! PostgreSQL gets each list as one array, since it sets up every parameter anew at each run. The others get
 //! a parameter for each value, in powers of two, so that few statements need preparing.
 
-use super::db::{Dialect, Int, Param, Text};
+use super::{Dialect, Int, Param, Text};
 
 const MOST_IN_A_LIST: usize = 512;
 const MOST_IN_AN_ARRAY: usize = 4096;

@@ -1,0 +1,80 @@
+//! Tells an outage, which passes by itself, from a failure that needs an operator.
+
+use std::fmt;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use sqlx::mysql::MySqlDatabaseError;
+use sqlx::sqlite::SqliteError;
+
+use crate::health;
+
+/// The database is down, busy or failing over.
+#[derive(Debug)]
+pub struct Outage(pub String);
+
+impl fmt::Display for Outage {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Outage {}
+
+pub async fn within<T>(timeout: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(timeout, call).await.unwrap_or_else(|_| Err(Outage("no answer in time".into()).into()))
+}
+
+enum Kind {
+    Outage,
+    Corrupt,
+    Other,
+}
+
+/// The driver's message has its cause in it already, so the chain is not kept.
+pub fn classify(error: sqlx::Error) -> anyhow::Error {
+    match kind(&error) {
+        Kind::Outage => Outage(error.to_string()).into(),
+        Kind::Corrupt => corrupt(error),
+        Kind::Other => anyhow!("{error}"),
+    }
+}
+
+/// Also keeps the process unready until it is restarted.
+pub fn corrupt(finding: impl fmt::Display) -> anyhow::Error {
+    health::report("ledger", "the database is corrupt");
+    anyhow!("the database is corrupt ({finding}); put a backup in its place with `dropgate restore`")
+}
+
+fn kind(error: &sqlx::Error) -> Kind {
+    let refusal = match error {
+        // A certificate that does not verify comes as invalid data.
+        sqlx::Error::Io(io) if io.kind() != ErrorKind::InvalidData => return Kind::Outage,
+        sqlx::Error::Database(refusal) => refusal,
+        _ => return Kind::Other,
+    };
+    let code = refusal.code().unwrap_or_default();
+    if refusal.try_downcast_ref::<SqliteError>().is_some() {
+        // SQLITE_BUSY; SQLITE_CORRUPT and SQLITE_NOTADB.
+        return match code.parse::<u32>().map(|extended| extended & 0xff) {
+            Ok(5) => Kind::Outage,
+            Ok(11 | 26) => Kind::Corrupt,
+            _ => Kind::Other,
+        };
+    }
+    if let Some(mysql) = refusal.try_downcast_ref::<MySqlDatabaseError>() {
+        // Too many connections, shutting down, lock wait timeout, read-only, killed.
+        return if matches!(mysql.number(), 1040 | 1053 | 1205 | 1290 | 1927) { Kind::Outage } else { Kind::Other };
+    }
+    // PgBouncer gives every refusal the code of a broken connection, 08P01.
+    let is_bad_login = ["authentication failed", "no such"].iter().any(|text| refusal.message().contains(text));
+    match &*code {
+        "XX001" | "XX002" => Kind::Corrupt,
+        // Too many connections; read-only.
+        "53300" | "25006" => Kind::Outage,
+        // The classes "connection exception" and "operator intervention".
+        code if (code.starts_with("08") && !is_bad_login) || code.starts_with("57") => Kind::Outage,
+        _ => Kind::Other,
+    }
+}

@@ -1,0 +1,160 @@
+//! Connections to whichever of the ledger's hosts is the primary.
+//!
+//! sqlx's pool knows one host, retries a refused connection until its timeout, and cannot be emptied.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::connection::{Connection, sqlite_url};
+use super::error::{Outage, within};
+use super::{Db, Dialect, TIMEOUT};
+use crate::config::database::Database;
+use crate::telemetry::metrics::METRICS;
+
+/// For one host to accept a connection, or to confirm that it is the primary.
+const HOST_TIMEOUT: Duration = Duration::from_secs(5);
+/// A connection that has not been checked for this long is checked before it is used.
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+const SQLITE_BUSY_REST: Duration = Duration::from_millis(20);
+
+/// Shared by a ledger's pools, so that they move together.
+pub struct Hosts {
+    dialect: Dialect,
+    urls: Vec<String>,
+    /// The last that took a connection, which is tried first.
+    current: AtomicUsize,
+    /// Raising it retires every connection made so far.
+    generation: AtomicU64,
+}
+
+impl Hosts {
+    pub fn new(database: &Database) -> Result<Arc<Hosts>> {
+        let (dialect, urls) = match database {
+            Database::Postgres(urls) => (Dialect::Postgres, urls),
+            Database::MySql(urls) => (Dialect::MySql, urls),
+            Database::Sqlite(path) => return Ok(Hosts::at(Dialect::Sqlite, vec![sqlite_url(path, "rwc")?])),
+        };
+        Ok(Hosts::at(dialect, urls.iter().map(|url| url.reveal().to_owned()).collect()))
+    }
+
+    fn at(dialect: Dialect, urls: Vec<String>) -> Arc<Hosts> {
+        Arc::new(Hosts { dialect, urls, current: 0.into(), generation: 0.into() })
+    }
+
+    /// Tries each host once.
+    async fn connect(&self) -> Result<Connection> {
+        if self.dialect == Dialect::Sqlite {
+            return within(TIMEOUT, open_sqlite(&self.urls[0])).await;
+        }
+        let (first, mut failures) = (self.current.load(Relaxed), Vec::new());
+        for at in (first..self.urls.len()).chain(0..first) {
+            match within(HOST_TIMEOUT, Connection::open(self.dialect, &self.urls[at])).await {
+                Ok(connection) => {
+                    if self.current.swap(at, Relaxed) != at {
+                        tracing::info!("the ledger's primary is now host {} of its URL", at + 1);
+                        self.retire_connections();
+                    }
+                    return Ok(connection);
+                }
+                Err(error) if self.urls.len() == 1 => return Err(error),
+                Err(error) => failures.push(error.context(format!("host {}", at + 1))),
+            }
+        }
+        let causes = failures.iter().map(|error| format!("{error:#}")).collect::<Vec<_>>().join("; ");
+        Err(if failures.iter().all(|error| error.is::<Outage>()) { Outage(causes).into() } else { anyhow!(causes) })
+    }
+
+    fn retire_connections(&self) {
+        self.generation.fetch_add(1, Relaxed);
+    }
+}
+
+/// SQLite does not wait for its lock when two processes switch a new file to WAL mode at once.
+async fn open_sqlite(url: &str) -> Result<Connection> {
+    loop {
+        match Connection::open(Dialect::Sqlite, url).await {
+            Err(error) if error.is::<Outage>() => tokio::time::sleep(SQLITE_BUSY_REST).await,
+            opened => return opened,
+        }
+    }
+}
+
+pub(super) struct Entry {
+    pub connection: Connection,
+    generation: u64,
+    checked_at: Instant,
+}
+
+pub struct Pool {
+    hosts: Arc<Hosts>,
+    size: u32,
+    /// First come, first served.
+    slots: Arc<Semaphore>,
+    idle: Mutex<Vec<Entry>>,
+}
+
+/// The right to one of a pool's connections.
+pub(super) struct Slot {
+    pool: Arc<Pool>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Slot {
+    pub fn put_back(&self, entry: Entry) {
+        self.pool.idle.lock().push(entry);
+    }
+
+    /// What broke one connection, such as a restart or a switchover, has probably broken the others.
+    pub fn report_outage(&self) {
+        self.pool.hosts.retire_connections();
+    }
+}
+
+impl Pool {
+    pub fn new(hosts: Arc<Hosts>, size: u32) -> Arc<Pool> {
+        Arc::new(Pool { hosts, size, slots: Arc::new(Semaphore::new(size as usize)), idle: Mutex::default() })
+    }
+
+    pub async fn connect(self: &Arc<Pool>) -> Result<Db> {
+        let connecting = async {
+            let permit = within(TIMEOUT, async { Ok(self.slots.clone().acquire_owned().await?) }).await?;
+            let slot = Slot { pool: self.clone(), _permit: permit };
+            anyhow::Ok(Db::new(self.hosts.dialect, self.take().await?, slot))
+        };
+        connecting.await.context("ledger").inspect_err(|_| METRICS.ledger_errors.inc())
+    }
+
+    async fn take(&self) -> Result<Entry> {
+        if let Some(mut entry) = self.take_idle() {
+            if entry.checked_at.elapsed() < CHECK_EVERY {
+                return Ok(entry);
+            }
+            match within(HOST_TIMEOUT, entry.connection.ensure_primary()).await {
+                Ok(()) => return Ok(Entry { checked_at: Instant::now(), ..entry }),
+                Err(_) => self.hosts.retire_connections(),
+            }
+        }
+        let connection = Box::pin(self.hosts.connect()).await?;
+        Ok(Entry { connection, generation: self.hosts.generation.load(Relaxed), checked_at: Instant::now() })
+    }
+
+    fn take_idle(&self) -> Option<Entry> {
+        let (mut idle, generation) = (self.idle.lock(), self.hosts.generation.load(Relaxed));
+        idle.retain(|entry| entry.generation == generation);
+        idle.pop()
+    }
+
+    /// Waits for the connections that are in use.
+    pub async fn close(&self) {
+        let _all = self.slots.acquire_many(self.size).await;
+        self.slots.close();
+        while let Some(entry) = self.take_idle() {
+            entry.connection.close().await;
+        }
+    }
+}
