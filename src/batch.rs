@@ -2,6 +2,8 @@
 
 use tokio::sync::{mpsc, oneshot};
 
+use crate::tasks::catch_panic;
+
 /// Callers that may wait for one batcher. Further ones get no answer at once.
 const MOST_WAITING: usize = 1 << 16;
 
@@ -11,7 +13,8 @@ pub struct Batcher<Ask, Answer> {
 
 impl<Ask: Send + 'static, Answer: Send + 'static> Batcher<Ask, Answer> {
     /// Runs `work` on the current runtime. It answers each ask, in order, or fails them all.
-    pub fn on<With, Work, Done>(with: With, most_per_batch: usize, work: Work) -> Self
+    /// A panic fails only its own batch.
+    pub fn on<With, Work, Done>(with: With, most_per_batch: usize, mut work: Work) -> Self
     where
         With: Clone + Send + 'static,
         Work: Fn(With, Vec<Ask>) -> Done + Send + 'static,
@@ -26,7 +29,11 @@ impl<Ask: Send + 'static, Answer: Send + 'static> Batcher<Ask, Answer> {
                 if asks.is_empty() {
                     continue;
                 }
-                match work(with.clone(), asks).await {
+                // Borrowed mutably, so that `Work` need not be `Sync`.
+                let (work, with) = (&mut work, with.clone());
+                let batch = async move { work(with, asks).await };
+                let Some(result) = catch_panic("answering a batch", batch).await else { continue };
+                match result {
                     Ok(answers) => {
                         for (caller, answer) in callers.into_iter().zip(answers) {
                             // A caller that gave up has told its client to ask again.
@@ -73,4 +80,22 @@ where
         places.into_iter().zip(group.unwrap_or_default()).for_each(|(at, answer)| answers[at] = Some(answer));
     }
     Ok(answers)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_panic_fails_one_batch_and_is_reported() {
+        let batcher = Batcher::on((), 1, |(), asks: Vec<u32>| {
+            assert_ne!(asks, [1], "before the future");
+            async move {
+                assert_ne!(asks, [2], "inside the future");
+                Ok(asks)
+            }
+        });
+        assert_eq!([batcher.ask(1).await, batcher.ask(2).await, batcher.ask(3).await], [None, None, Some(3)]);
+        assert!(crate::health::problems().contains(&"answering a batch: the task panicked".into()));
+    }
 }

@@ -103,3 +103,34 @@ pub async fn fetch(request: reqwest::RequestBuilder, most: usize) -> anyhow::Res
     }
     Ok(body)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_reported(doing: &str) -> bool {
+        health::problems().contains(&format!("{doing}: the task panicked"))
+    }
+
+    #[tokio::test]
+    async fn a_supervised_task_starts_again_after_a_panic_and_not_after_its_end() {
+        let starts = AtomicUsize::new(0);
+        supervise("supervised", || async { assert!(starts.fetch_add(1, Relaxed) > 0) }).await;
+        assert_eq!(starts.into_inner(), 2);
+        assert!(is_reported("supervised"));
+    }
+
+    #[tokio::test]
+    async fn a_repeated_step_runs_again_after_a_panic() {
+        let (steps, done) = (AtomicUsize::new(0), tokio::sync::Notify::new());
+        let step = || async {
+            assert!(steps.fetch_add(1, Relaxed) > 0);
+            done.notify_one();
+            Ok(())
+        };
+        tokio::select! {
+            () = repeat("repeated", Duration::ZERO, step) => unreachable!(),
+            () = done.notified() => assert!(is_reported("repeated")),
+        }
+    }
+}

@@ -3,6 +3,9 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use redis::IntoConnectionInfo;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
 
 use super::file::{self, RedisGroup};
 use super::source::Source;
@@ -12,7 +15,15 @@ use super::values::{Secret, SecretRef, UrlOr};
 pub struct Redis {
     pub servers: RedisServers,
     pub ca_pem: Option<String>,
+    pub client: Option<ClientCertificate>,
     pub prefix: String,
+}
+
+/// What Dropgate shows to a Redis that asks for a certificate.
+#[derive(Clone)]
+pub struct ClientCertificate {
+    pub chain_pem: String,
+    pub key_pem: Secret,
 }
 
 #[derive(Clone)]
@@ -27,9 +38,11 @@ impl Redis {
         let (ca, prefix) = (file.redis_ca.as_deref(), file.redis_prefix.as_str());
         let mut url = |written: &SecretRef| {
             let url = source.secret("redis", written, 1)?;
+            let info = url.reveal().into_connection_info().ok();
+            let info = info.context("redis: expected a URL such as redis://127.0.0.1:6379")?;
             ensure!(
-                url.reveal().into_connection_info().is_ok(),
-                "redis: expected a URL such as redis://127.0.0.1:6379"
+                file.redis_client.is_none() || matches!(info.addr(), redis::ConnectionAddr::TcpTls { .. }),
+                "redis_client: a certificate needs TLS, so every URL in `redis` must start with rediss://"
             );
             Ok(url)
         };
@@ -55,7 +68,26 @@ impl Redis {
             },
         };
         ensure!(!prefix.contains(['{', '}']), "redis_prefix: braces would change how Redis Cluster places keys");
-        Ok(Redis { servers, ca_pem: ca.map(|path| source.text("redis_ca", path)).transpose()?, prefix: prefix.into() })
+        let ca_pem = ca.map(|path| source.text("redis_ca", path)).transpose()?;
+        let client = file.redis_client.as_ref().map(|pair| ClientCertificate::build(pair, source)).transpose()?;
+        Ok(Redis { servers, ca_pem, client, prefix: prefix.into() })
+    }
+}
+
+impl ClientCertificate {
+    fn build(file::CertPair { cert, key }: &file::CertPair, source: &mut Source) -> Result<ClientCertificate> {
+        let (chain_pem, key_pem) = (source.read("redis_client.cert", cert)?, source.read("redis_client.key", key)?);
+        // It is a login like the URL's password: each machine may have its own, and a change needs a restart.
+        source.hide("redis", chain_pem.as_bytes());
+        let (cert, key) = (cert.display(), key.display());
+        let chain = CertificateDer::pem_slice_iter(chain_pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
+        let chain = chain.filter(|chain| !chain.is_empty());
+        let chain = chain.with_context(|| format!("redis_client.cert: {cert} holds no certificate in PEM"))?;
+        let private = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).ok();
+        let private = private.with_context(|| format!("redis_client.key: {key} holds no private key in PEM"))?;
+        CertifiedKey::from_der(chain, private, &rustls::crypto::aws_lc_rs::default_provider())
+            .with_context(|| format!("redis_client: {cert} and {key} are not a pair"))?;
+        Ok(ClientCertificate { chain_pem, key_pem: Secret(key_pem) })
     }
 }
 

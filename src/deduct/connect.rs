@@ -117,5 +117,10 @@ async fn connect_one(info: ConnectionInfo, settings: &Redis) -> RedisResult<Mult
 }
 
 fn certificates(settings: &Redis) -> Option<redis::TlsCertificates> {
-    settings.ca_pem.clone().map(|pem| redis::TlsCertificates { client_tls: None, root_cert: Some(pem.into_bytes()) })
+    let client_tls = settings.client.as_ref().map(|client| redis::ClientTlsConfig {
+        client_cert: client.chain_pem.clone().into_bytes(),
+        client_key: client.key_pem.reveal().into(),
+    });
+    let root_cert = settings.ca_pem.clone().map(String::into_bytes);
+    (client_tls.is_some() || root_cert.is_some()).then_some(redis::TlsCertificates { client_tls, root_cert })
 }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 
 use super::link::Link;
-use super::scripts::{ACKNOWLEDGE, PULL};
+use super::scripts::{ACKNOWLEDGE, APPEND, PULL};
 use super::wire::Message;
 use crate::ids::SaleId;
 use crate::orders::order::Purchase;
@@ -21,6 +21,8 @@ const TAKE_OVER_MS: u64 = 2000;
 /// About 4,000 orders.
 const MOST_BYTES: usize = 256 << 10;
 const MOST_SET_ASIDE: usize = 10_000;
+/// Of one message's names and values. Lua's `unpack` fails at 8,000.
+const MOST_FIELDS_SET_ASIDE: usize = 2000;
 /// Rests: after a message, for a partition that a sale uses, and for any other.
 const BUSY_REST: Duration = Duration::from_millis(10);
 const IDLE_REST: Duration = Duration::from_millis(100);
@@ -99,7 +101,8 @@ async fn drain(link: &Link, clerk: &Clerk, partition: usize) -> Result<usize> {
     }
     for (id, fields) in unreadable {
         let aside = link.keys.aside(partition);
-        link.query::<()>(redis::cmd("XADD").arg(&aside).arg(("MAXLEN", "~", MOST_SET_ASIDE, "*")).arg(fields)).await?;
+        let fields = &fields[..fields.len().min(MOST_FIELDS_SET_ASIDE)];
+        link.run::<()>(&APPEND, std::slice::from_ref(&aside), ("MAXLEN", "~", MOST_SET_ASIDE, "*", fields)).await?;
         METRICS.set_aside.inc();
         tracing::warn!("message {id} cannot be read and is set aside in {aside}");
     }

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use redis::aio::ConnectionLike;
 use redis::{Cmd, FromRedisValue, RedisError, RedisResult, ToRedisArgs, Value};
 use tokio::sync::{Notify, watch};
@@ -13,7 +13,7 @@ use tokio::sync::{Notify, watch};
 use super::connect::{self, Connection, TIMEOUT};
 use super::scripts::{Keys, Script};
 use crate::config::services::Redis;
-use crate::tasks::Task;
+use crate::tasks::{Task, supervise};
 use crate::telemetry::metrics::METRICS;
 
 const BETWEEN_CONNECTS: Duration = Duration::from_millis(100);
@@ -38,29 +38,9 @@ impl Link {
         let (attempts, latest) = watch::channel(Attempt { number: 0, connection: Err(unconnected) });
         let reconnect = Arc::new(Notify::new());
         let (wanted, own_settings) = (reconnect.clone(), settings.clone());
-        let connector = Task::spawn(async move {
-            let mut master = None;
-            loop {
-                tokio::select! {
-                    () = wanted.notified() => {}
-                    () = connect::master_replaced(&own_settings, master.take()) => {}
-                }
-                let connection = connect::connect(&own_settings).await.map(|(connection, named)| {
-                    master = named;
-                    connection
-                });
-                attempts.send_modify(|latest| {
-                    latest.number += 1;
-                    // The old connection to a cluster still serves its healthy nodes.
-                    if connection.is_ok() || !matches!(latest.connection, Ok(Connection::Cluster(_))) {
-                        latest.connection = connection;
-                    }
-                });
-                // Requests made meanwhile were about the old connection.
-                let _ = futures_util::FutureExt::now_or_never(wanted.notified());
-                tokio::time::sleep(BETWEEN_CONNECTS).await;
-            }
-        });
+        let connector = Task::spawn(supervise("connecting to Redis", move || {
+            keep_connected(own_settings.clone(), wanted.clone(), attempts.clone())
+        }));
         Link { keys: Keys::new(&settings.prefix), latest, reconnect, _connector: connector }
     }
 
@@ -74,20 +54,25 @@ impl Link {
         keys: &[String],
         args: impl ToRedisArgs + Sync,
     ) -> Result<T> {
+        Ok(redis::from_redis_value(counted(self.eval(script, keys, args).await)?)?)
+    }
+
+    /// As `run`, for a caller that looks into the error.
+    pub async fn eval(&self, script: &Script, keys: &[String], args: impl ToRedisArgs + Sync) -> RedisResult<Value> {
         let call = |name: &str, body: &str| {
             let mut command = redis::cmd(name);
             command.arg(body).arg(keys.len()).arg(keys).arg(&args);
             command
         };
-        let reply = match self.send(&call("EVALSHA", &script.sha)).await {
+        match self.send(&call("EVALSHA", &script.sha)).await {
             // Not SCRIPT LOAD, which needs every node of a cluster to answer.
             Err(error) if error.code() == Some("NOSCRIPT") => self.send(&call("EVAL", &script.source)).await,
             reply => reply,
-        };
-        Ok(redis::from_redis_value(counted(reply)?)?)
+        }
     }
 
-    async fn send(&self, command: &Cmd) -> RedisResult<Value> {
+    /// As `query`, for a caller that looks into the error.
+    pub async fn send(&self, command: &Cmd) -> RedisResult<Value> {
         let mut latest = self.latest.clone();
         let first = latest.borrow().number;
         let ask = |latest: &watch::Receiver<Attempt>| {
@@ -120,25 +105,29 @@ impl Link {
             self.reconnect.notify_one();
         }
     }
+}
 
-    /// `Ok(false)` if Redis cannot be reached. An error is a setting that must change.
-    pub async fn vet(&self) -> Result<bool> {
-        let info = match self.send(redis::cmd("INFO").arg("memory").arg("server")).await {
-            // A cluster answers with a map of its nodes' texts.
-            Ok(info) => format!("{info:?}"),
-            Err(error) if error.is_io_error() && !error.to_string().contains("certificate") => return Ok(false),
-            Err(error) if error.is_cluster_error() || matches!(error.code(), Some("LOADING" | "BUSY")) => {
-                return Ok(false);
-            }
-            Err(error) => bail!("redis: {error} (Dropgate needs Redis 7.0 or later, and the INFO command)"),
-        };
-        let word = |text: &str| text.chars().take_while(|c| c.is_ascii_alphanumeric() || *c == '-').collect::<String>();
-        if let Some(policy) = info.split("maxmemory_policy:").skip(1).map(word).find(|policy| policy != "noeviction") {
-            bail!(
-                "redis: its maxmemory-policy is `{policy}`, which may evict stock and orders; set it to `noeviction`"
-            );
+async fn keep_connected(settings: Redis, wanted: Arc<Notify>, attempts: watch::Sender<Attempt>) {
+    let mut master = None;
+    loop {
+        tokio::select! {
+            () = wanted.notified() => {}
+            () = connect::master_replaced(&settings, master.take()) => {}
         }
-        Ok(true)
+        let connection = connect::connect(&settings).await.map(|(connection, named)| {
+            master = named;
+            connection
+        });
+        attempts.send_modify(|latest| {
+            latest.number += 1;
+            // The old connection to a cluster still serves its healthy nodes.
+            if connection.is_ok() || !matches!(latest.connection, Ok(Connection::Cluster(_))) {
+                latest.connection = connection;
+            }
+        });
+        // Requests made meanwhile were about the old connection.
+        let _ = futures_util::FutureExt::now_or_never(wanted.notified());
+        tokio::time::sleep(BETWEEN_CONNECTS).await;
     }
 }
 

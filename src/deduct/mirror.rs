@@ -25,7 +25,7 @@ use crate::ids::{self, SaleId};
 use crate::orders::Ledger;
 use crate::orders::log::LogEntry;
 use crate::orders::sales::SaleRow;
-use crate::tasks::{AFTER_FAILURE, Task};
+use crate::tasks::{AFTER_FAILURE, Task, catch_panic};
 use crate::telemetry::metrics::METRICS;
 
 const LOG_PAGE: i64 = 8192;
@@ -51,18 +51,14 @@ pub async fn run(link: Arc<Link>, ledger: Arc<Ledger>, in_use: Arc<AtomicU16>) {
                     let (link, ledger, backlogs) = (link.clone(), ledger.clone(), backlogs.clone());
                     let entry = mirrors.entry(sale.id.clone());
                     entry.or_insert_with(|| {
-                        Task::spawn(
-                            Mirror {
-                                link,
-                                ledger,
-                                backlogs,
-                                sale,
-                                balance_at: None,
-                                finished_at: None,
-                                pace: Pace::new(),
+                        let pace = Pace::new();
+                        let mirror = Mirror { link, ledger, backlogs, sale, balance_at: None, finished_at: None, pace };
+                        // After a panic the task ends, and the next round starts another.
+                        Task::spawn(async move {
+                            if catch_panic("bringing Redis level with the ledger", mirror.run()).await.is_none() {
+                                tokio::time::sleep(AFTER_FAILURE).await;
                             }
-                            .run(),
-                        )
+                        })
                     });
                 }
             }

@@ -11,6 +11,7 @@ mod intake;
 mod link;
 mod mirror;
 mod pace;
+mod preflight;
 mod redis_desk;
 mod scripts;
 pub mod view;
@@ -33,7 +34,7 @@ use crate::config::{Config, Sale};
 use crate::ids::OrderId;
 use crate::orders::audit::Audit;
 use crate::orders::{Clerk, Ledger};
-use crate::tasks::Task;
+use crate::tasks::{Task, supervise};
 use crate::telemetry::tally::Tally;
 
 /// A sale as this gateway runs it: its rules, and what is known of its stock.
@@ -62,10 +63,7 @@ impl Store {
         let mut redis = None;
         if let Some(settings) = &config.redis {
             let link = Arc::new(Link::new(settings));
-            if !link.vet().await? {
-                tracing::warn!("Redis cannot be reached; purchases get 503 until it can");
-                tokio::spawn(vet_later(link.clone()));
-            }
+            preflight::check_at_start(&link, settings).await?;
             redis = Some(Backend::Redis { settings: settings.clone(), link, fleet: Arc::default() });
         }
         let ledger = if with_ledger { Some(Ledger::open(&config.database).await?) } else { None };
@@ -91,9 +89,13 @@ impl Store {
         crate::orders::timers::spawn(&clerk.ledger, !self.has_redis());
         if let Backend::Redis { link, .. } = &self.backend {
             let in_use = Arc::default();
-            tokio::spawn(mirror::run(link.clone(), clerk.ledger.clone(), Arc::clone(&in_use)));
+            let (own_link, ledger, used) = (link.clone(), clerk.ledger.clone(), Arc::clone(&in_use));
+            let replicate = move || mirror::run(own_link.clone(), ledger.clone(), used.clone());
+            tokio::spawn(supervise("listing the sales for Redis", replicate));
             for partition in 0..PARTITIONS {
-                tokio::spawn(intake::run(link.clone(), clerk.clone(), partition, Arc::clone(&in_use)));
+                let (link, clerk, in_use) = (link.clone(), clerk.clone(), Arc::clone(&in_use));
+                let consume = move || intake::run(link.clone(), clerk.clone(), partition, in_use.clone());
+                tokio::spawn(supervise("taking orders to the ledger", consume));
             }
         }
     }
@@ -108,11 +110,15 @@ impl Store {
         before.iter().for_each(|before| view.hear_pause(before.view.pause()));
         let followers = match &self.backend {
             Backend::Ledger(clerk) => {
-                vec![Task::spawn(follow::follow_ledger(clerk.ledger.clone(), view.clone(), sale.id.clone()))]
+                let (ledger, view, id) = (clerk.ledger.clone(), view.clone(), sale.id.clone());
+                let follow = move || follow::follow_ledger(ledger.clone(), view.clone(), id.clone());
+                vec![Task::spawn(supervise("following the stock", follow))]
             }
             Backend::Redis { link, .. } => (sale.terms.layout.partitions())
                 .map(|partition| {
-                    Task::spawn(follow::ShelfFollower::run(link.clone(), view.clone(), sale.id.clone(), partition))
+                    let (link, view, id) = (link.clone(), view.clone(), sale.id.clone());
+                    let follow = move || follow::ShelfFollower::run(link.clone(), view.clone(), id.clone(), partition);
+                    Task::spawn(supervise("following the stock", follow))
                 })
                 .collect(),
         };
@@ -129,8 +135,8 @@ impl Store {
         };
         if let Backend::Redis { link, .. } = &self.backend {
             let in_redis = async {
-                let queue = link.keys.queue(sale.terms.layout.home);
-                link.query::<()>(&Message::add(&queue, "pause", &sale.id, &pause.0.to_string())).await?;
+                let (queue, body) = ([link.keys.queue(sale.terms.layout.home)], pause.0.to_string());
+                link.run::<()>(&scripts::APPEND, &queue, &Message::arguments("pause", &sale.id, &body)).await?;
                 for partition in sale.terms.layout.partitions() {
                     link.run::<bool>(&scripts::PAUSE, &link.keys.shelf(&sale.id, partition)[..1], pause.0).await?;
                 }
@@ -164,7 +170,8 @@ impl Store {
                 let queue = link.keys.queue(sale.terms.layout.home);
                 let waiting: usize = link.query(redis::cmd("XLEN").arg(&queue)).await?;
                 ensure!(waiting < MOST_QUEUED_FOR_TALLY, "the queue is long, so the tally waits");
-                link.query(&Message::add(&queue, "tally", &sale.id, &format!("{source}\n{sheet}"))).await
+                let body = format!("{source}\n{sheet}");
+                link.query(redis::cmd("XADD").arg(&queue).arg(&Message::arguments("tally", &sale.id, &body))).await
             }
             (None, Backend::Ledger(_)) => Ok(()),
         }
@@ -196,15 +203,4 @@ async fn refuse_foreign_shelves(link: &Link, ledger: &Ledger, config: &Config) -
         );
     }
     Ok(())
-}
-
-async fn vet_later(link: Arc<Link>) {
-    loop {
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        match link.vet().await {
-            Ok(false) => {}
-            Ok(true) => return,
-            Err(error) => return tracing::error!("{error:#}"),
-        }
-    }
 }

@@ -33,10 +33,12 @@ scripts! {
     ENTER = "" "shelf" "enter";
     LIMITS = "" "limits";
     ACKNOWLEDGE = " flags=allow-oom" "acknowledge";
+    APPEND = " flags=allow-oom" "append";
     APPLY = " flags=allow-oom" "shelf" "apply";
     COPY_ENTRIES = " flags=allow-oom" "copy_entries";
     ORDERS = " flags=allow-oom" "shelf" "orders";
     PAUSE = " flags=allow-oom" "shelf" "pause";
+    PREFLIGHT = " flags=allow-oom" "preflight";
     PROBE = " flags=allow-oom" "shelf" "probe";
     PUBLISH = " flags=allow-oom" "shelf" "publish";
     PULL = " flags=allow-oom" "pull";
@@ -64,6 +66,11 @@ impl Keys {
 
     pub fn aside(&self, partition: usize) -> String {
         self.in_partition(partition, "aside")
+    }
+
+    /// Exists only while `preflight.lua` runs.
+    pub fn scratch(&self, partition: usize) -> String {
+        self.in_partition(partition, "scratch")
     }
 
     /// The shelf, its feed, the partition's queue and the sale's entries.

@@ -218,7 +218,11 @@ impl View {
             (Some(before), _) => before.places.clone(),
             (None, Some(draw)) => {
                 let sale = sale.to_owned();
-                tokio::task::spawn_blocking(move || Arc::new(draw.places(&sale))).await.ok()
+                match tokio::task::spawn_blocking(move || Arc::new(draw.places(&sale))).await {
+                    // Passed on, so that the follower starts again and does not keep a draw without places.
+                    Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                    places => places.ok(),
+                }
             }
             (None, None) => None,
         };

@@ -102,8 +102,9 @@ impl Message {
         Some((SaleId::new(std::str::from_utf8(sale).ok()?)?, message))
     }
 
-    pub fn add(queue: &str, kind: &str, sale: &str, body: &str) -> redis::Cmd {
-        redis::cmd("XADD").arg(queue).arg("*").arg(&["kind", kind, "sale", sale, "body", body]).clone()
+    /// The arguments of XADD after the key.
+    pub fn arguments<'a>(kind: &'a str, sale: &'a str, body: &'a str) -> [&'a str; 7] {
+        ["*", "kind", kind, "sale", sale, "body", body]
     }
 }
 

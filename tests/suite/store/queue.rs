@@ -1,6 +1,6 @@
 //! What Dropgate keeps in Redis: the order queue and the shelves.
 
-use std::time::Duration;
+use std::time::Instant;
 
 use super::shop::*;
 use crate::harness::*;
@@ -46,13 +46,17 @@ async fn following_a_sale_costs_no_more_with_many_products_and_less_once_it_is_q
         .await;
     worker.kill();
     let calls_per_second = async || {
-        let start = std::time::Instant::now();
-        let ((), commands) = monitored(&redis, tokio::time::sleep(Duration::from_secs(2))).await;
-        commands.iter().filter(|line| !line.contains(" lua] ")).count() as f64 / start.elapsed().as_secs_f64()
+        let calls = || {
+            let stats = redis.info("cmdstat_evalsha").unwrap();
+            stats.split(['=', ',']).nth(1).unwrap().parse::<f64>().unwrap()
+        };
+        let (start, before) = (Instant::now(), calls());
+        let made = eventually("a hundred polls are made", async || Some(calls() - before).filter(|n| *n >= 100.0));
+        made.await / start.elapsed().as_secs_f64()
     };
     // Ten polls a second for each of 16 partitions, and later a quarter of that.
     let busy = calls_per_second().await;
-    assert!(busy > 0.0 && busy < 200.0, "{busy} calls a second");
+    assert!(busy < 200.0, "{busy} calls a second");
     eventually("polls become rare", async || calls_per_second().await < 55.0).await;
     gateways[0].buyer("ann").product("p7").insist().await;
     eventually_eq("left", json!(4999), async || gateways[0].admin_get("/status").await["sales"][0]["left"].clone())
@@ -190,12 +194,55 @@ async fn a_full_redis_takes_no_orders_but_lets_the_old_ones_settle() {
 }
 
 #[tokio::test]
-async fn a_redis_that_may_evict_is_refused_with_the_setting_to_change() {
-    let redis = Redis::start_with("maxmemory 100mb\nmaxmemory-policy allkeys-lru", None);
-    let mut node = Node::new(rules(&redis, 10));
-    node.spawn();
-    assert_eq!(node.exited().await.code(), Some(1));
-    assert!(node.log().contains("maxmemory-policy") && node.log().contains("noeviction"));
+async fn a_gateway_pauses_and_resumes_the_fleet_while_redis_is_full() {
+    let redis = Redis::start();
+    let mut fleet = Fleet::start(2, rules(&redis, 10)).await;
+    fleet.gateways[0].await_left(10).await;
+    redis.run("CONFIG SET maxmemory 1");
+    for (action, state) in [("pause", "paused"), ("resume", "open"), ("pause", "paused")] {
+        fleet.gateways[0].admin_post(&format!("/sales/launch/{action}")).await.ok();
+        fleet.await_state(state).await;
+    }
+
+    // The pause has reached the ledger too, and a full Redis stops no process from starting.
+    eventually("the queue is empty", async || redis.query::<u64>(&["XLEN", &keys(&redis).1]) == 0).await;
+    redis.run("FLUSHALL");
+    fleet.gateways[1].restart().await;
+    fleet.gateways[1].await_left(10).await;
+    fleet.gateways[1].await_state("paused").await;
+}
+
+#[tokio::test]
+async fn an_unreadable_message_does_not_keep_a_full_redis_from_draining() {
+    let redis = Redis::start();
+    let Fleet { mut worker, gateways } = Fleet::start(1, rules(&redis, 10)).await;
+    gateways[0].await_left(10).await;
+    worker.kill();
+    let (_, queue) = keys(&redis);
+    redis.run(&format!("XADD {queue} *{}", " nonsense 1".repeat(5000)));
+    gateways[0].buyer("ann").insist().await;
+    redis.run("CONFIG SET maxmemory 1");
+    worker.restart().await;
+    eventually_eq("the queue's length", 0, async || redis.query::<u64>(&["XLEN", &queue])).await;
+    worker.await_units(units(9, 1, 0)).await;
+}
+
+#[tokio::test]
+async fn a_redis_that_evicts_only_expiring_keys_keeps_stock_and_orders_when_it_is_full() {
+    for policy in ["volatile-lru", "volatile-ttl"] {
+        let redis = Redis::start_with(&format!("maxmemory 100mb\nmaxmemory-policy {policy}"), None);
+        let rules = merged(rules(&redis, 10), json!({"limits": {"user": "100/s"}}));
+        let Fleet { mut worker, gateways } = Fleet::start(1, rules).await;
+        gateways[0].buyer("ann").hold().await;
+        worker.kill();
+        gateways[0].buyer("bob").insist().await;
+        redis.run("SET cached page EX 3600");
+        redis.run("CONFIG SET maxmemory 1");
+        eventually("Redis has evicted what it can", async || !redis.query::<bool>(&["EXISTS", "cached"])).await;
+        worker.restart().await;
+        worker.await_units(units(8, 2, 0)).await;
+        assert_eq!(worker.metric("rebuilds_total", &[]).await, 0.0);
+    }
 }
 
 #[tokio::test]

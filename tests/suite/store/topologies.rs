@@ -1,5 +1,7 @@
 //! Redis Cluster and Sentinel, plain and with TLS and ACL passwords.
 
+mod preflight;
+
 use super::{fleet::neighbours, shop::*};
 use crate::harness::*;
 
@@ -52,10 +54,10 @@ async fn gateways_leave_a_master_that_sentinel_has_replaced_though_it_still_answ
         // Keeps the sentinel from demoting the old master, as a broken network between them would.
         group.servers[0].run("ACL SETUSER default -replicaof -slaveof");
         group.sentinel.run(&format!("SENTINEL FAILOVER {}", RedisSentinel::MASTER));
-        eventually("nobody polls the old master", async || {
-            let ((), commands) =
-                monitored(&group.servers[0], tokio::time::sleep(std::time::Duration::from_millis(500))).await;
-            !commands.iter().any(|line| line.contains("shelf"))
+        eventually("every connection has left the old master", async || {
+            let clients: String = group.servers[0].query(&["CLIENT", "LIST"]);
+            let stays = |client: &&str| client.contains("cmd=eval") || client.contains("cmd=hscan");
+            clients.lines().find(stays).map_or(Ok(()), |client| Err(client.to_owned()))
         })
         .await;
         assert!(group.servers.iter().all(Redis::is_master));
@@ -85,15 +87,18 @@ async fn sentinel_works_with_tls_and_a_password() {
 }
 
 #[tokio::test]
-async fn a_wrong_password_or_authority_is_refused_at_the_start() {
-    let (authority, other) = (Authority::generate(), Authority::generate());
+async fn one_redis_a_cluster_and_sentinel_work_with_a_client_certificate() {
+    let authority = Authority::generate();
+    let sell = async |redis: Value, servers: Vec<&Redis>| {
+        servers.iter().for_each(|server| server.run("CONFIG SET tls-auth-clients yes"));
+        let Certificate { cert, key } = authority.issue(&["gateway"]);
+        let client = json!({"redis_client": {"cert": cert, "key": key}});
+        Node::start(merged(rules(redis, Some(&authority)), client)).await.buyer("ann").hold().await;
+    };
     let redis = Redis::start_with("", Some(&authority));
-    let wrong_password = redis.url().replace(REDIS_PASSWORD, "mistaken");
-    for (url, authority, cause) in [(wrong_password, &authority, "password"), (redis.url(), &other, "certificate")] {
-        let mut node = Node::new(rules(url.into(), Some(authority)));
-        node.spawn();
-        assert_eq!(node.exited().await.code(), Some(1));
-        let log = node.log().to_lowercase();
-        assert!(log.contains(cause) && !log.contains("mistaken") && !log.contains(REDIS_PASSWORD));
-    }
+    sell(redis.url().into(), vec![&redis]).await;
+    let cluster = RedisCluster::start(2, 0, Some(&authority));
+    sell(cluster.setting(), cluster.nodes.iter().collect()).await;
+    let group = RedisSentinel::start(Some(&authority));
+    sell(group.setting(), group.servers.iter().collect()).await;
 }

@@ -1,0 +1,42 @@
+-- Runs every command that Dropgate uses, on a scratch key, since a server may deny or rename any of them.
+-- KEYS: the scratch key
+-- ARGV: none
+-- Result: {the first command that failed, its error}, or nil.
+-- Safe to repeat: it removes the key.
+local key = KEYS[1]
+local COMMANDS = {
+  { 'TIME' },
+  { 'INFO', 'replication' },
+  { 'EXISTS', key },
+  { 'UNLINK', key },
+  { 'DEL', key },
+  { 'HSET', key, 'field', '1' },
+  { 'HGET', key, 'field' },
+  { 'HMGET', key, 'field' },
+  { 'HSCAN', key, '0' },
+  { 'RENAME', key, key },
+  { 'HDEL', key, 'field' },
+  { 'ZADD', key, '1', 'member' },
+  { 'ZCARD', key },
+  { 'PEXPIRE', key, '60000' },
+  { 'ZREMRANGEBYSCORE', key, '-inf', '1' },
+  { 'XADD', key, '1-1', 'field', '1' },
+  { 'XLEN', key },
+  { 'XRANGE', key, '-', '+' },
+  { 'XGROUP', 'CREATE', key, 'group', '0' },
+  { 'XREADGROUP', 'GROUP', 'group', 'consumer', 'STREAMS', key, '>' },
+  { 'XAUTOCLAIM', key, 'group', 'consumer', '0', '0-0' },
+  { 'XACK', key, 'group', '1-1' },
+  { 'XDEL', key, '1-1' },
+}
+
+local failure
+for _, command in ipairs(COMMANDS) do
+  local reply = redis.pcall(unpack(command))
+  if type(reply) == 'table' and reply.err then
+    failure = { command[1], reply.err }
+    break
+  end
+end
+redis.pcall('DEL', key)
+return failure
