@@ -3,11 +3,10 @@
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use redis::IntoConnectionInfo;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
 use super::file::{self, RedisGroup};
+use super::pem;
 use super::source::Source;
 use super::values::{Secret, SecretRef, UrlOr};
 
@@ -76,18 +75,16 @@ impl Redis {
 
 impl ClientCertificate {
     fn build(file::CertPair { cert, key }: &file::CertPair, source: &mut Source) -> Result<ClientCertificate> {
-        let (chain_pem, key_pem) = (source.read("redis_client.cert", cert)?, source.read("redis_client.key", key)?);
-        // It is a login like the URL's password: each machine may have its own, and a change needs a restart.
-        source.hide("redis", chain_pem.as_bytes());
-        let (cert, key) = (cert.display(), key.display());
-        let chain = CertificateDer::pem_slice_iter(chain_pem.as_bytes()).collect::<Result<Vec<_>, _>>().ok();
-        let chain = chain.filter(|chain| !chain.is_empty());
-        let chain = chain.with_context(|| format!("redis_client.cert: {cert} holds no certificate in PEM"))?;
-        let private = PrivateKeyDer::from_pem_slice(key_pem.as_bytes()).ok();
-        let private = private.with_context(|| format!("redis_client.key: {key} holds no private key in PEM"))?;
+        let (cert_setting, key_setting) = ("redis_client.cert", "redis_client.key");
+        let chain = pem::certificates(source, cert_setting, cert)?;
+        let private = pem::private_key(source, key_setting, key)?;
         CertifiedKey::from_der(chain, private, &rustls::crypto::aws_lc_rs::default_provider())
-            .with_context(|| format!("redis_client: {cert} and {key} are not a pair"))?;
-        Ok(ClientCertificate { chain_pem, key_pem: Secret(key_pem) })
+            .with_context(|| format!("redis_client: {} and {} are not a pair", cert.display(), key.display()))?;
+        // The library takes only PEM, and needs each block on lines of its own.
+        let mut text = |setting, path| -> Result<String> {
+            Ok(pem::read(source, setting, path)?.into_iter().map(|block| block.text + "\n").collect())
+        };
+        Ok(ClientCertificate { chain_pem: text(cert_setting, cert)?, key_pem: Secret(text(key_setting, key)?) })
     }
 }
 

@@ -114,7 +114,7 @@ async fn drain(link: &Link, clerk: &Clerk, partition: usize) -> Result<usize> {
 
 /// Whether the sale's shelf follows another ledger. Two ledgers that took one shelf's orders would each sell the stock.
 pub async fn is_foreign(link: &Link, ledger: &Ledger, sale: &str, partition: usize) -> Result<bool> {
-    let [shelf, ..] = link.keys.shelf(sale, partition);
+    let (id, [shelf, ..]) = (ledger.id()?, link.keys.shelf(sale, partition));
     let owner: Option<i64> = link.query(redis::cmd("HGET").arg(shelf).arg("ledger")).await?;
-    Ok(owner.is_some_and(|owner| owner != ledger.id))
+    Ok(owner.is_some_and(|owner| owner != id))
 }

@@ -177,9 +177,9 @@ impl Mirror {
     async fn probe(&self, partition: usize) -> Result<(Shelf, i64, i64)> {
         let (keys, state) = (self.link.keys.shelf(&self.sale.id, partition), &self.sale.state);
         let reply: (i64, _, _, _, _, bool, i64, i64, _, _, _, _) =
-            self.link.run(&PROBE, &keys, (self.ledger.id, state.epoch, state.start_seq)).await?;
+            self.link.run(&PROBE, &keys, (self.ledger.id()?, state.epoch, state.start_seq)).await?;
         let (ledger, epoch, applied, server, open, emptied, queued, messages, age, pause, line, entries) = reply;
-        if ledger != self.ledger.id {
+        if ledger != self.ledger.id()? {
             bail!("{} belongs to another ledger; use that ledger, set `redis_prefix`, or delete the key", keys[0]);
         }
         let stranded = queued > 0 && messages == 0;
@@ -251,8 +251,10 @@ impl Mirror {
     async fn retire(&self) -> Result<bool> {
         let mut gone = true;
         for partition in self.sale.terms.layout.partitions() {
-            gone &=
-                self.link.run::<bool>(&RETIRE, &self.link.keys.shelf(&self.sale.id, partition), self.ledger.id).await?;
+            gone &= self
+                .link
+                .run::<bool>(&RETIRE, &self.link.keys.shelf(&self.sale.id, partition), self.ledger.id()?)
+                .await?;
         }
         if gone {
             self.ledger.retire(&self.sale.id).await?;

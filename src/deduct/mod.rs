@@ -18,6 +18,7 @@ pub mod view;
 mod wire;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU16;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -88,7 +89,7 @@ impl Store {
         let Some(clerk) = &self.clerk else { return };
         crate::orders::timers::spawn(&clerk.ledger, !self.has_redis());
         if let Backend::Redis { link, .. } = &self.backend {
-            let in_use = Arc::default();
+            let in_use = Arc::new(AtomicU16::default());
             let (own_link, ledger, used) = (link.clone(), clerk.ledger.clone(), Arc::clone(&in_use));
             let replicate = move || mirror::run(own_link.clone(), ledger.clone(), used.clone());
             tokio::spawn(supervise("listing the sales for Redis", replicate));

@@ -15,6 +15,8 @@ use crate::health;
 use crate::tasks::supervise;
 
 const RETRY_EVERY: Duration = Duration::from_secs(1);
+/// Each takes under two seconds.
+const TRIES_AT_START: u32 = 3;
 const HEALTH_PART: &str = "redis";
 
 enum Failure {
@@ -27,7 +29,14 @@ enum Failure {
 /// Fails if Redis is unusable. If it is down, the check is repeated in the background until it passes.
 pub async fn check_at_start(link: &Arc<Link>, settings: &Redis) -> Result<()> {
     let is_cluster = matches!(settings.servers, RedisServers::Cluster(_));
-    match check(link, is_cluster).await {
+    let mut verdict = check(link, is_cluster).await;
+    // On a busy machine the first connection may time out, which would hide a wrong setting.
+    for _ in 1..TRIES_AT_START {
+        if matches!(&verdict, Err(Failure::Outage(error)) if !error.is_connection_refusal()) {
+            verdict = check(link, is_cluster).await;
+        }
+    }
+    match verdict {
         Ok(()) => {}
         Err(Failure::Unusable(problem)) => bail!("redis: {problem}"),
         Err(Failure::Outage(error)) => {
