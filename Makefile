@@ -25,7 +25,7 @@ bench: ## Measure against nginx and HAProxy; needs a quiet machine
 	@scripts/setup.sh bench
 	cargo bench $(FLAGS) --bench gateway -- $(ARGS)
 
-chaos: ## Sell through a fleet while its parts fail, once for each seed
+chaos: ## Sell through a fleet while its parts fail, once for each seed; DROPGATE_CHAOS_JOBS at a time
 	@scripts/setup.sh chaos
 	DROPGATE_CHAOS_SEEDS=$(DROPGATE_CHAOS_SEEDS) cargo test $(FLAGS) --test suite chaos -- --nocapture
 

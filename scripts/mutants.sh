@@ -2,11 +2,11 @@
 # Shows that the chaos checker catches faults. Takes one safeguard at a time out of a scratch copy of the
 # source, and expects the chaos run to fail on that binary, naming the promise that the safeguard keeps.
 #
-#   scripts/mutants.sh [SEEDS]    # default 1-20; each run stops at the first seed that fails
+#   scripts/mutants.sh [SEEDS]    # default 1-21; each mutant runs three at a time, until it is caught
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-seeds=${1:-1-20}
+seeds=${1:-1-21}
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 scratch=$target/mutants
 
@@ -27,7 +27,7 @@ survivors=0
 
 # mutant NAME PROMISE FILE TEXT REPLACEMENT
 mutant() {
-  local name=$1 promise=$2 file=$scratch/$3 log=$target/mutant-$2.log original
+  local name=$1 promise=$2 file=$scratch/$3 log=$target/mutant-${2// /-}.log original first last=${seeds#*-}
   original=$(<"$file")
   if [[ $original != *"$4"* ]]; then
     echo "$3 no longer contains: $4" >&2
@@ -38,8 +38,12 @@ mutant() {
   (cd "$scratch" && CARGO_TARGET_DIR=$scratch/target cargo build --locked --quiet --features kafka)
   printf '%s\n' "$original" >"$file"
 
-  DROPGATE_TEST_BINARY=$scratch/target/debug/dropgate DROPGATE_CHAOS_SEEDS=$seeds \
-    "$scratch/suite" chaos::the_promises_hold --nocapture >"$log" 2>&1 || true
+  for ((first = ${seeds%-*}; first <= last; first += 3)); do
+    DROPGATE_TEST_BINARY=$scratch/target/debug/dropgate \
+      DROPGATE_CHAOS_SEEDS=$first-$((first + 2 < last ? first + 2 : last)) \
+      "$scratch/suite" chaos::the_promises_hold --nocapture >"$log" 2>&1 || true
+    if grep -q "^$promise: " "$log"; then break; fi
+  done
   if grep -q "^$promise: " "$log"; then
     grep -m1 'broke a promise' "$log"
     grep -m1 "^$promise: " "$log" | cut -c1-200
@@ -53,5 +57,7 @@ mutant "the ledger's stock guard" oversold src/orders/admit.rs \
   'product.available() < quantity' 'false'
 mutant "the script's repeat check" doubled lua/buy.lua \
   "orders ~= '' and string.find(orders, id, 1, true)" 'false'
+mutant "the stopping of a hold's clock" 'could not pay' src/orders/holds.rs \
+  'gap > LONGEST_GAP' 'false'
 
 exit $((survivors > 0))

@@ -92,7 +92,8 @@ fn roll_forward(stock: &mut Stock, entry: &LogEntry, units: i64) {
     };
     let (held, paid) = entry.effect();
     // An order admitted after the reading is not among its queued units.
-    let dequeued = if order.brief.status.comes_from() == Status::Queued { units.min(stock.queued) } else { 0 };
+    let was_queued = order.brief.status.comes_from() == Status::Queued && !entry.is_extension();
+    let dequeued = if was_queued { units.min(stock.queued) } else { 0 };
     stock.net += dequeued - held - paid;
     stock.queued -= dequeued;
     stock.held += held;

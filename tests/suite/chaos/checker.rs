@@ -1,14 +1,26 @@
-//! Holds the shoppers' history, the shop's events and the ledger against promises 1 to 4.
+//! Holds the shoppers' history, the shop's events and the ledger against promises 1 to 4 and 7.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+mod damage;
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    time::Duration,
+};
 
 use super::{
     history::{Ask, Exchange},
-    world::{PRODUCTS, World},
+    scenario::{PRODUCTS, Scenario},
+    world::World,
 };
 use crate::{harness::*, store::events::stories};
 
+/// A payment counts for promise 7 only if it began with this much time left, and never rested for longer than
+/// `LONGEST_REST`. So a winner who is late because this machine is slow raises no alarm.
+pub const LEAST_TIME_LEFT: Duration = Duration::from_millis(2500);
+const LONGEST_REST: Duration = Duration::from_millis(700);
+
 pub struct Evidence {
+    scenario: Scenario,
     history: Vec<Exchange>,
     /// The ledger's orders at the end, by id.
     ledger: HashMap<String, Value>,
@@ -37,7 +49,7 @@ impl Evidence {
     /// Waits for the queue and the events to drain. What has not drained in time is left for `check` to find.
     pub async fn gather(world: &World<'_>, history: Vec<Exchange>) -> Self {
         let (mut evidence, since) = (
-            Self { history, ledger: HashMap::new(), events: Vec::new(), audit: Value::Null },
+            Self { scenario: world.scenario, history, ledger: HashMap::new(), events: Vec::new(), audit: Value::Null },
             std::time::Instant::now(),
         );
         loop {
@@ -55,15 +67,17 @@ impl Evidence {
             if (drained && evidence.events.len() == due) || since.elapsed() > PATIENCE {
                 return evidence;
             }
-            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+            tokio::time::sleep(Duration::from_millis(200)).await;
         }
     }
 
     pub fn summary(&self) -> String {
-        let unknown = self.history.iter().filter(|exchange| matches!(exchange.status, 0 | 503)).count();
+        let unknown = self.history.iter().filter(|exchange| exchange.is_unknown()).count();
         let rejected = self.ledger.values().filter(|order| order["status"] == "rejected").count();
+        let payments = self.persistent_payments();
+        let outlasted = payments.values().filter(|(due, last)| last.answered > *due).count();
         format!(
-            "{} answers ({unknown} unknown), {} orders ({rejected} rejected)",
+            "{} answers ({unknown} unknown), {} orders ({rejected} rejected, {outlasted} kept from paying until past pay_by)",
             self.history.len(),
             self.ledger.len()
         )
@@ -76,6 +90,7 @@ impl Evidence {
             ("lost", self.never_lost()),
             ("doubled", self.never_doubled()),
             ("told sold out", self.holders_are_never_told_sold_out()),
+            ("could not pay", self.winners_can_pay()),
         ];
         promises.iter().flat_map(|(name, found)| found.iter().map(move |detail| format!("{name}: {detail}"))).collect()
     }
@@ -90,11 +105,14 @@ impl Evidence {
                 "paid" => 0,
                 _ => -1,
             };
-            for (by, most) in [("everyone", product.stock), (text(data, "user"), product.per_user)] {
-                let units = taken.entry((product.id, by)).or_default();
+            let user = text(data, "user");
+            let sale_wide = self.scenario.per_user().map(|most| (SALE, user, most));
+            let limits = [(product.id, "everyone", product.stock), (product.id, user, product.per_user)];
+            for (of, by, most) in limits.into_iter().chain(sale_wide) {
+                let units = taken.entry((of, by)).or_default();
                 *units += sign * data["quantity"].as_i64().unwrap();
                 if sign > 0 && *units > most as i64 {
-                    found.push(format!("{by} had {units} of `{}`, where {most} is the most", product.id));
+                    found.push(format!("{by} had {units} of `{of}`, where {most} is the most"));
                 }
             }
         }
@@ -130,7 +148,7 @@ impl Evidence {
                     found.push(format!("{id} is {last} after {exchange:?}"));
                 }
             }
-            if matches!(exchange.ask, Ask::Settle { .. }) && exchange.status == 404 {
+            if exchange.ask.is_the_shops() && exchange.status == 404 {
                 found.push(format!("the ledger did not know a confirmed order: {exchange:?}"));
             }
         }
@@ -147,10 +165,15 @@ impl Evidence {
         found
     }
 
-    /// A token stands for one order, which takes its units once.
+    /// A token stands for one order, which takes its units once, and an entry number for one user.
     fn never_doubled(&self) -> Vec<String> {
-        let (mut found, mut by_token) = (Vec::new(), HashMap::new());
+        let (mut found, mut by_token, mut by_number) = (Vec::new(), HashMap::new(), HashMap::new());
         for exchange in &self.history {
+            if let Some(number) = exchange.body["number"].as_u64()
+                && by_number.insert(number, &exchange.user).is_some_and(|earlier| *earlier != exchange.user)
+            {
+                found.push(format!("a second user for one entry: {exchange:?}"));
+            }
             if let (Ask::Buy { token }, Some(order)) = (&exchange.ask, exchange.body["order"].as_str())
                 && by_token.insert(token, order).is_some_and(|earlier| earlier != order)
             {
@@ -189,63 +212,32 @@ impl Evidence {
         }
         found
     }
-}
 
-/// The checker's own tests: a clean record passes, and each kind of damage to it is named.
-mod damage {
-    use std::time::Duration;
+    /// However long we were down, an order does not expire while the shop keeps trying to pay for it.
+    fn winners_can_pay(&self) -> Vec<String> {
+        let has_expired = |id: &str| self.ledger.get(id).is_some_and(|order| order["status"] == "expired");
+        let lost = self.persistent_payments().into_iter().filter(|(id, _)| has_expired(id));
+        lost.map(|(id, (_, last))| format!("{id} expired while the shop kept trying: {last:?}")).collect()
+    }
 
-    use super::*;
-
-    fn exchange(second: u64, status: u16, body: Value) -> Exchange {
-        let (sent, ask) = (Duration::from_secs(second), Ask::Buy { token: "token".into() });
-        Exchange {
-            user: "hot0".into(),
-            product: "hot",
-            ask,
-            sent,
-            answered: sent + Duration::from_millis(5),
-            status,
-            body,
+    /// The orders whose payment began in good time and went on until it had an answer: when each was due, and
+    /// that answer.
+    fn persistent_payments(&self) -> BTreeMap<&str, (Duration, &Exchange)> {
+        let (mut answered, mut excused, mut previous) = (BTreeMap::new(), HashSet::new(), HashMap::new());
+        for exchange in &self.history {
+            let Ask::Pay { order, worker, due } = &exchange.ask else { continue };
+            let latest = match previous.insert((order, worker), exchange.answered) {
+                Some(previous) => previous + LONGEST_REST,
+                None => due.saturating_sub(LEAST_TIME_LEFT),
+            };
+            if exchange.sent > latest {
+                excused.insert(order.as_str());
+            }
+            if !exchange.is_unknown() {
+                answered.insert(order.as_str(), (*due, exchange));
+            }
         }
-    }
-
-    fn sell(evidence: &mut Evidence, product: &str, id: &str) {
-        let order = |status| json!({"order": id, "user": id, "product": product, "quantity": 1, "status": status});
-        evidence
-            .events
-            .extend(["held", "paid"].map(|status| json!({"type": format!("order.{status}"), "data": order(status)})));
-        evidence.ledger.insert(id.into(), order("paid"));
-    }
-
-    /// The names of the promises found broken.
-    fn verdict(damage: impl FnOnce(&mut Evidence)) -> Vec<String> {
-        let history = vec![exchange(1, 202, json!({"code": "ordered", "order": "hot0", "status": "held"}))];
-        let mut evidence = Evidence {
-            history,
-            ledger: HashMap::new(),
-            events: Vec::new(),
-            audit: json!({"ok": true, "products": []}),
-        };
-        for product in &PRODUCTS {
-            (0..product.stock).for_each(|n| sell(&mut evidence, product.id, &format!("{}{n}", product.id)));
-        }
-        damage(&mut evidence);
-        let mut names: Vec<_> =
-            evidence.check().iter().map(|line| line.split(':').next().unwrap().to_owned()).collect();
-        names.dedup();
-        names
-    }
-
-    #[test]
-    fn each_broken_promise_is_named() {
-        let later = |status, body| move |evidence: &mut Evidence| evidence.history.push(exchange(2, status, body));
-        assert!(verdict(|_| {}).is_empty());
-        assert_eq!(verdict(|evidence| sell(evidence, "hot", "extra")), ["oversold"]);
-        assert_eq!(verdict(|evidence| _ = evidence.ledger.remove("hot0")), ["undersold", "lost"]);
-        assert_eq!(verdict(|evidence| _ = evidence.events.pop()), ["lost"]);
-        assert_eq!(verdict(later(202, json!({"order": "hot0", "status": "cancelled"}))), ["lost"]);
-        assert_eq!(verdict(later(202, json!({"order": "another", "status": "queued"}))), ["doubled"]);
-        assert_eq!(verdict(later(409, json!({"code": "sold_out"}))), ["told sold out"]);
+        answered.retain(|order, _| !excused.contains(order));
+        answered
     }
 }

@@ -5,14 +5,17 @@ use std::time::Duration;
 use fastrand::Rng;
 use tokio::time::Instant;
 
-use super::world::{Servers, World};
+use super::{
+    mall::Mall,
+    outage::Outage,
+    world::{Servers, World},
+};
 use crate::harness::*;
 
-/// Faults begin within this time, to which the promotion of lagging replicas adds its own.
-const SPAN: Duration = Duration::from_millis(3300);
+/// A fault begins in each such stretch of time.
+const SLOT: Duration = Duration::from_millis(275);
 /// While replicas lag, and again after they take over, nothing else begins: units must sell on both sides.
 const LULL: Duration = Duration::from_millis(900);
-pub const LENGTH: Duration = SPAN.saturating_add(LULL.saturating_mul(2));
 
 #[derive(Clone, Debug)]
 enum Fault {
@@ -23,6 +26,8 @@ enum Fault {
     /// Every replica stops following, and in the end takes over. The workers are slow to notice.
     PromoteLaggards,
     Flush(Vec<usize>),
+    /// The standby becomes the primary, and the primary its standby.
+    SwitchPostgres,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +43,9 @@ enum Step {
 }
 
 fn plan(rng: &mut Rng, servers: &Servers) -> Vec<Fault> {
-    let masters = servers.masters();
+    let has_shelf =
+        |node: &usize| !servers.cluster.nodes[*node].query::<Vec<String>>(&["KEYS", "*:shelf:launch"]).is_empty();
+    let masters: Vec<_> = servers.masters().into_iter().filter(has_shelf).collect();
     let mut master = || masters[rng.usize(..masters.len())];
     let mut faults = vec![
         Fault::Freeze(Victim::Redis(master())),
@@ -53,9 +60,10 @@ fn plan(rng: &mut Rng, servers: &Servers) -> Vec<Fault> {
         Fault::Freeze(Victim::Gateway(rng.usize(..3))),
         Fault::Freeze(Victim::Worker(rng.usize(..2))),
         Fault::LedgerLink(rng.usize(..2), if rng.bool() { Link::Cut } else { Link::Stalled }),
-        Fault::LedgerLink(rng.usize(..2), Link::DropRepliesTo(servers.database.commit_text())),
+        Fault::LedgerLink(rng.usize(..2), Link::DropRepliesTo(servers.postgres.primary().commit_text())),
         Fault::PromoteLaggards,
         Fault::Flush(flushed),
+        Fault::SwitchPostgres,
     ]);
     // A restarted master refuses writes for two seconds, so only some seeds spend their time on that.
     if rng.u8(..3) == 0 {
@@ -65,13 +73,30 @@ fn plan(rng: &mut Rng, servers: &Servers) -> Vec<Fault> {
     faults
 }
 
-/// Returns once all is mended, with the faults in the order that they began.
-pub async fn run(world: &mut World<'_>, seed: u64) -> Vec<String> {
-    let mut rng = Rng::with_seed(seed);
-    let faults = plan(&mut rng, world.servers);
+/// Returns once all is fixed, with the faults in the order that they began.
+pub async fn run(world: &mut World<'_>, mall: &Mall) -> Vec<String> {
+    let mut rng = Rng::with_seed(world.scenario.seed);
+    let (faults, outage) = (plan(&mut rng, world.servers), Outage::choose(&mut rng));
+    // The short faults that follow the long outage meet a fleet that is still recovering.
+    let (before, after) = faults.split_at(rng.usize(1..faults.len()));
+    let mut begun = 0;
+    let mut progress = || {
+        begun += 1;
+        mall.note_progress(begun, faults.len());
+    };
+    overlap(world, before, &mut rng, &mut progress).await;
+    await_processes(world).await;
+    outage.run(world, mall).await;
+    overlap(world, after, &mut rng, &mut progress).await;
+    await_processes(world).await;
+    let name = |fault: &Fault| format!("{fault:?}");
+    before.iter().map(name).chain([format!("{outage:?}")]).chain(after.iter().map(name)).collect()
+}
+
+async fn overlap(world: &mut World<'_>, faults: &[Fault], rng: &mut Rng, progress: &mut impl FnMut()) {
     let (mut steps, mut delay) = (Vec::new(), Duration::ZERO);
     for (n, fault) in faults.iter().enumerate() {
-        let begin = SPAN.mul_f64((n as f64 + rng.f64()) / faults.len() as f64) + delay;
+        let begin = SLOT.mul_f64(n as f64 + rng.f64()) + delay;
         let mut length = Duration::from_millis(rng.u64(100..700));
         if matches!(fault, Fault::PromoteLaggards) {
             (length, delay) = (LULL, LULL * 2);
@@ -80,25 +105,30 @@ pub async fn run(world: &mut World<'_>, seed: u64) -> Vec<String> {
     }
     steps.sort_by_key(|step| step.0);
 
-    let (start, mut havoc) = (Instant::now(), Havoc { world, frozen: Vec::new(), laggards: Vec::new() });
+    let (mut start, mut havoc) = (Instant::now(), Havoc { world, frozen: Vec::new(), laggards: Vec::new() });
     for (at, fault, step) in steps {
         tokio::time::sleep_until(start + at).await;
         match step {
-            Step::Begin => havoc.begin(fault),
+            Step::Begin => {
+                progress();
+                let before = Instant::now();
+                havoc.begin(fault);
+                // Some faults take a while, and those after them should not all come at once.
+                start += before.elapsed();
+            }
             Step::End => havoc.end(fault).await,
         }
     }
+}
+
+async fn await_processes(world: &mut World<'_>) {
     for node in world.gateways.iter_mut().chain(&mut world.workers) {
         eventually("every process is back", async || {
-            // A worker that came up while its database was cut off has ended, and a supervisor would start it again.
-            if node.has_ended() {
-                node.spawn();
-            }
+            assert!(!node.has_ended(), "a {} has ended by itself", node.role);
             node.admin_get("/readyz").await.status == 200
         })
         .await;
     }
-    faults.iter().map(|fault| format!("{fault:?}")).collect()
 }
 
 struct Havoc<'a, 'b> {
@@ -123,7 +153,8 @@ impl Havoc<'_, '_> {
                 self.frozen.extend(if let Victim::Redis(n) = victim { Some(n) } else { None });
             }
             Fault::RedisLink(n, link) => self.world.servers.relays[*n].set(*link),
-            Fault::LedgerLink(n, link) => self.world.ledger_relays[*n].set(*link),
+            Fault::LedgerLink(n, link) => self.world.ledger_relays[*n].iter().for_each(|relay| relay.set(*link)),
+            Fault::SwitchPostgres => self.world.servers.postgres.switch_over(),
             Fault::PromoteLaggards => {
                 let nodes = &self.world.servers.cluster.nodes;
                 self.laggards = (0..6).filter(|n| !self.frozen.contains(n) && !nodes[*n].is_master()).collect();
@@ -139,13 +170,13 @@ impl Havoc<'_, '_> {
         match fault {
             Fault::Kill(Victim::Gateway(n)) => self.world.gateways[*n].spawn(),
             Fault::Kill(Victim::Worker(n)) => self.world.workers[*n].spawn(),
-            Fault::Kill(Victim::Redis(_)) | Fault::Flush(_) => {}
+            Fault::Kill(Victim::Redis(_)) | Fault::Flush(_) | Fault::SwitchPostgres => {}
             Fault::Freeze(victim) => {
                 self.signal(*victim, Signal::CONT);
                 self.frozen.retain(|node| !matches!(victim, Victim::Redis(n) if n == node));
             }
             Fault::RedisLink(n, _) => self.world.servers.relays[*n].set(Link::Open),
-            Fault::LedgerLink(n, _) => self.world.ledger_relays[*n].set(Link::Open),
+            Fault::LedgerLink(n, _) => self.world.ledger_relays[*n].iter().for_each(|relay| relay.set(Link::Open)),
             Fault::PromoteLaggards => {
                 (0..2).for_each(|n| self.signal(Victim::Worker(n), Signal::STOP));
                 for n in std::mem::take(&mut self.laggards) {

@@ -6,16 +6,30 @@ use crate::harness::Value;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ask {
+    Enter,
+    Place,
     Token,
     Buy {
         token: String,
     },
     Orders,
-    /// The shop pays, cancels or refunds an order.
+    /// The shop pays at this worker. `due` is the `pay_by` that the buyer was told, from the start of the run.
+    Pay {
+        order: String,
+        worker: usize,
+        due: Duration,
+    },
+    /// The shop cancels or refunds an order.
     Settle {
         order: String,
         action: &'static str,
     },
+}
+
+impl Ask {
+    pub fn is_the_shops(&self) -> bool {
+        matches!(self, Ask::Pay { .. } | Ask::Settle { .. })
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -34,6 +48,10 @@ pub struct Exchange {
 impl Exchange {
     pub fn code(&self) -> &str {
         self.body["code"].as_str().unwrap_or_default()
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.status, 0 | 503)
     }
 
     /// The id and status of each order that the reply shows.

@@ -1,106 +1,64 @@
 //! The crowd, and the shop that settles its orders. Each request goes to a process chosen at random.
 
 use std::{
-    cell::{Cell, RefCell},
     net::SocketAddr,
+    sync::atomic::Ordering::Relaxed,
     time::{Duration, Instant},
 };
 
-use dropgate::crowd::{Client, Target};
+use dropgate::{
+    crowd::{Client, Target},
+    ids::stable_hash,
+};
 use fastrand::Rng;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select_all};
 use tokio::time::sleep;
 
 use super::{
-    faults,
     history::{Ask, Exchange},
-    world::{PRODUCTS, RETURNING, World},
+    mall::{Mall, Phase},
+    scenario::{Mode, PRODUCTS, RESERVED, RETURNING},
 };
 use crate::harness::*;
 
-const SHOPPERS: u64 = 40;
-const REGULARS: u64 = 4;
+const SHOPPERS: u64 = 30;
+const REGULARS: u64 = 3;
 const HOPEFULS: u64 = 6;
 const REPLY_TIMEOUT: Duration = Duration::from_millis(1200);
-/// After the last fault, the rest of the stock has this long to sell.
-const TIME_TO_SELL: Duration = PATIENCE;
+const BETWEEN_PAYMENTS: Duration = Duration::from_millis(200);
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
 
 /// One user and what they are after.
 #[derive(Clone)]
-struct Errand {
+pub struct Customer {
     user: String,
     login: String,
+    receipt: String,
     product: usize,
     token: String,
 }
 
-pub struct Mall {
-    seed: u64,
-    gateways: Vec<SocketAddr>,
-    workers: Vec<SocketAddr>,
-    start: Instant,
-    /// The faults are over, and from now on every order is paid.
-    calm: Cell<bool>,
-    closed: Cell<bool>,
-    winners: RefCell<Vec<Errand>>,
-    /// Products that have sold out for good, in that order.
-    gone: RefCell<Vec<usize>>,
-    history: RefCell<Vec<Exchange>>,
+/// Returns once the mall has closed.
+pub async fn trade(mall: &Mall) {
+    let visit = async |number: u64| {
+        let client = |address: &SocketAddr| Client::new(Target::plain(*address)).with_timeout(REPLY_TIMEOUT);
+        let (gateways, workers) =
+            (mall.gateways.iter().map(client).collect(), mall.workers.iter().map(client).collect());
+        let mut shopper = Shopper { mall, rng: Rng::with_seed(mall.scenario.seed << 16 | number), gateways, workers };
+        for visit in (0..).take_while(|_| mall.phase() != Phase::Closed) {
+            sleep(Duration::from_millis(shopper.rng.u64(40..200))).await;
+            let user = format!("user{number}-{visit}");
+            match number.checked_sub(REGULARS) {
+                None => shopper.come_back().await,
+                Some(..HOPEFULS) => shopper.hope(user).await,
+                Some(_) => shopper.shop(user).await,
+            };
+        }
+    };
+    join_all((0..REGULARS + HOPEFULS + SHOPPERS).map(visit)).await;
 }
 
-impl Mall {
-    pub fn new(world: &World<'_>, seed: u64) -> Self {
-        Self {
-            seed,
-            gateways: world.gateways.iter().map(|node| node.address).collect(),
-            workers: world.workers.iter().map(|node| node.admin_address).collect(),
-            start: Instant::now(),
-            calm: false.into(),
-            closed: false.into(),
-            winners: RefCell::default(),
-            gone: RefCell::default(),
-            history: RefCell::default(),
-        }
-    }
-
-    pub fn into_history(self) -> Vec<Exchange> {
-        self.history.into_inner()
-    }
-
-    /// Whether it did sell out is for the checker to say.
-    pub async fn close_once_sold_out(&self, world: &World<'_>) {
-        self.calm.set(true);
-        let (since, stock) = (Instant::now(), PRODUCTS.iter().map(|product| product.stock).sum::<u64>());
-        while since.elapsed() < TIME_TO_SELL {
-            let status = world.workers[0].admin_get("/status").await;
-            if status["sales"][0]["orders"]["paid"].as_u64().is_some_and(|paid| paid >= stock) {
-                break;
-            }
-            sleep(Duration::from_millis(100)).await;
-        }
-        self.closed.set(true);
-    }
-
-    pub async fn trade(&self) {
-        let visit = async |number: u64| {
-            let client = |address: &SocketAddr| Client::new(Target::plain(*address)).with_timeout(REPLY_TIMEOUT);
-            let (gateways, workers) =
-                (self.gateways.iter().map(client).collect(), self.workers.iter().map(client).collect());
-            let mut shopper = Shopper { mall: self, rng: Rng::with_seed(self.seed << 16 | number), gateways, workers };
-            for visit in (0..).take_while(|_| !self.closed.get()) {
-                shopper.rest().await;
-                let user = format!("user{number}-{visit}");
-                match number.checked_sub(REGULARS) {
-                    None => shopper.come_back().await,
-                    Some(..HOPEFULS) => shopper.hope(user).await,
-                    Some(_) => shopper.shop(user).await,
-                }
-            }
-        };
-        join_all((0..REGULARS + HOPEFULS + SHOPPERS).map(visit)).await;
-    }
-}
-
+/// Each method gives `None` when the visit ends early.
 struct Shopper<'a> {
     mall: &'a Mall,
     rng: Rng,
@@ -109,111 +67,182 @@ struct Shopper<'a> {
 }
 
 impl Shopper<'_> {
-    async fn rest(&mut self) {
-        sleep(Duration::from_millis(self.rng.u64(20..120))).await;
-    }
-
-    fn choose_product(&mut self) -> usize {
-        let progress = self.mall.start.elapsed().as_secs_f64() / faults::LENGTH.as_secs_f64();
-        let wanted = RETURNING + 1 + (progress * (PRODUCTS.len() - RETURNING) as f64) as usize;
-        match self.rng.u8(..6) {
-            0 | 1 => 0,
-            2 => 1,
-            _ if self.mall.calm.get() => self.rng.usize(RETURNING..PRODUCTS.len()),
-            _ => wanted.min(PRODUCTS.len()).saturating_sub(self.rng.usize(1..=3)).max(RETURNING),
+    /// A newcomer tries for one order, and then pays for it, cancels it or walks away.
+    async fn shop(&mut self, user: String) -> Option<()> {
+        self.choose_product()?;
+        let mut customer = self.await_turn(user).await?;
+        customer.product = self.choose_product()?;
+        customer.token = self.token(&customer).await?;
+        let (order, due) = self.buy(&customer).await?;
+        self.mall.winners.lock().push(customer.clone());
+        let must_pay = self.mall.phase() != Phase::Faults || customer.product >= RETURNING;
+        let (pays, then) = match self.rng.u8(..20) {
+            _ if must_pay => (true, None),
+            0..=2 => (true, None),
+            3..=8 => (true, Some("refund")),
+            9..=18 => (false, Some("cancel")),
+            _ => (false, None),
+        };
+        if pays {
+            self.pay(&customer, &order, due).await;
         }
-    }
-
-    /// `None` if no token is given.
-    async fn arrive(&mut self, user: String, product: usize) -> Option<Errand> {
-        let login = format!("Bearer {}", jwt(json!({"sub": user})));
-        let errand = Errand { user, login, product, token: String::new() };
-        let token = self.ask(&errand, Ask::Token).await.body["token"].as_str()?.into();
-        Some(Errand { token, ..errand })
+        let (ask, since) = (Ask::Settle { order, action: then? }, Instant::now());
+        while self.ask(&customer, ask.clone()).await.is_unknown() {
+            self.wait(since).await?;
+        }
+        Some(())
     }
 
     /// Clicks once for something that has just sold out, and waits for nothing. Only a Redis that has
     /// forgotten its last sales says yes, and then the ledger must say no.
-    async fn hope(&mut self, user: String) {
-        let gone = self.mall.gone.borrow().clone();
-        let Some(&product) = self.rng.choice(&gone[gone.len().saturating_sub(3)..]) else { return };
-        if !self.mall.calm.get()
-            && let Some(errand) = self.arrive(user, product).await
-        {
-            self.ask(&errand, Ask::Buy { token: errand.token.clone() }).await;
-        }
+    async fn hope(&mut self, user: String) -> Option<()> {
+        let gone = self.mall.gone.lock().clone();
+        let product = *self.rng.choice(&gone[gone.len().saturating_sub(3)..])?;
+        (self.mall.phase() == Phase::Faults).then_some(())?;
+        let customer = Customer { product, ..self.await_turn(user).await? };
+        let token = self.token(&customer).await?;
+        self.ask(&customer, Ask::Buy { token }).await;
+        Some(())
     }
 
-    /// A newcomer tries once. After an unknown outcome they send the same token until they know.
-    async fn shop(&mut self, user: String) {
-        let product = self.choose_product();
-        let Some(errand) = self.arrive(user, product).await else { return };
-        let order = loop {
-            let reply = self.ask(&errand, Ask::Buy { token: errand.token.clone() }).await;
-            match (reply.status, reply.body["status"].as_str()) {
-                _ if self.mall.closed.get() => return,
-                (202, Some("held")) => break reply.body["order"].as_str().unwrap().to_owned(),
-                (202, Some("queued")) | (0 | 429 | 503, _) => self.rest().await,
-                _ => return,
-            }
-        };
-        self.mall.winners.borrow_mut().push(errand.clone());
-        self.ask(&errand, Ask::Orders).await;
-        let actions: &[_] = match self.rng.u8(..10) {
-            _ if self.mall.calm.get() || errand.product >= RETURNING => &["pay"],
-            0..=1 => &["pay"],
-            2..=3 => &["pay", "refund"],
-            4..=8 => &["cancel"],
-            _ => &[],
-        };
-        for action in actions {
-            let ask = Ask::Settle { order: order.clone(), action };
-            while matches!(self.ask(&errand, ask.clone()).await.status, 0 | 503) && !self.mall.closed.get() {
-                self.rest().await;
-            }
-        }
-    }
-
-    /// A recent winner clicks again, with the old token and with a new one, and looks at their orders.
-    async fn come_back(&mut self) {
-        let winners = self.mall.winners.borrow().len();
-        let Some(chosen) = self.rng.choice(winners.saturating_sub(30)..winners) else { return };
-        let errand = self.mall.winners.borrow()[chosen].clone();
-        self.ask(&errand, Ask::Buy { token: errand.token.clone() }).await;
-        self.ask(&errand, Ask::Orders).await;
+    /// A winner clicks again, with the old token and with a new one, and looks at their orders. A failover
+    /// forgets the recent winners, and the user limit lets the earlier ones through.
+    async fn come_back(&mut self) -> Option<()> {
+        let winners = self.mall.winners.lock().len();
+        let first = if self.rng.bool() { winners.saturating_sub(30) } else { 0 };
+        let customer = self.mall.winners.lock()[self.rng.choice(first..winners)?].clone();
+        self.ask(&customer, Ask::Buy { token: customer.token.clone() }).await;
+        self.ask(&customer, Ask::Orders).await;
         // A second order is left to expire, which would keep the run from ending.
-        if !self.mall.calm.get()
-            && let Some(token) = self.ask(&errand, Ask::Token).await.body["token"].as_str()
-        {
-            self.ask(&errand, Ask::Buy { token: token.into() }).await;
+        (self.mall.phase() == Phase::Faults).then_some(())?;
+        let token = self.token(&customer).await?;
+        self.ask(&customer, Ask::Buy { token }).await;
+        Some(())
+    }
+
+    fn choose_product(&mut self) -> Option<usize> {
+        match (self.mall.phase(), self.rng.u8(..6)) {
+            (Phase::Calm | Phase::Closed, _) => self.rng.choice(self.mall.left.lock().clone()),
+            (Phase::BeforeOutage, _) => Some(RESERVED),
+            (_, 0 | 1) => Some(0),
+            (_, 2) => Some(1),
+            _ => Some(self.mall.wanted.load(Relaxed).saturating_sub(self.rng.usize(..3)).max(RETURNING)),
         }
     }
 
-    async fn ask(&mut self, errand: &Errand, ask: Ask) -> Exchange {
-        let product = PRODUCTS[errand.product].id;
-        let (path, admin) = (format!("/drop/sales/{SALE}/products/{product}"), format!("Bearer {ADMIN_TOKEN}"));
-        let login = ("Authorization", errand.login.as_str());
-        let (clients, method, path, headers) = match &ask {
-            Ask::Token => (&mut self.gateways, "POST", path + "/token", vec![login]),
-            Ask::Buy { token } => (&mut self.gateways, "POST", path + "/buy", vec![login, ("X-Drop-Token", token)]),
-            Ask::Orders => (&mut self.gateways, "GET", path + "/orders", vec![login]),
-            Ask::Settle { order, action } => (
-                &mut self.workers,
-                "POST",
-                format!("/orders/{order}/{action}"),
-                vec![("Authorization", admin.as_str())],
-            ),
-        };
-        let (chosen, sent) = (self.rng.usize(..clients.len()), self.mall.start.elapsed());
-        let reply = clients[chosen].send(method, &path, &headers).await;
-        let (status, body) = reply.map_or((0, Value::Null), |reply| (reply.status, reply.json()));
-        let answered = self.mall.start.elapsed();
-        let exchange = Exchange { user: errand.user.clone(), product, ask, sent, answered, status, body };
-        let mut gone = self.mall.gone.borrow_mut();
-        if exchange.code() == "sold_out" && errand.product >= RETURNING && !gone.contains(&errand.product) {
-            gone.push(errand.product);
+    /// In a lottery the next entrant comes in place of `user`.
+    async fn await_turn(&mut self, user: String) -> Option<Customer> {
+        let (mode, since) = (self.mall.scenario.mode, Instant::now());
+        let (user, receipt) = if mode == Mode::Lottery { self.mall.next_entrant() } else { (user, String::new()) };
+        let login = format!("Bearer {}", jwt(json!({"sub": user})));
+        let mut customer = Customer { user, login, receipt, product: 0, token: String::new() };
+        if mode == Mode::FirstCome {
+            return Some(customer);
         }
-        self.mall.history.borrow_mut().push(exchange.clone());
-        exchange
+        while customer.receipt.is_empty() {
+            customer.receipt = self.ask(&customer, Ask::Enter).await.body["receipt"].as_str().unwrap_or("").into();
+            self.wait(since).await?;
+        }
+        loop {
+            let place = self.ask(&customer, Ask::Place).await.body;
+            if place["turn"] == true || place["lapsed"] == true {
+                return (place["turn"] == true).then_some(customer);
+            }
+            self.wait(since).await?;
+        }
     }
+
+    async fn token(&mut self, customer: &Customer) -> Option<String> {
+        Some(self.ask(customer, Ask::Token).await.body["token"].as_str()?.into())
+    }
+
+    /// Sends the token until the outcome is known, and again if a queued order has vanished. Returns the order
+    /// once it is held, and when it is due on the run's clock.
+    async fn buy(&mut self, customer: &Customer) -> Option<(String, Duration)> {
+        let (mut queued, since) = (None::<Value>, Instant::now());
+        loop {
+            let polls = queued.is_some() && self.rng.u8(..4) > 0;
+            let ask = if polls { Ask::Orders } else { Ask::Buy { token: customer.token.clone() } };
+            let reply = self.ask(customer, ask).await;
+            if !reply.is_unknown() && reply.status != 429 {
+                let mut listed = reply.body["orders"].as_array().into_iter().flatten();
+                let own = if polls {
+                    listed.find(|order| Some(&order["order"]) == queued.as_ref())
+                } else {
+                    Some(&reply.body)
+                };
+                match own {
+                    Some(order) if order["status"] == "held" => {
+                        let pay_by: jiff::Timestamp = order["pay_by"].as_str().unwrap().parse().unwrap();
+                        let left = pay_by.duration_since(jiff::Timestamp::now()).try_into().unwrap_or(Duration::ZERO);
+                        return Some((order["order"].as_str().unwrap().into(), self.mall.start.elapsed() + left));
+                    }
+                    Some(order) if order["status"] != "queued" => return None,
+                    _ => queued = own.map(|order| order["order"].clone()),
+                }
+            }
+            self.wait(since).await?;
+        }
+    }
+
+    /// Keeps trying at every worker at once, so that it gets through whenever any of them can take a payment.
+    async fn pay(&mut self, customer: &Customer, order: &str, due: Duration) {
+        let mall = self.mall;
+        if mall.phase() == Phase::BeforeOutage {
+            mall.at_checkout.fetch_add(1, Relaxed);
+            while mall.phase() == Phase::BeforeOutage {
+                sleep(Duration::from_millis(20)).await;
+            }
+        }
+        let at = async |(worker, client): (usize, &mut Client)| {
+            let ask = Ask::Pay { order: order.into(), worker, due };
+            while exchange(mall, client, customer, ask.clone()).await.is_unknown() && mall.phase() != Phase::Closed {
+                sleep(BETWEEN_PAYMENTS).await;
+            }
+        };
+        select_all(self.workers.iter_mut().enumerate().map(at).map(Box::pin)).await;
+    }
+
+    /// The longer a wait has lasted, the more rarely the shopper asks.
+    async fn wait(&mut self, since: Instant) -> Option<()> {
+        sleep((Duration::from_millis(self.rng.u64(40..120)) + since.elapsed() / 3).min(LONGEST_WAIT)).await;
+        (self.mall.phase() != Phase::Closed).then_some(())
+    }
+
+    async fn ask(&mut self, customer: &Customer, ask: Ask) -> Exchange {
+        let clients = if matches!(ask, Ask::Settle { .. }) { &mut self.workers } else { &mut self.gateways };
+        let chosen = self.rng.usize(..clients.len());
+        exchange(self.mall, &mut clients[chosen], customer, ask).await
+    }
+}
+
+async fn exchange(mall: &Mall, client: &mut Client, customer: &Customer, ask: Ask) -> Exchange {
+    let (product, hash) = (PRODUCTS[customer.product].id, stable_hash(&customer.user));
+    let address = format!("2001:db8:{:x}:{:x}::1", hash as u16, (hash >> 16) as u16);
+    let (sale, admin) = (format!("/drop/sales/{SALE}"), format!("Bearer {ADMIN_TOKEN}"));
+    let (method, path, header) = match &ask {
+        Ask::Enter => ("POST", format!("{sale}/entry"), None),
+        Ask::Place => ("GET", format!("{sale}/entry"), Some(("X-Drop-Entry", &customer.receipt))),
+        Ask::Token => ("POST", format!("{sale}/products/{product}/token"), Some(("X-Drop-Entry", &customer.receipt))),
+        Ask::Buy { token } => ("POST", format!("{sale}/products/{product}/buy"), Some(("X-Drop-Token", token))),
+        Ask::Orders => ("GET", format!("{sale}/products/{product}/orders"), None),
+        Ask::Pay { order, .. } => ("POST", format!("/orders/{order}/pay"), None),
+        Ask::Settle { order, action } => ("POST", format!("/orders/{order}/{action}"), None),
+    };
+    let login = if ask.is_the_shops() { &admin } else { &customer.login };
+    let headers = [("Authorization", login), ("X-Forwarded-For", &address)].into_iter().chain(header);
+    let headers: Vec<_> =
+        headers.map(|(name, value)| (name, value.as_str())).filter(|(_, value)| !value.is_empty()).collect();
+
+    let sent = mall.start.elapsed();
+    let reply = client.send(method, &path, &headers).await;
+    let (status, body) = reply.map_or((0, Value::Null), |reply| (reply.status, reply.json()));
+    let answered = mall.start.elapsed();
+    let exchange = Exchange { user: customer.user.clone(), product, ask, sent, answered, status, body };
+    let mut gone = mall.gone.lock();
+    if exchange.code() == "sold_out" && customer.product >= RETURNING && !gone.contains(&customer.product) {
+        gone.push(customer.product);
+    }
+    mall.record(exchange.clone());
+    exchange
 }

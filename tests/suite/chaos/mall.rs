@@ -1,0 +1,140 @@
+//! What the shoppers share with each other, and with the faults that they shop through.
+
+use std::{
+    net::SocketAddr,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use futures_util::{StreamExt, future::join_all, stream};
+use parking_lot::Mutex;
+use reqwest::Method;
+use tokio::time::sleep;
+
+use super::{
+    history::Exchange,
+    scenario::{Mode, PRODUCTS, RESERVED, RETURNING, Scenario},
+    shoppers::Customer,
+    world::World,
+};
+use crate::harness::*;
+
+/// Twice the stock, so that most seeds run out of places and reach the second round.
+const LOTTERY_ENTRANTS: usize = 300;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Faults,
+    /// Winners wait with their payment until the outage has begun.
+    BeforeOutage,
+    /// The faults are over, and from now on every order is paid.
+    Calm,
+    Closed,
+}
+
+pub struct Mall {
+    pub scenario: Scenario,
+    pub gateways: Vec<SocketAddr>,
+    pub workers: Vec<SocketAddr>,
+    pub start: Instant,
+    phase: Mutex<Phase>,
+    /// The newest of the products that are wanted one after another.
+    pub wanted: AtomicUsize,
+    /// Winners who wait for the outage.
+    pub at_checkout: AtomicUsize,
+    pub winners: Mutex<Vec<Customer>>,
+    /// Products that have sold out for good, in that order.
+    pub gone: Mutex<Vec<usize>>,
+    /// Once it is calm, the products that have units left.
+    pub left: Mutex<Vec<usize>>,
+    /// A lottery's users with their receipts, by place.
+    entrants: Vec<(String, String)>,
+    next_entrant: AtomicUsize,
+    history: Mutex<Vec<Exchange>>,
+}
+
+impl Mall {
+    pub async fn open(world: &mut World<'_>) -> Self {
+        Self {
+            entrants: if world.scenario.mode == Mode::Lottery { draw(world).await } else { Vec::new() },
+            scenario: world.scenario,
+            gateways: world.gateways.iter().map(|node| node.address).collect(),
+            workers: world.workers.iter().map(|node| node.admin_address).collect(),
+            start: Instant::now(),
+            phase: Mutex::new(Phase::Faults),
+            wanted: RETURNING.into(),
+            at_checkout: 0.into(),
+            winners: Mutex::default(),
+            gone: Mutex::default(),
+            left: Mutex::default(),
+            next_entrant: 0.into(),
+            history: Mutex::default(),
+        }
+    }
+
+    pub fn phase(&self) -> Phase {
+        *self.phase.lock()
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        *self.phase.lock() = phase;
+    }
+
+    /// Moves demand on, as `done` of `all` faults have begun.
+    pub fn note_progress(&self, done: usize, all: usize) {
+        self.wanted.store((RETURNING + (RESERVED - RETURNING) * done / all).min(RESERVED - 1), Relaxed);
+    }
+
+    /// After the last place comes the first again, for the lottery's second round.
+    pub fn next_entrant(&self) -> (String, String) {
+        self.entrants[self.next_entrant.fetch_add(1, Relaxed) % self.entrants.len()].clone()
+    }
+
+    pub fn record(&self, exchange: Exchange) {
+        self.history.lock().push(exchange);
+    }
+
+    pub fn take_history(&self) -> Vec<Exchange> {
+        std::mem::take(&mut self.history.lock())
+    }
+
+    /// Gives up once nothing has been paid for a long time. Whether it did sell out is for the checker to say.
+    pub async fn await_sold_out(&self, world: &World<'_>) {
+        self.enter(Phase::Calm);
+        let stock = PRODUCTS.iter().map(|product| product.stock).sum::<u64>();
+        let (mut paid, mut last_payment) = (0, Instant::now());
+        while paid < stock && last_payment.elapsed() < PATIENCE {
+            sleep(Duration::from_millis(200)).await;
+            let status = world.workers[0].admin_get("/status").await;
+            let sale = &status["sales"][0];
+            let has_units = |id: &str| {
+                let mut shown = sale["products"].as_array().into_iter().flatten();
+                shown.any(|product| product["id"] == id && product["left"] != 0)
+            };
+            *self.left.lock() = (0..PRODUCTS.len()).filter(|n| has_units(PRODUCTS[*n].id)).collect();
+            if let Some(more) = sale["orders"]["paid"].as_u64().filter(|now| *now > paid) {
+                (paid, last_payment) = (more, Instant::now());
+            }
+        }
+    }
+}
+
+/// Takes a lottery's entries and only then opens it, however slow the machine is.
+async fn draw(world: &mut World<'_>) -> Vec<(String, String)> {
+    let buyers = world.gateways[0].buyers("entrant", LOTTERY_ENTRANTS);
+    let enter = async |buyer: &Buyer| send_until_known(buyer.sale_request(Method::POST, "/entry")).await.ok();
+    let entries: Vec<Reply> = stream::iter(&buyers).map(enter).buffered(50).collect().await;
+    let opened = json!({"sales": [world.scenario.sale(time_in(0.0))]});
+    world.gateways.iter_mut().chain(&mut world.workers).for_each(|node| node.patch(opened.clone()));
+    join_all(world.gateways.iter().chain(&world.workers).map(async |node| node.reload().await.ok())).await;
+
+    let mut entrants = Vec::new();
+    for (buyer, entry) in buyers.into_iter().zip(entries) {
+        let receipt = entry.string("receipt");
+        let ask = || send(buyer.sale_request(Method::GET, "/entry").header("X-Drop-Entry", &receipt));
+        let place = eventually("the draw is made", async || ask().await["place"].as_u64()).await;
+        entrants.push((place, buyer.user, receipt));
+    }
+    entrants.sort();
+    entrants.into_iter().map(|(_, user, receipt)| (user, receipt)).collect()
+}
