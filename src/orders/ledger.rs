@@ -30,7 +30,6 @@ use crate::telemetry::metrics::METRICS;
 const READERS: u32 = 4;
 
 pub struct Ledger {
-    pub id: super::late_id::LateId,
     /// Set once the database has been reached and found fit. Until then every call fails.
     identity: OnceLock<Identity>,
     /// This process has applied its file's sales.
@@ -63,7 +62,6 @@ impl Ledger {
         };
         let hosts = Hosts::new(database)?;
         Ok(Ledger {
-            id: super::late_id::LateId(Box::leak(Box::default())),
             identity: OnceLock::new(),
             has_synced: AtomicBool::new(false),
             writer: Pool::new(hosts.clone(), 1),
@@ -92,7 +90,6 @@ impl Ledger {
             writer.commit().await.map(|()| identity)
         };
         let identity = joining.await.context("cannot open the ledger")?;
-        self.id.0.get_or_init(|| identity.id);
         self.identity.get_or_init(|| identity);
         Ok(())
     }

@@ -8,7 +8,6 @@ mod entries;
 mod holds;
 #[cfg(feature = "kafka")]
 mod kafka;
-mod late_id;
 mod ledger;
 pub mod log;
 pub mod order;

@@ -116,11 +116,15 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
 
     let successor = (upgrades == Upgrades::Allowed).then_some(successor);
     let mut control = Control { hangup, user2, commanded, successor, listeners };
-    stop.or(Watchdog::new().during(&threads, control.obey(gateway, &mut services, stop))).await;
+    let handed_over =
+        stop.or(Watchdog::new().during(&threads, control.obey(gateway, &mut services, stop))).await.is_some();
 
     tracing::info!("draining");
     drop(control);
     let timeout = gateway.rules.load().config.timeouts.drain.0;
+    if !handed_over {
+        systemd::notify_stopping(timeout.saturating_add(stop::MARGIN));
+    }
     tokio::join!(threads.drain(timeout), admin.drain(timeout));
     let closing = async {
         tallies.lock().await.send(gateway).await;

@@ -8,11 +8,10 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
-use super::systemd;
 use crate::telemetry::log;
 
 /// What a stop may take beyond `timeouts.drain`.
-const MARGIN: Duration = Duration::from_secs(3);
+pub const MARGIN: Duration = Duration::from_secs(3);
 
 pub struct Stop {
     asked: watch::Receiver<bool>,
@@ -36,7 +35,6 @@ impl Stop {
             }
             let limit = drain.lock().saturating_add(MARGIN);
             ask.send_replace(true);
-            systemd::notify_stopping(limit);
             if tokio::time::timeout(limit, ask.closed()).await.is_err() {
                 tracing::error!("the process has not stopped in {limit:?}, and ends now");
                 log::flush();

@@ -51,6 +51,8 @@ fn kind(error: &sqlx::Error) -> Kind {
     let refusal = match error {
         // A certificate that does not verify comes as invalid data.
         sqlx::Error::Io(io) if io.kind() != ErrorKind::InvalidData => return Kind::Outage,
+        // The driver's words for a proxy that accepts the connection, and closes it since its server is down.
+        sqlx::Error::Protocol(text) if text.contains("SSLRequest: 0x00") => return Kind::Outage,
         sqlx::Error::Database(refusal) => refusal,
         _ => return Kind::Other,
     };

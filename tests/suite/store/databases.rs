@@ -67,6 +67,22 @@ async fn a_process_started_without_its_database_serves_the_site_and_joins_later(
 }
 
 #[tokio::test]
+async fn a_process_starts_behind_a_proxy_that_drops_or_stalls_its_connections() {
+    for (start, link) in [
+        (Database::postgres as fn() -> _, Link::Cut),
+        (Database::mariadb, Link::Cut),
+        (Database::postgres, Link::Stalled),
+    ] {
+        let database = start();
+        let relay = Relay::to(database.address);
+        relay.set(link);
+        let node = Node::start(config(json!({"ledger": database.url_via(relay.address)}))).await;
+        relay.set(Link::Open);
+        node.buyer("ann").hold().await;
+    }
+}
+
+#[tokio::test]
 async fn a_file_that_the_ledger_refuses_at_a_late_join_sells_nothing_until_it_is_fixed() {
     let mut database = Database::postgres();
     let mut node = Node::start(config(json!({"ledger": database.url()}))).await;
@@ -94,6 +110,14 @@ async fn a_wrong_url_ends_the_start_or_the_upgrade() {
     node.spawn();
     assert_eq!(node.exited().await.code(), Some(1));
     node.await_log("dropgate_missing").await;
+
+    for url in
+        ["postgres://shop:hush@one,,two/shop", "postgres://shop:hush@one,two:port/shop", "mysql://shop:hush/@one"]
+    {
+        node.patch(json!({"ledger": url}));
+        let check = node.cli(&["check"]).await;
+        assert!(check.code == 1 && check.stderr.contains("ledger: ") && !check.stderr.contains("hush"), "{check:?}");
+    }
 
     node.patch(json!({"ledger": database.url()}));
     node.restart().await;

@@ -10,6 +10,7 @@ on_both_stores!(
     commands_pay_cancel_and_refund,
     an_expired_order_returns_its_unit_and_a_late_payment_gets_409,
     expiry_survives_a_restart,
+    the_clocks_of_thousands_of_holds_stop_while_the_process_is_frozen,
     a_returned_unit_reopens_the_product_within_a_second,
     sold_out_says_whether_units_may_return,
     an_old_token_keeps_naming_its_ended_order,
@@ -84,6 +85,22 @@ async fn expiry_survives_a_restart(store: Store) {
     node.restart().await;
     node.buyer("ann").await_status(&order, "expired").await;
     node.buyer("bob").insist().await;
+}
+
+async fn the_clocks_of_thousands_of_holds_stop_while_the_process_is_frozen(store: Store) {
+    let node = Node::start(store.config(selling(2100, json!({"pay_within": "1h"})))).await;
+    crowd(&node.buyers("user", 2100)).await;
+    let before = node.await_winners(2100).await;
+    node.signal(Signal::STOP);
+    await_time(time_in(2.0)).await;
+    node.signal(Signal::CONT);
+    let pay_by = |order: &Value| order["pay_by"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    eventually("every deadline has moved", async || {
+        let after = node.ledger_orders(SALE).await;
+        before.iter().zip(&after).all(|(before, after)| pay_by(after) > pay_by(before) + Duration::from_secs(2))
+    })
+    .await;
+    node.await_units(units(0, 2100, 0)).await;
 }
 
 async fn a_returned_unit_reopens_the_product_within_a_second(store: Store) {
