@@ -8,20 +8,22 @@ use std::{
 };
 
 use super::{
-    history::{Ask, Exchange},
+    history::{Ask, Exchange, History},
     scenario::{PRODUCTS, Scenario},
     world::World,
 };
 use crate::{harness::*, store::events::stories};
 
-/// A payment counts for promise 7 only if it began with this much time left, and never rested for longer than
-/// `LONGEST_REST`. So a winner who is late because this machine is slow raises no alarm.
-pub const LEAST_TIME_LEFT: Duration = Duration::from_millis(2500);
-const LONGEST_REST: Duration = Duration::from_millis(700);
+/// A steady payment began with this much time left, and none of its tries or rests took longer than `LONGEST_STEP`.
+/// So a winner who is late because this machine is slow raises no alarm.
+const LEAST_TIME_LEFT: Duration = Duration::from_millis(2500);
+const LONGEST_STEP: Duration = Duration::from_millis(700);
+/// A signal takes a moment to stop its process, and a commit that was under way may still land.
+const OUTAGE_SLACK: Duration = Duration::from_secs(1);
 
 pub struct Evidence {
     scenario: Scenario,
-    history: Vec<Exchange>,
+    history: History,
     /// The ledger's orders at the end, by id.
     ledger: HashMap<String, Value>,
     /// What the webhook received, each once, in the ledger's order.
@@ -47,7 +49,7 @@ fn life(status: &str) -> &'static [&'static str] {
 
 impl Evidence {
     /// Waits for the queue and the events to drain. What has not drained in time is left for `check` to find.
-    pub async fn gather(world: &World<'_>, history: Vec<Exchange>) -> Self {
+    pub async fn gather(world: &World<'_>, history: History) -> Self {
         let (mut evidence, since) = (
             Self { scenario: world.scenario, history, ledger: HashMap::new(), events: Vec::new(), audit: Value::Null },
             std::time::Instant::now(),
@@ -72,13 +74,12 @@ impl Evidence {
     }
 
     pub fn summary(&self) -> String {
-        let unknown = self.history.iter().filter(|exchange| exchange.is_unknown()).count();
+        let unknown = self.history.exchanges.iter().filter(|exchange| exchange.is_unknown()).count();
         let rejected = self.ledger.values().filter(|order| order["status"] == "rejected").count();
-        let payments = self.persistent_payments();
-        let outlasted = payments.values().filter(|(due, last)| last.answered > *due).count();
+        let caught = self.due_in_outage().len();
         format!(
-            "{} answers ({unknown} unknown), {} orders ({rejected} rejected, {outlasted} kept from paying until past pay_by)",
-            self.history.len(),
+            "{} answers ({unknown} unknown), {} orders ({rejected} rejected, {caught} due during the outage)",
+            self.history.exchanges.len(),
             self.ledger.len()
         )
     }
@@ -140,7 +141,7 @@ impl Evidence {
     /// Every status but `queued` is the ledger's word, and must still be part of the order's life.
     fn never_lost(&self) -> Vec<String> {
         let mut found = Vec::new();
-        for exchange in &self.history {
+        for exchange in &self.history.exchanges {
             for (id, told) in exchange.orders().into_iter().filter(|(_, status)| *status != "queued") {
                 let own = |order: &&Value| order["user"] == *exchange.user && order["product"] == exchange.product;
                 let last = self.ledger.get(id).filter(own).map_or("missing", |order| text(order, "status"));
@@ -168,7 +169,7 @@ impl Evidence {
     /// A token stands for one order, which takes its units once, and an entry number for one user.
     fn never_doubled(&self) -> Vec<String> {
         let (mut found, mut by_token, mut by_number) = (Vec::new(), HashMap::new(), HashMap::new());
-        for exchange in &self.history {
+        for exchange in &self.history.exchanges {
             if let Some(number) = exchange.body["number"].as_u64()
                 && by_number.insert(number, &exchange.user).is_some_and(|earlier| *earlier != exchange.user)
             {
@@ -192,7 +193,7 @@ impl Evidence {
     fn holders_are_never_told_sold_out(&self) -> Vec<String> {
         let mut confirmed = HashMap::<(&str, &str), HashMap<&str, &Exchange>>::new();
         let (mut found, mut tokens) = (Vec::new(), HashMap::new());
-        for exchange in &self.history {
+        for exchange in &self.history.exchanges {
             let own = confirmed.entry((&exchange.user, exchange.product)).or_default();
             for (id, earlier) in own.iter().filter(|(_, earlier)| earlier.answered < exchange.sent) {
                 let is_its_token = matches!(&exchange.ask, Ask::Buy { token } if tokens.get(token) == Some(id));
@@ -213,28 +214,48 @@ impl Evidence {
         found
     }
 
-    /// However long we were down, an order does not expire while the shop keeps trying to pay for it.
+    /// The outage costs a winner none of their time, and no order expires while the shop steadily tries to pay.
     fn winners_can_pay(&self) -> Vec<String> {
-        let has_expired = |id: &str| self.ledger.get(id).is_some_and(|order| order["status"] == "expired");
-        let lost = self.persistent_payments().into_iter().filter(|(id, _)| has_expired(id));
-        lost.map(|(id, (_, last))| format!("{id} expired while the shop kept trying: {last:?}")).collect()
+        let expired = |id: &str| self.ledger.get(id).filter(|order| order["status"] == "expired");
+        let (mut found, outage) = (Vec::new(), &self.history.outage);
+        for (id, due) in self.due_in_outage() {
+            if let Some(at) = expired(id).map(|order| self.history.time_of(&order["updated_at"]))
+                && at + OUTAGE_SLACK < due + (outage.end - outage.start)
+            {
+                found.push(format!("{id} was due at {due:?} and expired at {at:?}, with an outage over {outage:?}"));
+            }
+        }
+        let lost = self.steady_payments().into_iter().filter(|(id, _)| expired(id).is_some());
+        found.extend(lost.map(|(id, last)| format!("{id} expired while the shop kept trying: {last:?}")));
+        found
     }
 
-    /// The orders whose payment began in good time and went on until it had an answer: when each was due, and
-    /// that answer.
-    fn persistent_payments(&self) -> BTreeMap<&str, (Duration, &Exchange)> {
+    /// The orders that the shop tried to pay for, and that fell due while it could not.
+    fn due_in_outage(&self) -> BTreeMap<&str, Duration> {
+        let (asks, outage) = (self.history.exchanges.iter().map(|exchange| &exchange.ask), &self.history.outage);
+        asks.filter_map(|ask| match ask {
+            Ask::Pay { order, due, .. } if (outage.start + OUTAGE_SLACK..outage.end).contains(due) => {
+                Some((order.as_str(), *due))
+            }
+            _ => None,
+        })
+        .collect()
+    }
+
+    /// Each with the answer that ended it.
+    fn steady_payments(&self) -> BTreeMap<&str, &Exchange> {
         let (mut answered, mut excused, mut previous) = (BTreeMap::new(), HashSet::new(), HashMap::new());
-        for exchange in &self.history {
+        for exchange in &self.history.exchanges {
             let Ask::Pay { order, worker, due } = &exchange.ask else { continue };
             let latest = match previous.insert((order, worker), exchange.answered) {
-                Some(previous) => previous + LONGEST_REST,
+                Some(previous) => previous + LONGEST_STEP,
                 None => due.saturating_sub(LEAST_TIME_LEFT),
             };
-            if exchange.sent > latest {
+            if exchange.sent > latest || exchange.answered > exchange.sent + LONGEST_STEP {
                 excused.insert(order.as_str());
             }
             if !exchange.is_unknown() {
-                answered.insert(order.as_str(), (*due, exchange));
+                answered.insert(order.as_str(), exchange);
             }
         }
         answered.retain(|order, _| !excused.contains(order));

@@ -1,8 +1,25 @@
 //! What the shoppers asked and were told.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use crate::harness::Value;
+
+/// Its times count from `start`.
+#[derive(Default)]
+pub struct History {
+    pub start: jiff::Timestamp,
+    pub exchanges: Vec<Exchange>,
+    /// All through it the ledger could surely take no write.
+    pub outage: Range<Duration>,
+}
+
+impl History {
+    /// For a time in a reply.
+    pub fn time_of(&self, stamp: &Value) -> Duration {
+        let stamp: jiff::Timestamp = stamp.as_str().unwrap().parse().unwrap();
+        stamp.duration_since(self.start).try_into().unwrap_or_default()
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Ask {

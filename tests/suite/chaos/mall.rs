@@ -12,7 +12,7 @@ use reqwest::Method;
 use tokio::time::sleep;
 
 use super::{
-    history::Exchange,
+    history::History,
     scenario::{Mode, PRODUCTS, RESERVED, RETURNING, Scenario},
     shoppers::Customer,
     world::World,
@@ -50,7 +50,7 @@ pub struct Mall {
     /// A lottery's users with their receipts, by place.
     entrants: Vec<(String, String)>,
     next_entrant: AtomicUsize,
-    history: Mutex<Vec<Exchange>>,
+    pub history: Mutex<History>,
 }
 
 impl Mall {
@@ -68,7 +68,7 @@ impl Mall {
             gone: Mutex::default(),
             left: Mutex::default(),
             next_entrant: 0.into(),
-            history: Mutex::default(),
+            history: Mutex::new(History { start: jiff::Timestamp::now(), ..History::default() }),
         }
     }
 
@@ -88,14 +88,6 @@ impl Mall {
     /// After the last place comes the first again, for the lottery's second round.
     pub fn next_entrant(&self) -> (String, String) {
         self.entrants[self.next_entrant.fetch_add(1, Relaxed) % self.entrants.len()].clone()
-    }
-
-    pub fn record(&self, exchange: Exchange) {
-        self.history.lock().push(exchange);
-    }
-
-    pub fn take_history(&self) -> Vec<Exchange> {
-        std::mem::take(&mut self.history.lock())
     }
 
     /// Gives up once nothing has been paid for a long time. Whether it did sell out is for the checker to say.

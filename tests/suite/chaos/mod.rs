@@ -76,7 +76,8 @@ async fn run(servers: &mut Servers, scenario: Scenario) {
     shopping.join().unwrap();
     let faults = faults.unwrap_or_else(|panic| resume_unwind(panic));
 
-    let evidence = Evidence::gather(&world, mall.take_history()).await;
+    let history = std::mem::take(&mut *mall.history.lock());
+    let evidence = Evidence::gather(&world, history).await;
     let violations = evidence.check();
     println!("{scenario}: {}, in {:.1?}; faults: {}", evidence.summary(), start.elapsed(), faults.join(", "));
     let shown = violations.iter().take(20).map(|violation| format!("{violation}\n")).collect::<String>();

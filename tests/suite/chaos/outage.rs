@@ -48,11 +48,13 @@ impl Outage {
             Self::KillEveryWorker => world.workers.iter_mut().for_each(Node::kill),
             Self::FreezeEveryWorker => world.workers.iter().for_each(|worker| worker.signal(Signal::STOP)),
         }
+        let down = mall.start.elapsed();
         mall.enter(Phase::Faults);
         if let Self::KillPostgresAndWorker(worker) = self {
             world.workers[worker].spawn();
         }
         sleep(LENGTH).await;
+        mall.history.lock().outage = down..mall.start.elapsed();
         match self {
             Self::KillPostgres | Self::KillPostgresAndWorker(_) => world.servers.postgres.primary_mut().restart(),
             Self::KillEveryWorker => world.workers.iter_mut().for_each(Node::spawn),

@@ -21,12 +21,12 @@ use super::{
 };
 use crate::harness::*;
 
-const SHOPPERS: u64 = 30;
+const SHOPPERS: u64 = 24;
 const REGULARS: u64 = 3;
 const HOPEFULS: u64 = 6;
 const REPLY_TIMEOUT: Duration = Duration::from_millis(1200);
-const BETWEEN_PAYMENTS: Duration = Duration::from_millis(200);
-const LONGEST_WAIT: Duration = Duration::from_millis(500);
+const BETWEEN_PAYMENTS: Duration = Duration::from_millis(300);
+const LONGEST_WAIT: Duration = Duration::from_millis(800);
 
 /// One user and what they are after.
 #[derive(Clone)]
@@ -173,9 +173,8 @@ impl Shopper<'_> {
                 };
                 match own {
                     Some(order) if order["status"] == "held" => {
-                        let pay_by: jiff::Timestamp = order["pay_by"].as_str().unwrap().parse().unwrap();
-                        let left = pay_by.duration_since(jiff::Timestamp::now()).try_into().unwrap_or(Duration::ZERO);
-                        return Some((order["order"].as_str().unwrap().into(), self.mall.start.elapsed() + left));
+                        let due = self.mall.history.lock().time_of(&order["pay_by"]);
+                        return Some((order["order"].as_str().unwrap().into(), due));
                     }
                     Some(order) if order["status"] != "queued" => return None,
                     _ => queued = own.map(|order| order["order"].clone()),
@@ -243,6 +242,6 @@ async fn exchange(mall: &Mall, client: &mut Client, customer: &Customer, ask: As
     if exchange.code() == "sold_out" && customer.product >= RETURNING && !gone.contains(&customer.product) {
         gone.push(customer.product);
     }
-    mall.record(exchange.clone());
+    mall.history.lock().exchanges.push(exchange.clone());
     exchange
 }

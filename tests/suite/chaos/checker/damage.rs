@@ -1,5 +1,7 @@
 //! The checker's own tests: a clean record passes, and each kind of damage to it is named.
 
+use std::ops::Range;
+
 use super::*;
 
 fn exchange(second: u64, status: u16, body: Value) -> Exchange {
@@ -17,10 +19,10 @@ fn sell(evidence: &mut Evidence, product: &str, id: &str) {
 
 /// The names of the promises found broken.
 fn verdict(damage: impl FnOnce(&mut Evidence)) -> Vec<String> {
-    let history = vec![exchange(1, 202, json!({"code": "ordered", "order": "hot0", "status": "held"}))];
+    let exchanges = vec![exchange(1, 202, json!({"code": "ordered", "order": "hot0", "status": "held"}))];
     let mut evidence = Evidence {
         scenario: Scenario::of(1),
-        history,
+        history: History { exchanges, ..History::default() },
         ledger: HashMap::new(),
         events: Vec::new(),
         audit: json!({"ok": true, "products": []}),
@@ -36,7 +38,8 @@ fn verdict(damage: impl FnOnce(&mut Evidence)) -> Vec<String> {
 
 #[test]
 fn each_broken_promise_is_named() {
-    let later = |status, body| move |evidence: &mut Evidence| evidence.history.push(exchange(2, status, body));
+    let later =
+        |status, body| move |evidence: &mut Evidence| evidence.history.exchanges.push(exchange(2, status, body));
     assert!(verdict(|_| {}).is_empty());
     assert_eq!(verdict(|evidence| sell(evidence, "hot", "extra")), ["oversold"]);
     assert_eq!(verdict(|evidence| _ = evidence.ledger.remove("hot0")), ["undersold", "lost"]);
@@ -46,26 +49,36 @@ fn each_broken_promise_is_named() {
     assert_eq!(verdict(later(409, json!({"code": "sold_out"}))), ["told sold out"]);
 }
 
+/// An order is due at second 5, and the last of the shop's tries finds that it has expired.
+fn expiring(at: i64, outage: Range<u64>, tries: &[f64], each_takes: f64) -> Vec<String> {
+    verdict(|evidence| {
+        let at = jiff::Timestamp::from_second(at).unwrap();
+        let order = |status| json!({"order": "late", "user": "late", "product": "hot", "quantity": 1, "status": status, "updated_at": at});
+        let event = |status| json!({"type": format!("order.{status}"), "data": order(status)});
+        evidence.events.splice(..0, ["held", "expired"].map(event));
+        evidence.ledger.insert("late".into(), order("expired"));
+        let history = &mut evidence.history;
+        history.outage = Duration::from_secs(outage.start)..Duration::from_secs(outage.end);
+        for sent in tries {
+            let [sent, answered] = [*sent, sent + each_takes].map(Duration::from_secs_f64);
+            let ask = Ask::Pay { order: "late".into(), worker: 0, due: Duration::from_secs(5) };
+            history.exchanges.push(Exchange { ask, sent, answered, ..exchange(0, 503, Value::Null) });
+        }
+        history.exchanges.last_mut().unwrap().status = 409;
+    })
+}
+
 #[test]
-fn an_expired_order_is_a_fault_only_if_the_shop_began_in_time_and_kept_trying() {
-    // The order is due at second 5, and the last try finds that it has expired.
-    let paying_at = |seconds: Vec<f64>| {
-        verdict(|evidence| {
-            let order =
-                |status| json!({"order": "late", "user": "late", "product": "hot", "quantity": 1, "status": status});
-            let events =
-                ["held", "expired"].map(|status| json!({"type": format!("order.{status}"), "data": order(status)}));
-            evidence.events.splice(..0, events);
-            evidence.ledger.insert("late".into(), order("expired"));
-            for sent in seconds.into_iter().map(Duration::from_secs_f64) {
-                let ask = Ask::Pay { order: "late".into(), worker: 0, due: Duration::from_secs(5) };
-                evidence.history.push(Exchange { ask, sent, answered: sent, ..exchange(0, 503, Value::Null) });
-            }
-            evidence.history.last_mut().unwrap().status = 409;
-        })
-    };
-    let steadily_from = |first: u8| (2 * first..16).map(|half| f64::from(half) / 2.0).collect();
-    assert_eq!(paying_at(steadily_from(1)), ["could not pay"]);
-    assert!(paying_at(steadily_from(4)).is_empty());
-    assert!(paying_at(vec![1.0, 1.5, 8.0]).is_empty());
+fn an_order_that_loses_time_to_the_outage_is_a_fault_however_slow_the_shop_is() {
+    assert_eq!(expiring(7, 2..7, &[1.0, 12.0], 0.0), ["could not pay"]);
+    assert!(expiring(10, 2..7, &[1.0, 12.0], 0.0).is_empty());
+}
+
+#[test]
+fn any_other_expired_order_is_a_fault_only_if_the_shop_began_in_time_and_nothing_was_slow() {
+    let tries: Vec<_> = (2..12).map(|half| f64::from(half) / 2.0).collect();
+    assert_eq!(expiring(5, 0..0, &tries, 0.1), ["could not pay"]);
+    assert!(expiring(5, 0..0, &tries[6..], 0.1).is_empty());
+    assert!(expiring(5, 0..0, &[1.0, 1.5, 6.0], 0.1).is_empty());
+    assert!(expiring(5, 0..0, &[1.0, 2.5, 4.0, 5.5], 1.2).is_empty());
 }
