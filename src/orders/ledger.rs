@@ -20,6 +20,7 @@ use super::order::Order;
 use super::restocks::Sightings;
 use super::sales::{Pause, ProductRow, SaleRow};
 use super::schema::{self, Identity};
+use super::settler::Arrivals;
 use super::sqlite::{self, Lock};
 use crate::clock::{self, Millis};
 use crate::config::database::Database;
@@ -42,6 +43,7 @@ pub struct Ledger {
     commits: Mutex<HashMap<SaleId, watch::Sender<()>>>,
     tail: Mutex<Tail>,
     pub(super) sightings: Mutex<Sightings>,
+    pub(super) arrivals: Arrivals,
 }
 
 impl Ledger {
@@ -70,6 +72,7 @@ impl Ledger {
             commits: Mutex::default(),
             tail: Mutex::default(),
             sightings: Mutex::default(),
+            arrivals: Arrivals::default(),
         })
     }
 

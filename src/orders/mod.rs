@@ -18,6 +18,7 @@ mod restocks;
 pub mod sales;
 mod schema;
 mod settle;
+mod settler;
 pub mod sinks;
 mod sqlite;
 mod stock;
@@ -29,18 +30,18 @@ pub use self::admit::Submission;
 pub use self::db::error::Outage;
 pub use self::entries::Entrant;
 pub use self::ledger::Ledger;
-use self::order::{Brief, Outcome, Status};
+use self::order::{Brief, Outcome};
 use self::queries::Buyer;
 pub use self::restocks::RESTOCK_DELAY;
+use self::settler::Settler;
 use crate::batch::Batcher;
-use crate::ids::OrderId;
 
 /// Gathers the calls of the whole process into few transactions.
 pub struct Clerk {
     pub ledger: Arc<Ledger>,
     pub admit: Batcher<Submission, Vec<Outcome>>,
     pub enter: Batcher<Vec<Entrant>, Vec<Option<u64>>>,
-    pub settle: Batcher<(OrderId, Status), Option<Status>>,
+    pub settle: Settler,
     pub list: Batcher<Buyer, Vec<Brief>>,
 }
 
@@ -52,7 +53,7 @@ impl Clerk {
                 let mut numbers = ledger.enter(&groups.concat()).await?.into_iter();
                 Ok(groups.iter().map(|group| numbers.by_ref().take(group.len()).collect()).collect())
             }),
-            settle: Batcher::on(ledger.clone(), 2048, |ledger, asks| async move { ledger.settle(&asks).await }),
+            settle: Settler::spawn(ledger.clone()),
             list: Batcher::on(ledger.clone(), 2048, |ledger, buyers| async move { ledger.orders_of(&buyers).await }),
             ledger,
         }

@@ -7,26 +7,32 @@ use super::db::{Int, Text};
 use super::ledger::{Ledger, Writer};
 use super::order::{Order, Status};
 use super::sales::{ProductRow, SaleRow};
-use crate::clock::{self, Stamp};
+use crate::clock::{self, Millis, Stamp};
 use crate::ids::{OrderId, SaleId};
 
 /// Purchases get the write lock between batches of this size.
 const BATCH: usize = 2048;
 
+pub struct Step {
+    pub order: OrderId,
+    pub wanted: Status,
+    pub asked_at: Millis,
+}
+
 impl Ledger {
     /// Moves each order to the status asked for, if it can go there. Returns the status that each has
     /// afterwards, or `None` for an order that is not in the ledger.
-    pub async fn settle(&self, asks: &[(OrderId, Status)]) -> Result<Vec<Option<Status>>> {
+    pub async fn settle(&self, asks: &[Step]) -> Result<Vec<Option<Status>>> {
         let mut writer = self.write().await?;
-        let ids = asks.iter().map(|(id, _)| id.as_str()).collect();
+        let ids = asks.iter().map(|step| step.order.as_str()).collect();
         let found = Order::from_rows(writer.db.fetch_in(&Order::select("id IN"), &[], ids).await?)?;
         let mut orders: HashMap<OrderId, Order> = found.into_iter().map(|order| (order.order, order)).collect();
         let mut moved = Vec::new();
         let mut statuses = Vec::with_capacity(asks.len());
-        for (id, wanted) in asks {
+        for Step { order: id, wanted, asked_at } in asks {
             statuses.push(orders.get_mut(id).map(|order| {
                 // The deadline decides, not whether the sweep has come by yet.
-                let overdue = order.status == Status::Held && order.pay_by.0 <= writer.now;
+                let overdue = order.status == Status::Held && order.pay_by.0 <= *asked_at;
                 let next = if overdue { Status::Expired } else { *wanted };
                 if order.status == next.comes_from() {
                     order.status = next;
@@ -44,11 +50,12 @@ impl Ledger {
     pub async fn expire_due(&self) -> Result<bool> {
         const DUE: &str = "status = 'held' AND pay_by <= ? ORDER BY pay_by";
         let probe = format!("SELECT pay_by FROM orders WHERE {DUE} LIMIT 1");
-        if self.read().await?.fetch_int(&probe, &[Int(clock::wall())]).await?.is_none() {
+        let until = |now| [Int(self.arrivals.answered_until(now))];
+        if self.read().await?.fetch_int(&probe, &until(clock::wall())).await?.is_none() {
             return Ok(false);
         }
         let mut writer = self.write().await?;
-        let rows = writer.db.fetch(&Order::select(&format!("{DUE} LIMIT {BATCH}")), &[Int(writer.now)]).await?;
+        let rows = writer.db.fetch(&Order::select(&format!("{DUE} LIMIT {BATCH}")), &until(writer.now)).await?;
         let due: Vec<_> =
             Order::from_rows(rows)?.into_iter().map(|order| Order { status: Status::Expired, ..order }).collect();
         let more = due.len() == BATCH;
@@ -67,8 +74,9 @@ impl Ledger {
             let Some(last) = page.last() else { break };
             after = Some(last.order);
             let live = || page.iter().filter(|order| order.status.is_live());
+            let step = |order: &Order, wanted| Step { order: order.order, wanted, asked_at: clock::wall() };
             let asks: Vec<_> =
-                live().flat_map(|order| [(order.order, Status::Cancelled), (order.order, Status::Refunded)]).collect();
+                live().flat_map(|order| [step(order, Status::Cancelled), step(order, Status::Refunded)]).collect();
             self.settle(&asks).await?;
             returned += live().map(|order| i64::from(order.quantity)).sum::<i64>();
         }

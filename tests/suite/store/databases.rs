@@ -36,6 +36,30 @@ async fn a_holds_clock_stops_while_the_database_is_down(store: Store) {
 }
 
 #[tokio::test]
+async fn a_payment_that_came_in_time_succeeds_though_it_waits_past_the_deadline() {
+    let database = Database::postgres();
+    let rules = merged(json!({"ledger": database.url()}), selling(1000, json!({"pay_within": "1s"})));
+    let (node, mut users) = (Node::start(config(rules)).await, 0..);
+    // The wait is too short to be an outage. On a busy machine a payment may really be late, so it has several tries.
+    eventually("a payment succeeds", async || {
+        let order = node.buyer(&format!("user{}", users.next().unwrap())).purchase().await;
+        let pay_by: jiff::Timestamp = order.string("pay_by").parse().unwrap();
+        let until = |at: jiff::Timestamp| {
+            tokio::time::sleep(at.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default())
+        };
+        until(pay_by - Duration::from_millis(300)).await;
+        let lock = super::stopping::lock(&database).await;
+        let release = async {
+            until(pay_by + Duration::from_millis(150)).await;
+            drop(lock);
+        };
+        let id = order.string("order");
+        tokio::join!(node.settle(&id, "pay"), release).0.status == 200
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_payment_gets_503_within_a_second_while_the_database_refuses_connections() {
     let mut database = Database::postgres();
     let node = Node::start(config(json!({"ledger": database.url()}))).await;

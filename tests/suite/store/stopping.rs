@@ -12,7 +12,7 @@ const SOON: Duration = Duration::from_secs(10);
 const WAITING: &str = "SELECT COUNT(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'";
 
 /// Holds the ledger's write lock until it is dropped.
-async fn lock(database: &Database) -> sqlx::PgConnection {
+pub async fn lock(database: &Database) -> sqlx::PgConnection {
     let mut connection = sqlx::PgConnection::connect(&database.url()).await.unwrap();
     sqlx::raw_sql("BEGIN; SELECT * FROM meta WHERE name = 'seq' FOR UPDATE").execute(&mut connection).await.unwrap();
     connection
