@@ -17,6 +17,14 @@ admin:
 # Your site. Every path outside /drop goes there; without it they get 404.
 #origin: http://127.0.0.1:3000
 
+# Without a guard, anyone can buy the sale's product through your ordinary basket: see docs/crowd.md.
+#site:
+  #routes:
+    #- {path: /basket/add/17/, orders: launch, holders_only: true}
+    #- {path: /checkout/, orders: launch}
+    #- {path: /hooks/, room: off}
+    #- {path: /sale/, cache: shared}
+
 # Orders are kept in SQLite, in this folder.
 data_dir: data
 

@@ -8,12 +8,13 @@ use std::sync::LazyLock;
 use std::task::{Context, Poll, Waker};
 
 use dropgate::config::Config;
-use dropgate::edge::head::{self, MOST_HEADERS, Parsed};
-use dropgate::edge::proxy_protocol;
-use dropgate::gate::facts::{Facts, Peer};
-use dropgate::gate::jwt::{Jwt, Secrets, Verifier};
-use dropgate::gate::route::{self, Route};
-use dropgate::gate::{Signer, claims};
+use dropgate::edge::http1::head::{self, MOST_HEADERS, Parsed};
+use dropgate::edge::listener::proxy_protocol;
+use dropgate::gate::Signer;
+use dropgate::gate::auth::claims;
+use dropgate::gate::auth::jwt::{Jwt, Secrets, Verifier};
+use dropgate::gate::request::facts::{Facts, Peer};
+use dropgate::gate::request::route::{self, Route};
 
 const NOW_SECONDS: i64 = 1_900_000_000;
 const PROXY: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 9));

@@ -5,7 +5,7 @@
 macro_rules! named_enum {
     ($(#[$doc:meta])* $type:ident { $($variant:ident = $name:literal),+ $(,)? }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
         pub enum $type { $(#[serde(rename = $name)] $variant),+ }
 
         impl $type {
@@ -45,6 +45,7 @@ codes! {
     BadToken = "bad_token" 403,
     ChallengeRequired = "challenge_required" 403,
     EntryRequired = "entry_required" 403,
+    NotHolder = "not_holder" 403,
     UnknownProduct = "unknown_product" 404,
     NotFound = "not_found" 404,
     NotOpen = "not_open" 409,
@@ -79,5 +80,7 @@ named_enum! {
         GlobalLimit = "global_limit",
         InFlight = "in_flight",
         Store = "store",
+        Route = "route",
+        Origin = "origin",
     }
 }

@@ -1,5 +1,7 @@
 //! Semaphores that count for each key, such as a client's address, and refuse instead of waiting.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 use crate::tasks::{Gauge, Permit};
@@ -9,27 +11,27 @@ const SHARDS: usize = 64;
 type Shard = Mutex<foldhash::HashMap<u128, usize>>;
 
 /// Holds an entry only for a key that has a permit.
-pub struct KeyedSemaphore([Shard; SHARDS]);
+pub struct KeyedSemaphore([Arc<Shard>; SHARDS]);
 
 pub struct KeyedPermit {
-    shard: &'static Shard,
+    shard: Arc<Shard>,
     key: u128,
 }
 
 impl Default for KeyedSemaphore {
     fn default() -> KeyedSemaphore {
-        KeyedSemaphore(std::array::from_fn(|_| Shard::default()))
+        KeyedSemaphore(std::array::from_fn(|_| Arc::default()))
     }
 }
 
 impl KeyedSemaphore {
-    pub fn try_acquire(&'static self, key: u128, bound: usize) -> Option<KeyedPermit> {
+    pub fn try_acquire(&self, key: u128, bound: usize) -> Option<KeyedPermit> {
         let shard = &self.0[(key ^ key >> 64) as usize % SHARDS];
         let mut counts = shard.lock();
         let count = counts.get(&key).copied().unwrap_or(0);
         (count < bound).then(|| {
             counts.insert(key, count + 1);
-            KeyedPermit { shard, key }
+            KeyedPermit { shard: shard.clone(), key }
         })
     }
 }
@@ -66,7 +68,7 @@ impl FairSemaphore {
         self.permits.saturating_sub(self.all.count())
     }
 
-    pub fn try_acquire(&'static self, key: u128) -> Option<FairPermit> {
+    pub fn try_acquire(&self, key: u128) -> Option<FairPermit> {
         let _of_key = self.by_key.try_acquire(key, self.free())?;
         Some(FairPermit { _in_all: self.all.try_enter(self.permits)?, _of_key })
     }
@@ -78,7 +80,7 @@ mod tests {
 
     #[test]
     fn greedy_keys_leave_room_for_a_newcomer() {
-        let semaphore: &FairSemaphore = Box::leak(Box::new(FairSemaphore::new(1000)));
+        let semaphore = FairSemaphore::new(1000);
         let take_all = |key| std::iter::from_fn(|| semaphore.try_acquire(key)).collect::<Vec<_>>();
         let held = [1, 2, 3].map(take_all);
         assert_eq!(held.each_ref().map(Vec::len), [500, 250, 125]);

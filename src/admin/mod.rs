@@ -80,8 +80,10 @@ pub fn page(asset: Option<Asset>) -> Response {
 }
 
 async fn authorise(State(admin): State<Admin>, request: Request, next: Next) -> Response {
-    let given =
-        request.headers().get(header::AUTHORIZATION).and_then(|value| crate::gate::facts::bearer(value.as_bytes()));
+    let given = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| crate::gate::request::facts::bearer(value.as_bytes()));
     let token = admin.gateway.rules.load().config.admin.token.clone();
     if given.is_none_or(|given| aws_lc_rs::constant_time::verify_slices_are_equal(given, token.as_ref()).is_err()) {
         let refusal = ApiError::new(

@@ -25,7 +25,7 @@ const MOST_PUBLIC_VALUE_BYTES: usize = 1024;
 
 impl Admin {
     pub(super) fn clerk(&self) -> anyhow::Result<&'static Clerk> {
-        self.gateway.store.clerk.as_deref().context("this process is a gateway and has no ledger; ask a worker")
+        self.gateway.service.store.clerk.as_deref().context("this process is a gateway and has no ledger; ask a worker")
     }
 
     async fn command<T>(
@@ -61,7 +61,7 @@ pub async fn settle(State(admin): State<Admin>, Path((order, step)): Path<(Strin
             .context("the ledger did not answer; it is safe to repeat the call")?
         {
             Some(status) => break status,
-            None if admin.gateway.store.has_redis() && started.elapsed() < WAIT_FOR_QUEUED => {
+            None if admin.gateway.service.store.has_redis() && started.elapsed() < WAIT_FOR_QUEUED => {
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
             None => return Err(unknown()),
@@ -79,13 +79,13 @@ pub async fn settle(State(admin): State<Admin>, Path((order, step)): Path<(Strin
 pub async fn set_paused<const ON: bool>(State(admin): State<Admin>, Path(sale): Path<String>) -> Answer {
     let stall =
         admin.gateway.rules.load().stalls.get(sale.as_str()).cloned().ok_or_else(|| ApiError::no_sale(&sale))?;
-    admin.gateway.store.set_paused(&stall, ON).await?;
+    admin.gateway.service.store.set_paused(&stall, ON).await?;
     tracing::info!("`{sale}` is {}", if ON { "paused" } else { "resumed" });
     Ok(Json(json!({"sale": sale, "paused": ON})))
 }
 
 pub async fn audit(State(admin): State<Admin>, Path(sale): Path<String>) -> Result<Json<Audit>, ApiError> {
-    let audit = admin.gateway.store.audit(&admin.clerk()?.ledger, &sale_id(&sale)?).await?;
+    let audit = admin.gateway.service.store.audit(&admin.clerk()?.ledger, &sale_id(&sale)?).await?;
     audit.map(Json).ok_or_else(|| ApiError::no_sale(&sale))
 }
 

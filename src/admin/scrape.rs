@@ -9,8 +9,10 @@ use super::Admin;
 use super::error::ApiError;
 use crate::codes::{Check, Code};
 use crate::edge::Gateway;
+use crate::gate::site::Priority;
 use crate::telemetry::counts::{BOUNDS_US, CacheResult, Counts, Path, REQUESTS};
 use crate::telemetry::metrics::METRICS;
+use crate::telemetry::misses::NotStored;
 
 /// For each sale, so that a large catalogue adds no series.
 const MOST_PRODUCTS: usize = 20;
@@ -18,6 +20,7 @@ const MOST_PRODUCTS: usize = 20;
 pub async fn scrape(State(admin): State<Admin>) -> Result<impl IntoResponse, ApiError> {
     let mut page = Page(METRICS.registry.gather());
     page.requests();
+    page.site(admin.gateway);
     page.latency();
     page.gateway(admin.gateway);
     let text = prometheus::TextEncoder::new().encode_to_string(&page.0).map_err(anyhow::Error::from)?;
@@ -53,6 +56,35 @@ impl Page {
         }
     }
 
+    fn site(&mut self, gateway: &Gateway) {
+        for &reason in NotStored::ALL {
+            let (labels, count) = ([("reason", reason.name())], total(|counts| &counts.not_stored[reason as usize]));
+            self.add("cache_not_stored_total", "Replies to a GET that were not stored, by the reason.", &labels, count);
+        }
+        let queue = gateway.service.origin_queue.status();
+        self.add("origin_limit", "The bound on requests at the origins.", &[], queue.limit as f64);
+        self.add("origin_requests", "Requests at the origins.", &[], queue.at_origin as f64);
+        self.add(
+            "origin_saturated",
+            "Whether more requests would only slow the origins.",
+            &[],
+            u8::from(queue.is_saturated).into(),
+        );
+        for &priority in Priority::ALL {
+            let (labels, waiting) = ([("priority", priority.name())], queue.waiting[priority as usize]);
+            self.add("origin_queue", "Requests that wait for the origins.", &labels, waiting as f64);
+        }
+        let waiting = gateway.service.gate.room.snapshot().line.waiting().round();
+        self.add("room_waiting", "Places in the waiting room, on the whole fleet.", &[], waiting);
+        self.add("room_pages_total", "Waiting pages served.", &[], total(|counts| &counts.waiting_pages));
+        self.add(
+            "room_admitted_total",
+            "Visitors let in during a crowd.",
+            &[],
+            total(|counts| &counts.visitors_let_in),
+        );
+    }
+
     fn latency(&mut self) {
         for &path in Path::ALL {
             let (mut histogram, mut buckets, mut count) = (Histogram::default(), Vec::new(), 0);
@@ -78,7 +110,7 @@ impl Page {
         let rules = gateway.rules.load();
         self.add("config_info", "Carries the hash of the rules.", &[("hash", &rules.config.hash)], 1.0);
         self.add("connections", "Open connections from buyers.", &[], gateway.connections.count() as f64);
-        for (table, limiter) in [("user", &gateway.gate.users), ("ip", &gateway.gate.addresses)] {
+        for (table, limiter) in [("user", &gateway.service.gate.users), ("ip", &gateway.service.gate.addresses)] {
             let labels = [("table", table)];
             self.add("limiter_keys", "Keys in a limiter's table.", &labels, limiter.keys() as f64);
             self.add("limiter_bytes", "Memory of a limiter's table.", &labels, limiter.bytes() as f64);

@@ -10,11 +10,14 @@ use super::Admin;
 use crate::clock::{Now, Stamp};
 use crate::config::Product;
 use crate::deduct::Stall;
-use crate::gate::product;
+use crate::edge::Gateway;
+use crate::gate::checks::product;
 use crate::orders::sales::OrderCounts;
 use crate::telemetry::counts::REQUESTS;
 use crate::telemetry::metrics::METRICS;
+use crate::telemetry::misses::MISSES;
 
+const MOST_MISSES: usize = 10;
 const MOST_PRODUCTS: usize = 100;
 /// The rest of the status matters most when the ledger is away.
 const LEDGER_PATIENCE: Duration = Duration::from_millis(500);
@@ -22,24 +25,38 @@ const LEDGER_PATIENCE: Duration = Duration::from_millis(500);
 pub async fn status(State(admin): State<Admin>) -> Json<Value> {
     let (gateway, rules) = (admin.gateway, admin.gateway.rules.load_full());
     let counted = futures_util::future::join_all(rules.real_stalls().map(async |stall| {
-        let row = tokio::time::timeout(LEDGER_PATIENCE, gateway.store.ledger()?.sale(&stall.sale.id)).await;
+        let row = tokio::time::timeout(LEDGER_PATIENCE, gateway.service.store.ledger()?.sale(&stall.sale.id)).await;
         Some(row.ok()?.ok()??.state.orders)
     }));
     let (counted, now) = (counted.await, Now::read());
     let mut requests = json!(REQUESTS.summary());
     requests["connections"] = gateway.connections.count().into();
-    let has_queue = gateway.store.has_redis() && gateway.store.ledger().is_some();
+    let has_queue = gateway.service.store.has_redis() && gateway.service.store.ledger().is_some();
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "pid": std::process::id(),
         "role": admin.role,
-        "store": if gateway.store.has_redis() { "redis" } else { "ledger" },
+        "store": if gateway.service.store.has_redis() { "redis" } else { "ledger" },
         "config_hash": rules.config.hash,
         "now": Stamp(now.wall),
         "gateway": requests,
+        "site": rules.config.site.has_origin().then(|| site(gateway)),
         "queue": has_queue.then(|| json!({"depth": METRICS.queue_depth.get(), "age": METRICS.queue_age.get()})),
         "sales": rules.real_stalls().zip(counted).map(|(stall, orders)| sale(stall, orders, now)).collect::<Vec<_>>(),
     }))
+}
+
+fn site(gateway: &Gateway) -> Value {
+    let (queue, room) = (gateway.service.origin_queue.status(), gateway.service.gate.room.snapshot());
+    json!({
+        "limit": queue.limit,
+        "at_origin": queue.at_origin,
+        "queued": queue.waiting.iter().sum::<usize>(),
+        "saturated": queue.is_saturated,
+        "waiting": room.line.waiting().round() as u64,
+        "admitted": REQUESTS.total(|counts| &counts.visitors_let_in),
+        "misses": MISSES.most_frequent(MOST_MISSES),
+    })
 }
 
 fn sale(stall: &Stall, orders: Option<OrderCounts>, now: Now) -> Value {

@@ -107,5 +107,5 @@ pub fn jwt(args: JwtArgs) -> Result<()> {
         .into_iter()
         .filter_map(|(name, value)| Some((name.into(), value?.into())));
     expected.chain(args.claim).for_each(|(name, value): (String, Value)| claims[name] = value);
-    say(crate::gate::jwt::hs256(secret.as_ref(), &claims)?)
+    say(crate::gate::auth::jwt::hs256(secret.as_ref(), &claims)?)
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{DropRule, Limit, List, Rate, SecretRef, Size, Span, Text, UrlOr};
+use super::values::{Admit, Concurrency, DropRule, Limit, List, Names, Off, Rate, SecretRef, Size, Span, Text, UrlOr};
 
 /// A mapping that refuses unknown keys. Either every field has a default, after `=`, or none has.
 macro_rules! section {
@@ -103,17 +103,26 @@ section!(Site {
     secret: Option<SecretRef> = None,
     fallback: Option<PathBuf> = None,
     maintenance: bool = false,
+    concurrency: Concurrency = Concurrency::Auto,
+    room: Room = Room::default(),
+    routes: Vec<Route> = Vec::new(),
 });
-section!(
-    #[derive(Clone, Copy)]
-    Cache {
-        size: Size = Size(256 << 20),
-        max_object: Size = Size(8 << 20),
-        ttl: Span = Span::seconds(5),
-        stale_if_error: Span = Span::seconds(3600),
-        ignore_cookies: bool = false,
-    }
-);
+section!(Room { admit: Admit = Admit::Auto, session: Span = Span::seconds(600), page: Option<PathBuf> = None });
+section!(Route {
+    path: String,
+    cache: Option<RouteCache>,
+    orders: Option<Text>,
+    #[serde(default)] holders_only: bool,
+    room: Option<Off>,
+});
+section!(Cache {
+    size: Size = Size(256 << 20),
+    max_object: Size = Size(8 << 20),
+    ttl: Span = Span::seconds(5),
+    stale_if_error: Span = Span::seconds(3600),
+    ignore_query: Names = Names::default(),
+    ignore_cookies: Names = Names::default(),
+});
 section!(Auth {
     secret: List<SecretRef> = List::default(),
     keys: List<PathBuf> = List::default(),
@@ -241,4 +250,5 @@ choice!(LogFormat: Text, Json);
 choice!(Shadowed: Deny, Flood, Ip, User, Global);
 choice!(Mode: FirstCome, Queue, Lottery);
 choice!(ChallengeKind: Pow, Captcha);
+choice!(RouteCache: Shared);
 choice!(Before: Token, Entry);

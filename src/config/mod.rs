@@ -1,6 +1,7 @@
 //! YAML and CSV in, one validated and immutable [`Config`] out. A reload swaps it whole.
 
 pub mod auth;
+pub mod cache;
 pub mod catalogue;
 mod changes;
 pub mod database;
@@ -11,11 +12,13 @@ pub mod lists;
 pub mod money;
 mod pem;
 pub mod policy;
+pub mod routes;
 pub mod sale;
 pub mod services;
 pub mod site;
 mod source;
 mod table;
+pub mod template;
 pub mod terms;
 pub mod values;
 mod yaml;
@@ -50,7 +53,7 @@ pub struct Config {
     pub prefix: String,
     pub log: file::Log,
     pub site: site::Site,
-    pub cache: file::Cache,
+    pub cache: cache::Cache,
     pub auth: auth::Auth,
     pub policy: policy::Policy,
     pub timeouts: file::Timeouts,
@@ -141,8 +144,8 @@ impl Config {
             token_ttl: file.token_ttl,
             prefix: file.prefix.trim_end_matches('/').into(),
             log: file.log,
-            site: site::Site::build(&file.origin.0, file.site, source)?,
-            cache: file.cache,
+            site: site::Site::build(&file.origin.0, file.site, &file.sales, source)?,
+            cache: cache::Cache::build(file.cache, file.auth.cookie.as_deref().into_iter())?,
             auth: auth::Auth::build(file.auth, source)?,
             timeouts: file.timeouts,
             bounds: file.bounds,

@@ -10,7 +10,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::sign::CertifiedKey;
 
+use super::routes::Routes;
 use super::source::Source;
+use super::template::Template;
+use super::values::{Admit, Concurrency, Span};
 use super::{file, pem};
 
 pub struct Site {
@@ -21,10 +24,37 @@ pub struct Site {
     pub secret: Option<HeaderValue>,
     pub fallback: Option<Bytes>,
     pub maintenance: bool,
+    pub concurrency: Concurrency,
+    pub room: Room,
+    pub routes: Routes,
+}
+
+pub struct Room {
+    pub admit: Admit,
+    pub session: Span,
+    /// The shop's own waiting page.
+    pub page: Option<Template>,
+}
+
+impl Room {
+    fn build(written: file::Room, source: &mut Source) -> Result<Room> {
+        ensure!(written.session.millis() >= 1000, "site.room.session: must be at least 1s");
+        let read = |path: PathBuf| Template::new(&source.text("site.room.page", &path)?).context("site.room.page");
+        Ok(Room { admit: written.admit, session: written.session, page: written.page.map(read).transpose()? })
+    }
 }
 
 impl Site {
-    pub(super) fn build(origins: &[String], written: file::Site, source: &mut Source) -> Result<Site> {
+    pub fn has_origin(&self) -> bool {
+        !self.origins.is_empty()
+    }
+
+    pub(super) fn build(
+        origins: &[String],
+        written: file::Site,
+        sales: &[file::Sale],
+        source: &mut Source,
+    ) -> Result<Site> {
         let origin = |text: &String| {
             let url = super::http_url(text)?;
             let bare =
@@ -48,6 +78,9 @@ impl Site {
             secret: secret.map(|secret| header("site.secret", secret.reveal())).transpose()?,
             fallback: written.fallback.map(|path| source.text("site.fallback", &path).map(Bytes::from)).transpose()?,
             maintenance: written.maintenance,
+            concurrency: written.concurrency,
+            room: Room::build(written.room, source)?,
+            routes: Routes::build(written.routes, sales)?,
         })
     }
 }

@@ -168,6 +168,58 @@ from_yaml!(
     }
 );
 
+/// A value, or `auto` or `off` in its place.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AutoOr<T> {
+    Auto,
+    Fixed(T),
+    Off,
+}
+
+impl<T> AutoOr<T> {
+    fn read(value: Value, fixed: impl FnOnce(Value) -> Option<T>) -> Option<AutoOr<T>> {
+        match value.as_str().map(str::to_lowercase).as_deref() {
+            Some("auto") => Some(AutoOr::Auto),
+            Some("off") => Some(AutoOr::Off),
+            _ if value == Value::Bool(false) => Some(AutoOr::Off),
+            _ => fixed(value).map(AutoOr::Fixed),
+        }
+    }
+}
+
+pub type Concurrency = AutoOr<usize>;
+pub type Admit = AutoOr<Rate>;
+
+from_yaml!(Concurrency, {"anyOf": [{"type": "integer", "minimum": 1}, {"enum": ["auto", "off", false]}]}, |value| {
+    let number = |value: Value| Some(value.as_u64()? as usize).filter(|number| *number > 0);
+    AutoOr::read(value, number).ok_or_else(|| "expected `auto`, a number from 1, or `off`".into())
+});
+
+from_yaml!(Admit, {"anyOf": [{"type": "string", "examples": ["auto", "600/min", "off"]}, {"const": false}]}, |value| {
+    let rate = |value: Value| Rate::parse(value.as_str()?).ok();
+    AutoOr::read(value, rate).ok_or_else(|| "expected `auto`, a rate such as 600/min, or `off`".into())
+});
+
+/// The word `off`.
+#[derive(Clone, Copy, Debug)]
+pub struct Off;
+
+from_yaml!(Off, {"enum": ["off", false]}, |value| match AutoOr::<()>::read(value, |_| None) {
+    Some(AutoOr::Off) => Ok(Off),
+    _ => Err("the only value is `off`".into()),
+});
+
+/// Names, each of which may end in `*`.
+#[derive(Default)]
+pub struct Names(pub Vec<String>);
+
+from_yaml!(Names, {"type": ["array", "string"], "items": {"type": "string"}}, |value| match value {
+    Value::Bool(_) => Err("expected a list of names. To share pages whatever cookies their visitors have, \
+                           give `site.routes` an entry such as {path: /sale/, cache: shared}"
+        .into()),
+    list => serde_yaml::from_value(list).map(|List(names)| Names(names)).map_err(|error| error.to_string()),
+});
+
 /// The share of purchases refused at random.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DropRule {

@@ -1,6 +1,7 @@
 //! The store behind the gate: Redis in front of the ledger, or the ledger alone.
 
 mod audit;
+mod board;
 mod buckets;
 mod buy;
 mod connect;

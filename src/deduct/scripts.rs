@@ -40,6 +40,7 @@ scripts! {
     PAUSE = " flags=allow-oom" "shelf" "pause";
     PREFLIGHT = " flags=allow-oom" "preflight";
     PROBE = " flags=allow-oom" "shelf" "probe";
+    POST = " flags=allow-oom" "post";
     PUBLISH = " flags=allow-oom" "shelf" "publish";
     PULL = " flags=allow-oom" "pull";
     RETIRE = " flags=allow-oom" "shelf" "retire";
@@ -81,6 +82,10 @@ impl Keys {
 
     pub fn roll(&self) -> String {
         format!("{}:{{limits}}:gateways", self.0)
+    }
+
+    pub fn board(&self, name: &str) -> String {
+        format!("{}:{{limits}}:board:{name}", self.0)
     }
 
     pub fn limits(&self) -> [String; 2] {

@@ -24,6 +24,8 @@ const TRUST: Duration = Duration::from_millis(500);
 /// Stock that reappears in Redis waits this long, until no gateway can still be trusting its absence.
 pub const HOLD: Duration = Duration::from_millis(550);
 
+/// No product has this id.
+const ANY_PRODUCT: &str = "";
 const UNKNOWN: i32 = i32::MIN;
 
 /// One bucket of one product.
@@ -148,6 +150,16 @@ impl View {
         self.buyers.bits(product, user).all(|(word, bits)| word.load(Acquire) & bits == bits)
     }
 
+    /// For any product.
+    pub fn may_hold_any(&self, user: &str) -> bool {
+        self.may_hold(ANY_PRODUCT, user)
+    }
+
+    /// Whether every order that the store had a moment ago is known.
+    pub fn is_current(&self, now: Now) -> bool {
+        self.layout.partitions().all(|partition| self.trusted_until_ns[partition].load(Acquire) > now.steady_ns)
+    }
+
     pub fn pause(&self) -> Pause {
         Pause(self.pause.load(Relaxed))
     }
@@ -161,7 +173,8 @@ impl View {
     }
 
     pub(super) fn add_buyer(&self, product: &str, user: &str) {
-        self.buyers.bits(product, user).for_each(|(word, bits)| _ = word.fetch_or(bits, Release));
+        let both = self.buyers.bits(product, user).chain(self.buyers.bits(ANY_PRODUCT, user));
+        both.for_each(|(word, bits)| _ = word.fetch_or(bits, Release));
     }
 
     fn cell(&self, product: &str, bucket: u8) -> Option<&Cell> {

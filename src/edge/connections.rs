@@ -49,7 +49,7 @@ impl Connections {
         self.all.count()
     }
 
-    pub(super) fn try_acquire(&'static self, config: &Config, peer: IpAddr) -> Option<ConnectionPermit> {
+    pub(super) fn try_acquire(&self, config: &Config, peer: IpAddr) -> Option<ConnectionPermit> {
         let _in_all = self.all.try_enter(config.bounds.connections.min(self.descriptors))?;
         if config.policy.trusted_proxies.contains(peer) {
             return Some(ConnectionPermit { _in_all, _of_address: None });

@@ -7,9 +7,10 @@ use crate::clock::{self, Now};
 use crate::codes::Code;
 use crate::config::Config;
 use crate::deduct::Stall;
-use crate::gate::Errand;
-use crate::gate::facts::Facts;
 use crate::gate::reply::{Kind, Refusal, Reply};
+use crate::gate::request::facts::Facts;
+use crate::gate::site::pass::Pass;
+use crate::gate::{Errand, Rules};
 use crate::ids::hex_digits;
 use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
 
@@ -22,18 +23,28 @@ pub struct Exchange {
     pub id: [u8; 16],
     /// The index in `cors.origins` of the origin that asked.
     cors: Option<usize>,
+    https: bool,
+    /// The value of `Set-Cookie`.
+    cookie: Option<Box<[u8]>>,
     /// The client and its request line, if the access log picked this request.
     sampled: Option<Box<(IpAddr, String, String)>>,
 }
 
 impl Exchange {
     pub fn start(now: Now) -> Exchange {
-        Exchange { started: now, id: hex_digits(fastrand::u64(..).into()), cors: None, sampled: None }
+        Exchange {
+            started: now,
+            id: hex_digits(fastrand::u64(..).into()),
+            cors: None,
+            https: false,
+            cookie: None,
+            sampled: None,
+        }
     }
 
     /// Keeps what the reply's headers and the access log will need.
     pub fn note_request(&mut self, config: &Config, facts: &Facts<'_>) {
-        self.cors = facts.allowed_origin(config);
+        (self.cors, self.https) = (facts.allowed_origin(config), facts.https);
         if config.log.access > 0.0 && fastrand::f64() < config.log.access {
             // The query is left out: it may hold anything.
             let path = facts.target.split(|byte| *byte == b'?').next().unwrap_or_default();
@@ -45,9 +56,23 @@ impl Exchange {
         }
     }
 
-    pub async fn run(&self, gateway: &Gateway, errand: &Errand, body: &mut Vec<u8>) -> Reply {
-        let reply = errand.run(&gateway.gate, &gateway.store, body).await;
-        self.end(reply, Path::Store, Some(&errand.stall));
+    pub fn set_pass(&mut self, pass: Option<Pass>, rules: &Rules) {
+        self.cookie = pass.map(|pass| pass.to_header(rules, self.https));
+    }
+
+    /// Counts a reply of the buyer API. One that shows a held order or a turn may come with a pass for the site.
+    #[inline]
+    pub fn end_at_api(&mut self, gateway: &Gateway, rules: &Rules, reply: Reply, path: Path, stall: Option<&Stall>) {
+        if let (Some(priority), Some(stall)) = (reply.priority, stall) {
+            let is_crowded = gateway.service.gate.room.is_crowded(rules.config.site.room.admit);
+            self.set_pass(Pass::for_buyer(priority, rules, &stall.sale.terms, is_crowded, self.started), rules);
+        }
+        self.end(reply, path, stall);
+    }
+
+    pub async fn run(&mut self, gateway: &Gateway, errand: &Errand, body: &mut Vec<u8>) -> Reply {
+        let reply = gateway.service.run(errand, body).await;
+        self.end_at_api(gateway, &errand.rules, reply, Path::Store, Some(&errand.stall));
         reply
     }
 
@@ -81,10 +106,20 @@ impl Exchange {
         // Separate calls, so that the usual reply is written from constants.
         match reply.kind {
             Kind::EventStream => put("content-type", b"text/event-stream"),
+            Kind::Html => {
+                put("content-type", b"text/html; charset=utf-8");
+                put("refresh", itoa::Buffer::new().format(reply.retry_after).as_bytes());
+                put("x-robots-tag", b"noindex");
+            }
             _ => put("content-type", b"application/json"),
         }
-        put("cache-control", b"no-store");
         put("x-request-id", &self.id);
+        if reply.kind == Kind::SharedJson {
+            put("cache-control", b"public, max-age=1");
+            return put("access-control-allow-origin", b"*");
+        }
+        put("cache-control", b"no-store");
+        self.cookie.iter().for_each(|cookie| put("set-cookie", cookie));
         if reply.retry_after > 0 {
             put("retry-after", itoa::Buffer::new().format(reply.retry_after).as_bytes());
         }

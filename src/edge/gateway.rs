@@ -9,12 +9,12 @@ use super::cache::Cache;
 use super::connections::Connections;
 use super::origins::Origins;
 use crate::deduct::Store;
-use crate::gate::{Gate, Rules};
+use crate::gate::Rules;
+use crate::service::Service;
 
 pub struct Gateway {
     pub rules: ArcSwap<Rules>,
-    pub gate: Gate,
-    pub store: Store,
+    pub service: Service,
     pub cache: Cache,
     pub origins: Origins,
     pub connections: Connections,
@@ -27,8 +27,7 @@ impl Gateway {
         Ok(Box::leak(Box::new(Gateway {
             cache: Cache::new(&rules.config),
             rules: ArcSwap::new(Arc::new(rules)),
-            gate: Gate::new()?,
-            store,
+            service: Service::new(store)?,
             origins: Origins::default(),
             connections: Connections::new(),
             draining: false.into(),

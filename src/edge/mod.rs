@@ -20,5 +20,4 @@ mod socket;
 mod worker_thread;
 
 pub use self::gateway::Gateway;
-pub use self::http1::head;
-pub use self::listener::{Listener, Threads, proxy_protocol};
+pub use self::listener::{Listener, Threads};

@@ -6,16 +6,20 @@ use bytes::Bytes;
 use http::{HeaderName, HeaderValue, header};
 use pingora::http::ResponseHeader;
 
+use super::cache::lookup::Lookup;
+use super::cache::verdicts::Verdict as CacheVerdict;
 use super::exchange::Exchange;
 use super::prepared::{Prepared, PreparedReply};
 use super::{Gateway, assets};
 use crate::codes::Code;
 use crate::config::{Config, Listen};
-use crate::gate::facts::Facts;
 use crate::gate::reply::{Refusal, Reply};
-use crate::gate::route::NOT_FOUND;
+use crate::gate::request::facts::Facts;
+use crate::gate::request::route::NOT_FOUND;
+use crate::gate::site::pass::Pass;
+use crate::gate::site::{Visitor, Wait};
 use crate::gate::{Errand, Rules, Verdict};
-use crate::telemetry::counts::{CacheResult, Path};
+use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
 
 pub enum Outcome {
     /// Already counted. Its body is in the buffer.
@@ -50,10 +54,10 @@ pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
         };
     }
     exchange.note_request(config, facts);
-    let (verdict, stall) = gateway.gate.decide(rules, facts, exchange.started, body);
+    let (verdict, stall) = gateway.service.gate.decide(rules, facts, exchange.started, body);
     match verdict {
         Verdict::Reply(reply) => {
-            exchange.end(reply, Path::Gate, stall.map(Arc::as_ref));
+            exchange.end_at_api(gateway, rules, reply, Path::Gate, stall.map(Arc::as_ref));
             Outcome::Reply(reply)
         }
         Verdict::Errand(request) => Outcome::Store(request),
@@ -65,17 +69,56 @@ pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
             None => Outcome::Reply(exchange.refuse(NOT_FOUND, body)),
         },
         Verdict::Site if config.site.maintenance => at_site(exchange, fallback_page(config)),
-        Verdict::Site if config.site.origins.is_empty() => Outcome::Reply(exchange.refuse(NOT_FOUND, body)),
+        Verdict::Site if !config.site.has_origin() => Outcome::Reply(exchange.refuse(NOT_FOUND, body)),
         Verdict::Site => {
-            match fields.and_then(|fields| gateway.cache.answer(config, facts, fields, exchange.started)) {
-                Some(page) => {
-                    exchange.end_at_site(page.status(), CacheResult::Hit);
-                    Outcome::Prepared(page)
-                }
-                None => Outcome::Proxy,
-            }
+            fields.map_or(Outcome::Proxy, |fields| cache_or_room(gateway, rules, facts, fields, exchange, body))
         }
     }
+}
+
+fn cache_or_room<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
+    gateway: &Gateway,
+    rules: &Arc<Rules>,
+    facts: &Facts<'_>,
+    fields: impl Fn() -> Fields,
+    exchange: &mut Exchange,
+    body: &mut Vec<u8>,
+) -> Outcome {
+    let (config, gate, now) = (&*rules.config, &gateway.service.gate, exchange.started);
+    let route = config.site.routes.find(facts.target);
+    let keys = Lookup::of(config, facts, route, fields()).map(|lookup| gateway.cache.keys(&lookup));
+    let visitor = gate.room.is_crowded(config.site.room.admit).then(|| Visitor::of(rules, facts.method, fields(), now));
+    let visitor = visitor.filter(|visitor| visitor.is_page_view);
+    // Only the proxy can add a cookie to a stored page.
+    let needs_new_pass =
+        visitor.is_some_and(|visitor| visitor.is_let_in() && Pass::renewed(visitor.pass, rules, now).is_some());
+    if let Some(page) = keys.filter(|_| !needs_new_pass).and_then(|keys| gateway.cache.answer(keys, &fields, now)) {
+        exchange.end_at_site(page.status(), CacheResult::Hit);
+        return Outcome::Prepared(page);
+    }
+    let is_storable = || keys.is_some_and(|keys| gateway.cache.verdict(keys) == Some(CacheVerdict::Storable));
+    let may_enter =
+        |visitor: &Visitor| gate.may_enter(rules, visitor, gate.rank(rules, facts, visitor, route, now), now);
+    match visitor.filter(|visitor| !is_storable() && !may_enter(visitor)) {
+        Some(visitor) => Outcome::Reply(waiting_page(gateway, rules, facts, &visitor, exchange, body)),
+        None => Outcome::Proxy,
+    }
+}
+
+/// Counts the reply, and writes its body.
+pub fn waiting_page(
+    gateway: &Gateway,
+    rules: &Arc<Rules>,
+    facts: &Facts<'_>,
+    visitor: &Visitor,
+    exchange: &mut Exchange,
+    body: &mut Vec<u8>,
+) -> Reply {
+    let Wait { reply, pass } = gateway.service.gate.make_wait(rules, facts, visitor, exchange.started, body);
+    exchange.set_pass(pass, rules);
+    REQUESTS.own().waiting_pages.add(1);
+    exchange.end(reply, Path::Site, None);
+    reply
 }
 
 fn at_site(exchange: &Exchange, page: PreparedReply) -> Outcome {

@@ -1,45 +1,34 @@
-//! The decision: a request's facts, the rules and the clock go in, and a verdict comes out, with no I/O.
-//! `visit.rs` lists the checks in their order.
+//! The decision: a request's facts, the rules and the time go in, and a verdict comes out. It does no I/O, starts no
+//! task and reads no clock. `decide` lists the checks in their order.
 
-mod captcha;
-mod challenge;
-pub mod claims;
-mod cookies;
-mod deny;
-mod eligibility;
-mod entry;
-mod errand;
-pub mod facts;
-pub mod jwks;
-pub mod jwt;
+pub mod auth;
+pub mod checks;
+mod decide;
 pub mod limiter;
-mod limits;
-mod login;
-mod notices;
-pub mod product;
-mod query;
-mod random_drop;
 pub mod reply;
-pub mod route;
+pub mod request;
 mod rules;
-mod signer;
-mod sold_out;
-mod streams;
-mod token;
-mod visit;
+mod sale_info;
+pub mod site;
+pub mod store_request;
 
 use std::sync::Arc;
 
-pub use self::errand::Errand;
-use self::facts::Facts;
-pub use self::jwt::rehearsal_login;
+use self::auth::jwt::Verifier;
+pub use self::auth::jwt::rehearsal_login;
+pub use self::auth::signer::{Signer, Ticket};
+use self::checks::{deny, random_drop};
+use self::decide::Visit;
 use self::limiter::{Bucket, Limiter};
 use self::reply::Reply;
+use self::request::facts::Facts;
 pub use self::rules::Rules;
-pub use self::signer::{Signer, Ticket};
+use self::site::room::Room;
+pub use self::store_request::Errand;
 use crate::clock::Now;
 use crate::deduct::Stall;
 use crate::ids::OrderId;
+use crate::semaphore::KeyedSemaphore;
 use crate::tasks::Gauge;
 
 const MOST_UNANSWERED: usize = 100_000;
@@ -48,16 +37,17 @@ const MOST_UNANSWERED: usize = 100_000;
 pub struct Gate {
     pub users: Limiter,
     pub addresses: Limiter,
-    pub verifier: jwt::Verifier,
+    pub verifier: Verifier,
+    pub room: Room,
     global: Bucket,
     flood: deny::FloodGuard,
     in_flight: Gauge,
     dropped: random_drop::Dropped,
     /// Purchases whose last try got a 503.
     unanswered: quick_cache::sync::Cache<OrderId, ()>,
-    streams: streams::Streams,
+    streams: Gauge,
+    streams_by_user: KeyedSemaphore,
     captchas: Gauge,
-    captcha_client: reqwest::Client,
 }
 
 pub enum Verdict<'a> {
@@ -69,23 +59,26 @@ pub enum Verdict<'a> {
     Site,
 }
 
-impl Gate {
-    pub fn new() -> anyhow::Result<Gate> {
-        Ok(Gate {
+impl Default for Gate {
+    fn default() -> Gate {
+        Gate {
             users: Limiter::default(),
             addresses: Limiter::default(),
-            verifier: jwt::Verifier::default(),
+            verifier: Verifier::default(),
+            room: Room::default(),
             global: Bucket::default(),
             flood: deny::FloodGuard::default(),
             in_flight: Gauge::default(),
             dropped: random_drop::Dropped::default(),
             unanswered: quick_cache::sync::Cache::new(MOST_UNANSWERED),
-            streams: streams::Streams::default(),
+            streams: Gauge::default(),
+            streams_by_user: KeyedSemaphore::default(),
             captchas: Gauge::default(),
-            captcha_client: captcha::client()?,
-        })
+        }
     }
+}
 
+impl Gate {
     /// Also returns the sale that the request was for.
     pub fn decide<'a>(
         &'a self,
@@ -95,7 +88,7 @@ impl Gate {
         body: &mut Vec<u8>,
     ) -> (Verdict<'a>, Option<&'a Arc<Stall>>) {
         body.clear();
-        let mut visit = visit::Visit::new(self, rules, facts, now);
+        let mut visit = Visit::new(self, rules, facts, now);
         let verdict = visit.decide(body).unwrap_or_else(|refusal| {
             if let Some(charge) = visit.charge.get().filter(|_| refusal.is_unavailable()) {
                 charge.allow_retry(self, &rules.config.policy.limits, now.steady_ns);

@@ -1,7 +1,9 @@
 //! Replies, written into a buffer that the transport owns, with no allocation.
 
+use super::site::Priority;
 use crate::clock::{Millis, Stamp};
 use crate::codes::{Check, Code};
+use crate::config::Product;
 use crate::orders::order::Brief;
 
 /// All of a reply but its body.
@@ -13,6 +15,8 @@ pub struct Reply {
     /// Seconds; 0 for no header.
     pub retry_after: u32,
     pub kind: Kind,
+    /// Set when the reply shows that the caller should go first at the origin.
+    pub priority: Option<Priority>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,12 +24,15 @@ pub enum Kind {
     Json,
     Preflight,
     EventStream,
-    Asset { content_type: &'static str },
+    /// The same for everyone, and cacheable for a second.
+    SharedJson,
+    /// The waiting page. `retry_after` also says when it reloads.
+    Html,
 }
 
 impl Reply {
     pub const fn of(code: Code) -> Reply {
-        Reply { status: code.status(), code, check: None, retry_after: 0, kind: Kind::Json }
+        Reply { status: code.status(), code, check: None, retry_after: 0, kind: Kind::Json, priority: None }
     }
 }
 
@@ -174,7 +181,16 @@ impl<'a> Json<'a> {
         json
     }
 
-    pub fn order(self, order: &Brief, test: bool) -> Self {
+    /// A list of objects, whose fields `write` adds.
+    pub fn list<T>(self, key: &str, items: impl Iterator<Item = T>, write: impl Fn(Self, T) -> Self) -> Self {
+        let one = |json: Self, (at, item)| write(json.push(if at == 0 { b"{" } else { b",{" }), item).push(b"}");
+        items.enumerate().fold(self.raw(key, b"["), one).push(b"]")
+    }
+
+    pub fn order(mut self, order: &Brief, test: bool) -> Self {
+        if order.status.is_unsettled() {
+            self.reply.priority = Some(Priority::Holder);
+        }
         self.plain("order", order.id.as_str().as_bytes())
             .plain("status", order.status.name().as_bytes())
             .number("quantity", Some(order.quantity))
@@ -183,14 +199,22 @@ impl<'a> Json<'a> {
     }
 
     pub fn orders(self, orders: &[Brief], test: bool) -> Self {
-        let one = |json: Self, (at, order)| json.push(if at == 0 { b"{" } else { b",{" }).order(order, test).push(b"}");
-        orders.iter().enumerate().fold(self.raw("orders", b"["), one).push(b"]")
+        self.list("orders", orders.iter(), |json, order| json.order(order, test))
     }
 
     /// The reply to a request for one's orders. It is also how a page learns that its user is a tester.
     pub fn order_list(body: &'a mut Vec<u8>, orders: &[Brief], test: bool) -> Reply {
-        let json = Json::new(body, Code::Ok).orders(orders, test);
-        if test { json.flag("test", true) } else { json }.end()
+        Json::new(body, Code::Ok).orders(orders, test).end_order_list(test)
+    }
+
+    pub fn sale_order_list(body: &'a mut Vec<u8>, orders: &[(&Product, Brief)], test: bool) -> Reply {
+        let one =
+            |json: Self, (product, order): &(&Product, Brief)| json.order(order, test).value("product", &product.id);
+        Json::new(body, Code::Ok).list("orders", orders.iter(), one).end_order_list(test)
+    }
+
+    fn end_order_list(self, test: bool) -> Reply {
+        if test { self.flag("test", true) } else { self }.end()
     }
 
     #[inline]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use siphasher::sip::SipHasher13;
 
-use super::jwt::Secrets;
-use super::signer::Signer;
+use super::auth::jwt::Secrets;
+use super::auth::signer::Signer;
 use crate::clock::{self, Millis};
 use crate::config::Config;
 use crate::config::auth::Auth;

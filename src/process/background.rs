@@ -45,7 +45,7 @@ pub fn start(gateway: &'static Gateway) -> Arc<Mutex<Tallies>> {
 /// Returns once no other gateway can still think that it is alone.
 pub async fn join_fleet(gateway: &'static Gateway) {
     let name = OrderId::generate(crate::clock::wall());
-    let call = move || async move { gateway.store.roll_call(&gateway.rules.load_full().config, name).await };
+    let call = move || async move { gateway.service.store.roll_call(&gateway.rules.load_full().config, name).await };
     let has_company = call().await.unwrap_or(false);
     tokio::spawn(repeat("the roll call", ROLL_CALL_EVERY, move || async move { call().await.map(drop) }));
     if has_company {
@@ -61,7 +61,11 @@ impl Tallies {
             if sheet.requests.codes.is_empty() || self.sent.get(id) == Some(&sheet) {
                 continue;
             }
-            match gateway.store.send_tally(&stall.sale, stall.tally.source, &serde_json::json!(sheet).to_string()).await
+            match gateway
+                .service
+                .store
+                .send_tally(&stall.sale, stall.tally.source, &serde_json::json!(sheet).to_string())
+                .await
             {
                 Ok(()) => _ = self.sent.insert(id.clone(), sheet),
                 Err(error) => tracing::warn!("sending the tally of `{id}`: {error:#}"),
@@ -72,12 +76,12 @@ impl Tallies {
 }
 
 async fn audit(gateway: &'static Gateway) {
-    let Some(ledger) = gateway.store.ledger() else { return };
+    let Some(ledger) = gateway.service.store.ledger() else { return };
     tokio::time::sleep(FIRST_AUDIT).await;
     let audit_all = async || {
         let mut results = Vec::new();
         for sale in ledger.active_sales().await? {
-            match gateway.store.audit(ledger, &sale.id).await {
+            match gateway.service.store.audit(ledger, &sale.id).await {
                 Ok(audit) => results.extend(audit),
                 Err(error) => tracing::warn!("cannot audit `{}`: {error:#}", sale.id),
             }

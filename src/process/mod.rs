@@ -106,6 +106,7 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     let tallies = background::start(gateway);
     if role != Role::Worker {
         tokio::spawn(supervise("watching the origins", move || Origins::watch(gateway)));
+        crate::service::room::spawn(&gateway.service, &gateway.rules);
     }
     tracing::info!("ready as `{}`: {listeners}", role.name());
     match predecessor {
@@ -130,7 +131,7 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
         tallies.lock().await.send(gateway).await;
         // Background tasks end with the process, and until then find the ledger closed.
         log::hush();
-        futures_util::future::OptionFuture::from(gateway.store.ledger().map(|ledger| ledger.close())).await;
+        futures_util::future::OptionFuture::from(gateway.service.store.ledger().map(|ledger| ledger.close())).await;
     };
     let _ = tokio::time::timeout(CLOSE_TIMEOUT, closing).await;
     tracing::info!("stopped");
@@ -169,7 +170,9 @@ async fn start(
     if is_joined {
         reload::wait_for_stock(&gateway.rules.load_full()).await;
         // Until then all stock is new to this process, and its first buyers would get 503.
-        if !gateway.store.has_redis() && gateway.store.ledger().is_some_and(|ledger| ledger.may_be_shared()) {
+        if !gateway.service.store.has_redis()
+            && gateway.service.store.ledger().is_some_and(|ledger| ledger.may_be_shared())
+        {
             tokio::time::sleep(RESTOCK_DELAY).await;
         }
     }
@@ -187,7 +190,7 @@ struct Control {
 
 impl Control {
     /// Carries out one command at a time. Returns once another process has taken over.
-    async fn obey(&mut self, gateway: &Gateway, services: &mut Services, stop: &Stop) {
+    async fn obey(&mut self, gateway: &'static Gateway, services: &mut Services, stop: &Stop) {
         loop {
             let command = tokio::select! {
                 _ = self.hangup.recv() => Command::Reload { force: false, done: None },

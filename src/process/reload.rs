@@ -13,11 +13,11 @@ use crate::config::{Config, Sale};
 use crate::deduct::Store;
 use crate::edge::Gateway;
 use crate::gate::Rules;
-use crate::gate::jwks::Jwks;
 use crate::health;
 use crate::orders::outbox::Outbox;
 use crate::orders::sinks::Sink;
 use crate::orders::{Ledger, Outage};
+use crate::service::key_set;
 use crate::tasks::{AFTER_FAILURE, Task, supervise};
 use crate::telemetry::metrics::METRICS;
 
@@ -70,7 +70,7 @@ impl Services {
     /// The site is being served by now, so what would have ended the start only makes the process unready.
     pub async fn join_late(&mut self, gateway: &Gateway) {
         let config = gateway.rules.load().config.clone();
-        match self.join(&config, &gateway.store).await {
+        match self.join(&config, &gateway.service.store).await {
             Ok(()) => {
                 tracing::info!("joined the ledger");
                 health::clear(JOINING);
@@ -95,7 +95,7 @@ impl Services {
         let mut prepared = Prepared { outboxes: None, keys: None };
         if self.role != Role::Worker && before.is_none_or(|before| before.auth.jwks_url != config.auth.jwks_url) {
             let fetched = match &config.auth.jwks_url {
-                Some(url) => Jwks::fetch(url).await.context("auth.jwks"),
+                Some(url) => key_set::fetch(url).await.context("auth.jwks"),
                 None => Ok(Vec::new()),
             };
             prepared.keys = Some(match (fetched, before) {
@@ -129,18 +129,18 @@ impl Services {
         Ok(prepared)
     }
 
-    pub async fn start(&mut self, prepared: Prepared, config: &Config, gateway: &Gateway) {
+    pub async fn start(&mut self, prepared: Prepared, config: &Config, gateway: &'static Gateway) {
         if let Some(outboxes) = prepared.outboxes {
             self.start_outboxes(outboxes);
         }
         if self.role != Role::Worker {
-            let jwks = &gateway.gate.verifier.jwks;
+            let jwks = &gateway.service.gate.verifier.jwks;
             let wanted = config.auth.jwks_url.clone().map(|url| (url, config.auth.jwks_refresh));
             // A new task would start its wait over, and frequent reloads would then put the refresh off for ever.
             if self.jwks.as_ref().map(|(running, _)| running) != wanted.as_ref() {
                 self.jwks = wanted.map(|(url, every)| {
-                    let (jwks, source) = (jwks.clone(), url.clone());
-                    let refresh = move || jwks.clone().keep_fresh(source.clone(), every);
+                    let source = url.clone();
+                    let refresh = move || key_set::keep_fresh(jwks, source.clone(), every);
                     ((url, every), Task::spawn(supervise("refreshing the login keys", refresh)))
                 });
             }
@@ -150,7 +150,7 @@ impl Services {
     }
 
     /// Returns the changes.
-    pub async fn reload(&mut self, gateway: &Gateway, force: bool) -> Result<Vec<String>> {
+    pub async fn reload(&mut self, gateway: &'static Gateway, force: bool) -> Result<Vec<String>> {
         let result = self.try_reload(gateway, force).await;
         match &result {
             Ok(changes) => {
@@ -166,7 +166,7 @@ impl Services {
         result
     }
 
-    async fn try_reload(&mut self, gateway: &Gateway, force: bool) -> Result<Vec<String>> {
+    async fn try_reload(&mut self, gateway: &'static Gateway, force: bool) -> Result<Vec<String>> {
         let old = gateway.rules.load_full();
         let before = old.config.clone();
         let (config, changes) = tokio::task::spawn_blocking(move || {
@@ -177,8 +177,8 @@ impl Services {
         })
         .await??;
         ensure!(gateway.cache.has_room_for(&config), "cache.max_object: raising it this far needs a restart");
-        let prepared = self.prepare(&config, Some(&old.config), &gateway.store).await?;
-        let rules = Arc::new(Rules::new(config, &gateway.store, Some(&old)));
+        let prepared = self.prepare(&config, Some(&old.config), &gateway.service.store).await?;
+        let rules = Arc::new(Rules::new(config, &gateway.service.store, Some(&old)));
         wait_for_stock(&rules).await;
         self.start(prepared, &rules.config, gateway).await;
         gateway.rules.store(rules);

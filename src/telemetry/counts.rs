@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use serde::{Deserialize, Serialize};
 use thread_local::ThreadLocal;
 
+use super::misses::NotStored;
 use crate::codes::{Check, Code};
 use crate::named_enum;
 
@@ -49,6 +50,9 @@ pub struct Counts {
     /// By the first digit of the status.
     pub site_classes: [Counter; 6],
     pub cache: [Counter; CacheResult::COUNT],
+    pub not_stored: [Counter; NotStored::COUNT],
+    pub waiting_pages: Counter,
+    pub visitors_let_in: Counter,
 }
 
 impl Counts {

@@ -3,4 +3,5 @@
 pub mod counts;
 pub mod log;
 pub mod metrics;
+pub mod misses;
 pub mod tally;

@@ -14,7 +14,7 @@ use crate::cli::setup::fresh_secret;
 use crate::clock::{self, Millis, Stamp};
 use crate::config::file::Mode;
 use crate::crowd::Logins;
-use crate::gate::jwt::Jwt;
+use crate::gate::auth::jwt::Jwt;
 
 const FIRST_OPENING: Millis = 60_000;
 const NEXT_OPENING: Millis = 20_000;

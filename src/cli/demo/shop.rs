@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::rounds::Demo;
 use crate::cli::client::Operator;
 use crate::config::file::Mode;
-use crate::gate::jwt::Jwt;
+use crate::gate::auth::jwt::Jwt;
 use crate::ids::UserId;
 
 type Shared = State<Arc<Demo>>;
@@ -43,7 +43,8 @@ fn session(value: &str) -> Response {
 
 async fn state(State(demo): Shared, headers: HeaderMap) -> Json<Value> {
     // A cookie from an earlier demo has another secret, so ask the signer whether this one is ours.
-    let cookie = headers.get(header::COOKIE).and_then(|line| crate::gate::facts::cookie(line.as_bytes(), "session"));
+    let cookie =
+        headers.get(header::COOKIE).and_then(|line| crate::gate::request::cookies::cookie(line.as_bytes(), "session"));
     let user = cookie.and_then(Jwt::split).filter(|jwt| demo.has_signed(jwt));
     let user =
         user.and_then(|jwt| jwt.with_claims(|json| Some(serde_json::from_slice::<Value>(json).ok()?["sub"].take())));

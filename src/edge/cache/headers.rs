@@ -4,6 +4,7 @@ use http::{HeaderMap, HeaderName, header};
 use pingora::Result;
 use pingora::http::ResponseHeader;
 
+pub const HIT: &str = "Dropgate; hit";
 /// These describe the stored bytes, so neither `Connection` nor a 304 may change them.
 const OF_THE_BODY: [HeaderName; 4] =
     [header::CONTENT_LENGTH, header::TRANSFER_ENCODING, header::CONTENT_ENCODING, header::CONTENT_RANGE];

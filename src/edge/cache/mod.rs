@@ -3,9 +3,11 @@
 
 pub(super) mod byte_budget;
 pub(super) mod headers;
+pub(super) mod lookup;
 mod page;
 pub(super) mod policy;
 mod storage;
+pub(super) mod verdicts;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -20,14 +22,14 @@ use pingora::protocols::http::conditional_filter::weak_validate_etag;
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use self::byte_budget::ByteBudget;
+use self::lookup::{Lookup, Url};
 use self::page::Page;
-use self::policy::{Lookup, Url};
+use self::verdicts::{Verdict, Verdicts};
 use super::prepared::PreparedReply;
 use crate::clock::{self, Now};
 use crate::config::Config;
-use crate::gate::facts::{Facts, is_named};
+use crate::gate::request::facts::is_named;
 
-const MOST_VERDICTS: usize = 16_384;
 /// Addresses share these counters, so a change at one address may cost another a needless fetch.
 const CHANGE_SLOTS: usize = 16_384;
 
@@ -43,14 +45,20 @@ impl quick_cache::Weighter<Slot, Arc<Page>> for BySize {
     }
 }
 
+/// The two are the same for a request without credentials.
+#[derive(Clone, Copy)]
+pub(super) struct Keys {
+    pub own: HashBinary,
+    pub anonymous: HashBinary,
+}
+
 pub struct Cache {
     pages: quick_cache::sync::Cache<Slot, Arc<Page>, BySize>,
     /// Keyed, so that nobody can craft two requests with one key.
     hasher: SipHasher13,
     /// Makes concurrent requests for a page wait for the first.
     pub(super) lock: CacheLock,
-    /// Whether a page's last reply could be stored. If not, it is not worth waiting for.
-    pub(super) storable: quick_cache::sync::Cache<HashBinary, bool>,
+    pub(super) verdicts: Verdicts,
     /// When a POST or the like last succeeded at an address. Pages fetched before that are void, in every variant.
     changed_ns: Box<[AtomicU64]>,
     /// For bodies on their way in.
@@ -69,7 +77,7 @@ impl Cache {
         Cache {
             pages: quick_cache::sync::Cache::with_options(options, BySize, Default::default(), Default::default()),
             hasher: SipHasher13::new_with_key(&crate::ids::random()),
-            storable: quick_cache::sync::Cache::new(MOST_VERDICTS),
+            verdicts: Verdicts::default(),
             changed_ns: (0..CHANGE_SLOTS).map(|_| 0.into()).collect(),
             fill_room: ByteBudget::new(config.cache.size.0),
             body_room: ByteBudget::new(config.cache.size.0.saturating_mul(3)),
@@ -83,12 +91,17 @@ impl Cache {
         shards == 1 || config.cache.max_object.0 <= config.cache.size.0 / shards / 8 * 7
     }
 
-    pub(super) fn key(&self, lookup: &Lookup<'_>) -> HashBinary {
+    fn key(&self, url: &Url<'_>) -> HashBinary {
         let mut hasher = self.hasher;
-        lookup.url.hash(&mut hasher);
-        let mut key = hasher.finish128().as_bytes();
-        key[15] ^= u8::from(lookup.has_credentials);
-        key
+        url.hash(&mut hasher);
+        hasher.finish128().as_bytes()
+    }
+
+    pub(super) fn keys(&self, lookup: &Lookup<'_>) -> Keys {
+        let anonymous = self.key(&lookup.url);
+        let mut own = anonymous;
+        own[15] ^= u8::from(lookup.has_credentials);
+        Keys { own, anonymous }
     }
 
     /// Any other key of that address gives the same counter.
@@ -98,15 +111,21 @@ impl Cache {
 
     /// Voids what is stored for the address (RFC 9111, section 4.4).
     pub(super) fn invalidate(&self, url: Url<'_>) {
-        self.changed_ns(&self.key(&Lookup { url, has_credentials: false })).store(clock::steady_ns(), Relaxed);
+        self.changed_ns(&self.key(&url)).store(clock::steady_ns(), Relaxed);
     }
 
     fn get(&self, slot: &Slot) -> Option<Arc<Page>> {
         self.pages.get(slot).filter(|page| page.fetched_ns > self.changed_ns(&slot.0).load(Relaxed))
     }
 
-    pub(super) fn is_storable(&self, key: HashBinary) -> bool {
-        self.storable.get(&key).unwrap_or_else(|| self.get(&(key, None)).is_some())
+    /// What to expect of the page. One that is stored, even if stale, outweighs what a probe said.
+    pub(super) fn verdict(&self, keys: Keys) -> Option<Verdict> {
+        let stored = |key| self.get(&(key, None));
+        if stored(keys.own).is_some() {
+            return Some(Verdict::Storable);
+        }
+        let is_asset = keys.own != keys.anonymous && stored(keys.anonymous).is_some_and(|page| page.is_public_asset);
+        if is_asset { Some(Verdict::Asset) } else { self.verdicts.get(keys.own) }
     }
 
     pub(super) fn variance<'h, Fields>(&self, names: &[String], fields: impl Fn() -> Fields) -> Option<HashBinary>
@@ -147,8 +166,7 @@ impl Cache {
     /// A fresh page, or a 304 for it.
     pub(super) fn answer<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
         &self,
-        config: &Config,
-        facts: &Facts<'_>,
+        keys: Keys,
         fields: impl Fn() -> Fields,
         now: Now,
     ) -> Option<PreparedReply> {
@@ -163,7 +181,9 @@ impl Cache {
                 condition.replace(value).is_none().then_some(())?;
             }
         }
-        let page = self.fresh(self.key(&Lookup::of(config, facts, fields())?), fields, now)?;
+        let is_for_request = |page: &Arc<Page>| page.is_public_asset || keys.own == keys.anonymous;
+        let own = || (keys.own != keys.anonymous).then(|| self.fresh(keys.own, &fields, now))?;
+        let page = self.fresh(keys.anonymous, &fields, now).filter(is_for_request).or_else(own)?;
         let own = |name| page.prepared.whole.http2.headers.get(name).map(http::HeaderValue::as_bytes);
         // Tags take precedence (RFC 9110, section 13.2.2). Browsers send the date back as they got it.
         let not_modified = match (tags, since) {

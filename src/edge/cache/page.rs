@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use bytes::Bytes;
 use pingora::cache::CacheMeta;
 
-use super::policy::varies_on;
+use super::{headers, policy};
 use crate::clock::{self, Millis};
 use crate::edge::prepared::Prepared;
 
@@ -21,19 +21,23 @@ pub struct Page {
     pub made_at: Millis,
     pub fetched_ns: u64,
     pub fresh_until: Millis,
+    pub is_public_asset: bool,
     pub prepared: Arc<Prepared>,
 }
 
 impl Page {
     pub fn new(meta: CacheMeta, target: &[u8], body: Bytes, fetched_ns: u64) -> Arc<Page> {
         let wall = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).map_or(0, clock::millis);
+        let mut header = meta.response_header_copy();
+        let _ = header.append_header("cache-status", headers::HIT);
         Arc::new(Page {
-            varies_on: varies_on(meta.response_header()),
+            varies_on: policy::varies_on(meta.response_header()),
             target: target.into(),
             made_at: wall(meta.updated()),
             fetched_ns,
             fresh_until: wall(meta.fresh_until()),
-            prepared: Prepared::new(meta.response_header(), body),
+            is_public_asset: policy::is_public_asset(&header),
+            prepared: Prepared::new(&header, body),
             meta,
         })
     }

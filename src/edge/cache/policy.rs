@@ -4,71 +4,73 @@ use std::time::{Duration, SystemTime};
 
 use http::header;
 use pingora::cache::cache_control::CacheControl;
-use pingora::cache::{CacheMeta, CacheMetaDefaults, NoCacheReason, RespCacheable, filters};
+use pingora::cache::{CacheMeta, CacheMetaDefaults, filters};
 use pingora::http::ResponseHeader;
 
 use super::headers;
 use crate::config::Config;
-use crate::gate::facts::{Facts, is_named};
 use crate::ids::decimal;
+use crate::telemetry::misses::NotStored;
 
 /// A reply that varies on one of these is different for each person.
-const PERSONAL: [&str; 6] = ["*", "cookie", "authorization", "x-forwarded-for", "x-real-ip", "x-request-id"];
+const PERSONAL: [&str; 4] = ["*", "x-forwarded-for", "x-real-ip", "x-request-id"];
+/// The key already tells requests without these apart, so one reply serves all of them.
+const CREDENTIALS: [&str; 2] = ["cookie", "authorization"];
+const ASSET_TYPES: [&str; 8] = [
+    "image/",
+    "font/",
+    "text/css",
+    "text/javascript",
+    "application/javascript",
+    "application/x-javascript",
+    "application/font",
+    "application/wasm",
+];
 const TARGETED: [&str; 2] = ["surrogate-control", "edge-control"];
 const STATUSES: [u16; 6] = [200, 203, 301, 308, 404, 410];
 
-#[derive(Clone, Copy, Hash)]
-pub struct Url<'a> {
-    pub https: bool,
-    pub host: &'a [u8],
-    pub target: &'a [u8],
+/// Who would be given the stored reply.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Audience {
+    Anonymous,
+    SignedIn,
+    /// A route says that the page is the same for everyone, whatever the origin's headers say.
+    Everyone,
 }
 
-/// What a page is stored under.
-pub struct Lookup<'a> {
-    pub url: Url<'a>,
-    /// Such requests have pages of their own, and only those that the origin marks as shared.
-    pub has_credentials: bool,
-}
-
-impl<'a> Lookup<'a> {
-    pub fn of<'h>(
-        config: &Config,
-        facts: &Facts<'a>,
-        fields: impl Iterator<Item = (&'h str, &'h [u8])>,
-    ) -> Option<Lookup<'a>> {
-        let mut has_credentials = false;
-        for (name, value) in fields {
-            let is = |wanted: &str| is_named(name, wanted);
-            has_credentials |= is("authorization") || (is("cookie") && !config.cache.ignore_cookies);
-            // `Connection` can name a header that the origin then never sees, though the page varies on it.
-            let hides_a_header =
-                is("connection") && !value.eq_ignore_ascii_case(b"keep-alive") && !value.eq_ignore_ascii_case(b"close");
-            if hides_a_header || is("upgrade") || is("transfer-encoding") || is("x-http-method-override") {
-                return None;
-            }
-        }
-        let is_cacheable = config.cache.size.0 > 0 && matches!(facts.method, "GET" | "HEAD");
-        let url = Url { https: facts.https, host: facts.host, target: facts.target };
-        is_cacheable.then_some(Lookup { url, has_credentials })
-    }
-}
-
-/// The lower-case names in a reply's `Vary`. An origin that compresses may not say so there, as nginx by default.
-pub fn varies_on(reply: &ResponseHeader) -> Vec<String> {
+fn vary_names(reply: &ResponseHeader) -> impl Iterator<Item = String> {
     let lines = reply.headers.get_all(header::VARY).iter().map(|line| line.to_str().unwrap_or("*"));
-    lines
-        .flat_map(|line| line.split(','))
-        .map(|name| name.trim().to_lowercase())
-        .filter(|name| !name.is_empty())
-        .chain(reply.headers.contains_key(header::CONTENT_ENCODING).then(|| "accept-encoding".into()))
-        .collect()
+    lines.flat_map(|line| line.split(',')).map(|name| name.trim().to_lowercase()).filter(|name| !name.is_empty())
+}
+
+fn varies_on_credentials(reply: &ResponseHeader) -> bool {
+    vary_names(reply).any(|name| CREDENTIALS.contains(&name.as_str()))
+}
+
+/// The headers that choose among a page's variants. An origin that compresses may not say so, as nginx by default.
+pub fn varies_on(reply: &ResponseHeader) -> Vec<String> {
+    let encoding = reply.headers.contains_key(header::CONTENT_ENCODING).then(|| "accept-encoding".into());
+    vary_names(reply).filter(|name| !CREDENTIALS.contains(&name.as_str())).chain(encoding).collect()
+}
+
+pub fn has_asset_type(reply: &ResponseHeader) -> bool {
+    let kind = reply.headers.get(header::CONTENT_TYPE).map_or(&[][..], http::HeaderValue::as_bytes);
+    ASSET_TYPES.iter().any(|start| kind.starts_with(start.as_bytes()))
+}
+
+/// Whether signed-in visitors may be given this reply to a request without credentials.
+pub fn is_public_asset(reply: &ResponseHeader) -> bool {
+    reply.status == 200 && has_asset_type(reply) && !varies_on_credentials(reply)
+}
+
+pub fn is_for_shared_caches(name: &str) -> bool {
+    name.ends_with("-cache-control") || TARGETED.contains(&name)
 }
 
 /// What the origin tells shared caches in headers other than `Cache-Control`, such as `CDN-Cache-Control` (RFC 9213).
 fn targeted_controls(reply: &ResponseHeader) -> impl Iterator<Item = Option<CacheControl>> {
     let names = reply.headers.keys().map(http::HeaderName::as_str);
-    let targeted = names.filter(|name| name.ends_with("-cache-control") || TARGETED.contains(name));
+    let targeted = names.filter(|name| is_for_shared_caches(name));
     targeted.map(|name| CacheControl::from_resp_headers_named(name, reply))
 }
 
@@ -80,22 +82,24 @@ fn number(reply: &ResponseHeader, name: &str) -> Option<u64> {
     decimal(reply.headers.get(name)?.as_bytes())
 }
 
-pub fn judge(config: &Config, has_credentials: bool, reply: &ResponseHeader) -> RespCacheable {
-    let refused = RespCacheable::Uncacheable(NoCacheReason::OriginNotCache);
-    let control = CacheControl::from_resp_headers(reply);
-    let is_shared =
-        control.as_ref().is_some_and(|control| control.public() || matches!(control.s_maxage(), Ok(Some(_))));
-    let is_personal = reply.headers.contains_key(header::SET_COOKIE)
-        || varies_on(reply).iter().any(|name| PERSONAL.contains(&name.as_str()))
-        || control.as_ref().is_some_and(forbids_sharing)
-        || (control.is_none()
-            && [header::CACHE_CONTROL, header::PRAGMA].iter().any(|name| reply.headers.contains_key(name)))
+fn is_marked_private(control: Option<&CacheControl>, reply: &ResponseHeader) -> bool {
+    let is_unreadable = || [header::CACHE_CONTROL, header::PRAGMA].iter().any(|name| reply.headers.contains_key(name));
+    control.map_or_else(is_unreadable, forbids_sharing)
         || targeted_controls(reply).any(|control| control.as_ref().is_none_or(forbids_sharing))
-        || (has_credentials && !is_shared);
+}
+
+pub fn judge(config: &Config, audience: Audience, reply: &ResponseHeader) -> Result<CacheMeta, NotStored> {
+    let unless = |is_so: bool, reason| if is_so { Err(reason) } else { Ok(()) };
+    let (control, is_signed_in) = (CacheControl::from_resp_headers(reply), audience == Audience::SignedIn);
+    let is_public = |control: &CacheControl| control.public() || matches!(control.s_maxage(), Ok(Some(_)));
     let is_too_large = number(reply, "content-length").is_some_and(|length| length > config.cache.max_object.0 as u64);
-    if is_personal || is_too_large || !STATUSES.contains(&reply.status.as_u16()) {
-        return refused;
-    }
+    unless(!STATUSES.contains(&reply.status.as_u16()), NotStored::Status)?;
+    unless(audience != Audience::Everyone && is_marked_private(control.as_ref(), reply), NotStored::Private)?;
+    unless(reply.headers.contains_key(header::SET_COOKIE), NotStored::SetCookie)?;
+    unless(vary_names(reply).any(|name| PERSONAL.contains(&name.as_str())), NotStored::Vary)?;
+    unless(is_signed_in && varies_on_credentials(reply), NotStored::Vary)?;
+    unless(is_too_large, NotStored::TooLarge)?;
+
     let (now, stale_seconds) = (SystemTime::now(), config.cache.stale_if_error.0.as_secs() as u32);
     // A cache between us and the origin has used up part of the reply's life (RFC 9111, section 4.2.3).
     let made = now - Duration::from_secs(number(reply, "age").unwrap_or(0).min(1 << 30));
@@ -106,11 +110,16 @@ pub fn judge(config: &Config, has_credentials: bool, reply: &ResponseHeader) -> 
     // Those headers may be meant for another cache, so they shorten a life and never lengthen it.
     let caps = targeted_controls(reply).flatten().filter_map(|control| control.max_age().ok()?.map(u64::from));
     let caps = caps.chain(number(reply, "x-accel-expires")).map(|life| made + Duration::from_secs(life.min(1 << 30)));
-    let fresh_until = fresh_until.map(|until| caps.fold(until, SystemTime::min));
     // Requests for a page that is never fresh would queue to revalidate it one by one.
-    let Some(fresh_until) = fresh_until.filter(|until| *until > now) else { return refused };
+    let fresh_until = fresh_until.map(|until| caps.fold(until, SystemTime::min)).filter(|until| *until > now);
+    let (fresh_until, control) = match fresh_until {
+        Some(until) => (until, control),
+        None if audience == Audience::Everyone && config.cache.ttl.millis() > 0 => (now + config.cache.ttl.0, None),
+        None => return Err(NotStored::NoLifetime),
+    };
+    unless(is_signed_in && !control.as_ref().is_some_and(is_public), NotStored::Credentials)?;
     let (while_updating, if_error) = filters::calculate_serve_stale_durations(control.as_ref(), &defaults);
     let mut stored = reply.clone();
     headers::remove_hop_by_hop(&mut stored);
-    RespCacheable::Cacheable(CacheMeta::new(fresh_until, made, while_updating, if_error, stored))
+    Ok(CacheMeta::new(fresh_until, made, while_updating, if_error, stored))
 }

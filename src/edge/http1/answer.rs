@@ -11,9 +11,10 @@ use crate::edge::exchange::Exchange;
 use crate::edge::precheck::{self, Outcome};
 use crate::edge::prepared::{Prepared, PreparedReply, write_field, write_status};
 use crate::edge::proxy::Handoff;
-use crate::gate::facts::{Facts, Peer};
 use crate::gate::reply::{Kind, Reply};
-use crate::gate::{Errand, Rules, route};
+use crate::gate::request::facts::{Facts, Peer};
+use crate::gate::request::route;
+use crate::gate::{Errand, Rules};
 
 /// A larger page is sent from the cache's own memory.
 const MOST_COPIED: usize = 16 << 10;

@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 use crate::clock::Now;
 use crate::edge::exchange::HEADER_TOO_LARGE;
 use crate::edge::prepared::write_field;
-use crate::gate::facts::is_named;
 use crate::gate::reply::Refusal;
+use crate::gate::request::facts::is_named;
 use crate::ids::decimal;
 
 pub const MOST_HEADERS: usize = 128;

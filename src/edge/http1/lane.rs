@@ -20,7 +20,7 @@ use crate::edge::proxy::Handoff;
 use crate::edge::socket::{Socket, send};
 use crate::edge::worker_thread::WorkerThread;
 use crate::gate::Rules;
-use crate::gate::facts::Peer;
+use crate::gate::request::facts::Peer;
 
 /// Pipelined requests wait while this much is unsent.
 const MOST_UNSENT: usize = 64 << 10;

@@ -22,7 +22,7 @@ use super::session;
 use super::socket::Socket;
 use super::worker_thread::WorkerThread;
 use crate::clock::{self, Now};
-use crate::gate::facts::Peer;
+use crate::gate::request::facts::Peer;
 
 const MOST_STREAMS: u32 = 100;
 /// A reset frees a stream at once, but our task for it may go on. This bounds a flood of resets.
@@ -147,7 +147,7 @@ fn start(thread: &'static WorkerThread, stream: HttpSession, peer: Peer, now: No
     let mut work: Work = Box::pin(async move {
         stream.set_write_timeout(Some(rules.config.timeouts.write.0));
         // A failure means that the client has gone.
-        let _ = session::respond(gateway, &rules, &exchange, outcome, body, &mut stream).await;
+        let _ = session::respond(gateway, &rules, &mut exchange, outcome, body, &mut stream).await;
         false
     });
     work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending().then_some(work)

@@ -17,7 +17,7 @@ use crate::edge::http1::lane::Lane;
 use crate::edge::http2;
 use crate::edge::socket::{ReadBudget, Socket};
 use crate::edge::worker_thread::WorkerThread;
-use crate::gate::facts::Peer;
+use crate::gate::request::facts::Peer;
 use crate::telemetry::metrics::METRICS;
 
 const OVERLOADED: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\nretry-after: 1\r\n\

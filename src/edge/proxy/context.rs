@@ -15,12 +15,18 @@ use super::forward::Forwarding;
 use super::scope::SCOPE;
 use super::upload::{TOO_LARGE, Upload};
 use crate::clock::Now;
+use crate::config::routes::Route;
+use crate::edge::cache::lookup::Lookup;
 use crate::edge::exchange::Exchange;
 use crate::edge::origins::Backend;
 use crate::edge::{Gateway, precheck, session};
+use crate::gate::Rules;
 use crate::gate::reply::Refusal;
-use crate::gate::{Rules, route};
+use crate::gate::request::facts::Facts;
+use crate::gate::request::route;
+use crate::gate::site::{NOT_HOLDER, Priority};
 use crate::semaphore::{FairPermit, KeyedPermit};
+use crate::service::origin_queue::Slot;
 
 pub struct ProxyContext {
     pub rules: Arc<Rules>,
@@ -29,6 +35,12 @@ pub struct ProxyContext {
     /// Set once the pre-check has passed the request on to the site.
     pub forwarding: Option<Forwarding>,
     pub cached: Option<CachedRequest>,
+    pub slot: Option<Slot>,
+    /// If it gets no slot, it gets the waiting page.
+    pub is_for_room: bool,
+    /// It got no slot, and is given a stale page.
+    pub is_turned_away: bool,
+    pub was_at_origin: bool,
     pub backend: Option<Arc<Backend>>,
     pub origin_connection: Option<FairPermit>,
     /// Held until the origin has answered.
@@ -48,6 +60,10 @@ impl ProxyContext {
             exchange: checked.unwrap_or_else(|| Exchange::start(Now::read())),
             forwarding: None,
             cached: None,
+            slot: None,
+            is_for_room: false,
+            is_turned_away: false,
+            was_at_origin: false,
             backend: None,
             origin_connection: None,
             unanswered: None,
@@ -94,15 +110,43 @@ impl ProxyContext {
             let (fields, mut body) = ((!has_body).then_some(|| session::fields(request)), Vec::new());
             let outcome = precheck::run(gateway, &rules, &facts, fields, &mut self.exchange, &mut body);
             if !matches!(outcome, precheck::Outcome::Proxy) {
-                return session::respond(gateway, &rules, &self.exchange, outcome, body, session).await;
+                return session::respond(gateway, &rules, &mut self.exchange, outcome, body, session).await;
             }
         }
+        let route = config.site.routes.find(facts.target);
+        let orders = match self.held_orders(gateway, &facts, route).await {
+            Ok(orders) => orders,
+            Err(refusal) => return self.refuse(refusal, session).await.map(|()| true),
+        };
         // A body could shape the reply, and is no part of the key.
-        self.cached = if has_body { None } else { CachedRequest::of(&gateway.cache, config, &facts, request) };
-        let without_cookies = config.cache.ignore_cookies && self.cached.is_some();
+        if let Some(lookup) = Lookup::of(config, &facts, route, session::fields(request)).filter(|_| !has_body) {
+            let is_urgent = gateway.service.gate.room.is_crowded(config.site.room.admit)
+                && self.rank(gateway, request).priority <= Priority::Turn;
+            self.cached = CachedRequest::plan(&gateway.cache, config, lookup, route, request, is_urgent).await;
+        }
+        let is_shared = route.is_shared && matches!(facts.method, "GET" | "HEAD");
         self.forwarding =
-            Some(Forwarding { client: facts.client, https: facts.https, host: facts.host.into(), without_cookies });
+            Some(Forwarding { client: facts.client, https: facts.https, host: facts.host.into(), orders, is_shared });
         Ok(false)
+    }
+
+    /// The value of `X-Drop-Orders`, on a route that has it.
+    async fn held_orders(
+        &self,
+        gateway: &Gateway,
+        facts: &Facts<'_>,
+        route: &Route,
+    ) -> Result<Option<String>, Refusal> {
+        let Some(sale) = &route.orders else { return Ok(None) };
+        let held = match gateway.service.gate.order_look_up(&self.rules, facts, sale, self.exchange.started)? {
+            Some((stall, user, _permit)) => Box::pin(gateway.service.held_orders(&stall, &user)).await?,
+            None => None,
+        };
+        if held.is_none() && route.holders_only {
+            Err(NOT_HOLDER)
+        } else {
+            Ok(Some(held.unwrap_or_else(|| "[]".into())))
+        }
     }
 
     /// The API ignores a body, but one left unread would cost the connection.

@@ -3,15 +3,18 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use http::header::{COOKIE, HOST};
+use http::header::{AUTHORIZATION, COOKIE, HOST};
 use pingora::Result;
 use pingora::http::RequestHeader;
 
 use crate::config::Config;
+use crate::config::cache::PASS_COOKIE;
 use crate::edge::origins::SECRET_HEADER;
+use crate::gate::request::cookies;
 
+const ORDERS_HEADER: &str = "x-drop-orders";
 /// Removed from every request, as is each `x-forwarded-*`.
-const OURS: [&str; 10] = [
+const OURS: [&str; 11] = [
     // A CGI origin would read it as `HTTP_PROXY`.
     "proxy",
     "forwarded",
@@ -22,6 +25,7 @@ const OURS: [&str; 10] = [
     "x-original-url",
     "x-rewrite-url",
     "x-request-id",
+    ORDERS_HEADER,
     SECRET_HEADER,
 ];
 
@@ -29,11 +33,22 @@ pub struct Forwarding {
     pub client: IpAddr,
     pub https: bool,
     pub host: Vec<u8>,
-    pub without_cookies: bool,
+    /// On a route with `orders`.
+    pub orders: Option<String>,
+    /// A GET or HEAD on a route with `cache: shared`.
+    pub is_shared: bool,
+}
+
+/// What the origin is not shown, because others will be given its reply.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Omit {
+    Nothing,
+    Tracking,
+    Credentials,
 }
 
 impl Forwarding {
-    pub fn apply(&self, config: &Config, request_id: &[u8], request: &mut RequestHeader) -> Result<()> {
+    pub fn apply(&self, config: &Config, request_id: &[u8], omit: Omit, request: &mut RequestHeader) -> Result<()> {
         let is_ours = |name: &&http::HeaderName| {
             // Some origins read `X_Real_IP` as `X-Real-IP`.
             let dashed: Cow<'_, str> = match name.as_str() {
@@ -45,13 +60,8 @@ impl Forwarding {
         for name in request.headers.keys().filter(is_ours).cloned().collect::<Vec<_>>() {
             request.remove_header(&name);
         }
-        // HTTP/2 may split cookies over several fields; HTTP/1.1 may not (RFC 9113, section 8.2.3).
-        let cookies: Vec<&[u8]> = request.headers.get_all(COOKIE).iter().map(|value| value.as_bytes()).collect();
-        if self.without_cookies {
-            request.remove_header(&COOKIE);
-        } else if cookies.len() > 1 {
-            request.insert_header(COOKIE, cookies.join(&b"; "[..]))?;
-        }
+        omit_from(request, config, if self.is_shared { Omit::Credentials } else { omit })?;
+        self.orders.iter().try_for_each(|orders| request.insert_header("X-Drop-Orders", orders))?;
         let client = self.client.to_string();
         request.insert_header("X-Forwarded-For", &client)?;
         request.insert_header("X-Real-IP", &client)?;
@@ -63,4 +73,25 @@ impl Forwarding {
         }
         config.site.secret.iter().try_for_each(|secret| request.insert_header(SECRET_HEADER, secret))
     }
+}
+
+/// Also joins the cookies, which HTTP/2 may split over several fields (RFC 9113, section 8.2.3), and removes ours.
+fn omit_from(request: &mut RequestHeader, config: &Config, omit: Omit) -> Result<()> {
+    if omit == Omit::Credentials {
+        request.remove_header(&AUTHORIZATION);
+    }
+    let is_kept = |pair: &&[u8]| match omit {
+        Omit::Nothing => pair.strip_prefix(PASS_COOKIE.as_bytes()).is_none_or(|rest| !rest.starts_with(b"=")),
+        Omit::Tracking => !config.cache.ignored_cookies.contains_name_of(pair),
+        Omit::Credentials => false,
+    };
+    let fields = request.headers.get_all(COOKIE);
+    let pairs = || fields.iter().flat_map(|field| cookies::pairs(field.as_bytes()));
+    // A value may hold a semicolon, so a header that needs no change is left as it is.
+    if fields.iter().count() <= 1 && pairs().all(|pair| is_kept(&pair)) {
+        return Ok(());
+    }
+    let kept = pairs().filter(|pair| !pair.is_empty()).filter(is_kept).collect::<Vec<_>>().join(&b"; "[..]);
+    request.remove_header(&COOKIE);
+    if kept.is_empty() { Ok(()) } else { request.insert_header(COOKIE, kept) }
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use http::header;
 use pingora::cache::key::HashBinary;
-use pingora::cache::{CacheKey, CacheMeta, RespCacheable};
+use pingora::cache::{CacheKey, CacheMeta, ForcedFreshness, HitHandler, RespCacheable};
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::upstreams::peer::HttpPeer;
 use pingora::{Error, ErrorSource, ErrorType, OkOrErr, Result};
@@ -14,15 +14,19 @@ use pingora_proxy::{FailToProxy, ProxyHttp, Session};
 
 use super::cache_hooks;
 use super::context::ProxyContext;
+use super::forward::Omit;
 use super::scope::{self, SCOPE};
 use super::upload::TOO_SLOW;
 use crate::clock;
-use crate::edge::cache::headers;
-use crate::edge::cache::policy::{self, Url};
+use crate::edge::cache::lookup::Url;
+use crate::edge::cache::{headers, policy};
 use crate::edge::exchange::{BODY_TOO_LARGE, BODY_TOO_SLOW};
 use crate::edge::{Gateway, precheck, session};
 use crate::gate::reply::Refusal;
 use crate::ids::stable_hash;
+use crate::service::origin_queue::Slot;
+use crate::telemetry::counts::{CacheResult, REQUESTS};
+use crate::telemetry::misses::{MISSES, NotStored};
 
 const IDLE_ORIGIN_CONNECTION: Duration = Duration::from_secs(30);
 /// A request that cannot be repeated must not race the origin's close of an idle connection, so it has a pool of its
@@ -68,6 +72,9 @@ impl ProxyHttp for Hooks {
         is_last: bool,
         context: &mut ProxyContext,
     ) -> Result<()> {
+        if is_last && !session.is_body_empty() {
+            context.slot.iter_mut().for_each(Slot::upload_ended);
+        }
         if session.was_upgraded() { Ok(()) } else { context.count_body(chunk.as_ref(), is_last) }
     }
 
@@ -89,8 +96,20 @@ impl ProxyHttp for Hooks {
         reply: &ResponseHeader,
         context: &mut ProxyContext,
     ) -> Result<RespCacheable> {
-        let cached = context.cached.as_ref().or_err(ErrorType::InternalError, "no cache key")?;
+        let cached = context.cached.as_mut().or_err(ErrorType::InternalError, "no cache key")?;
         cached.judge(&self.0.cache, &context.rules.config, reply)
+    }
+
+    async fn cache_hit_filter(
+        &self,
+        _: &mut Session,
+        meta: &CacheMeta,
+        _: &mut HitHandler,
+        _: bool,
+        context: &mut ProxyContext,
+    ) -> Result<Option<ForcedFreshness>> {
+        let is_for_others = context.cached.as_ref().is_some_and(|cached| !cached.may_be_given(meta.response_header()));
+        Ok(is_for_others.then_some(ForcedFreshness::ForceMiss))
     }
 
     fn cache_vary_filter(&self, meta: &CacheMeta, _: &mut ProxyContext, request: &RequestHeader) -> Option<HashBinary> {
@@ -107,8 +126,19 @@ impl ProxyHttp for Hooks {
         *error.esource() == ErrorSource::Upstream
     }
 
+    async fn proxy_upstream_filter(&self, session: &mut Session, context: &mut ProxyContext) -> Result<bool> {
+        context.is_turned_away = !context.wait_for_slot(self.0, session).await?;
+        // Pingora serves a stale page only after a failure, which `upstream_peer` then reports.
+        if context.is_turned_away && !session.cache.can_serve_stale_error() {
+            return context.turn_away(self.0, session).await.map(|()| false);
+        }
+        Ok(true)
+    }
+
     async fn upstream_peer(&self, session: &mut Session, context: &mut ProxyContext) -> Result<Box<HttpPeer>> {
-        if let (Some(forwarding), None) = (&context.forwarding, &context.origin_connection) {
+        if let (Some(forwarding), None, false) =
+            (&context.forwarding, &context.origin_connection, context.is_turned_away)
+        {
             let (connections, path) = (&self.0.connections, stable_hash(session.req_header().uri.path()));
             let client = context.rules.config.policy.address_key(forwarding.client);
             context.unanswered = connections.unanswered.try_acquire(path.into(), connections.to_origins.free());
@@ -157,11 +187,13 @@ impl ProxyHttp for Hooks {
     ) -> Result<()> {
         let forwarding = context.forwarding.as_ref().or_err(ErrorType::InternalError, "the pre-check did not run")?;
         context.upload.start(&context.rules.config, session.is_body_empty());
+        context.slot.iter().filter(|_| !session.is_body_empty()).for_each(Slot::upload_started);
+        let omit = context.cached.as_mut().map(|cached| cached.start_fetch(&session.cache, request)).transpose()?;
         // HTTP/1.0 needs no `Host`, but the origin is spoken to in HTTP/1.1.
         if let Some(backend) = context.backend.as_ref().filter(|_| forwarding.host.is_empty()) {
             request.insert_header(header::HOST, backend.url.authority())?;
         }
-        forwarding.apply(&context.rules.config, &context.exchange.id, request)
+        forwarding.apply(&context.rules.config, &context.exchange.id, omit.unwrap_or(Omit::Nothing), request)
     }
 
     async fn upstream_response_filter(
@@ -174,6 +206,10 @@ impl ProxyHttp for Hooks {
             return Ok(());
         }
         context.unanswered = None;
+        context.note_answer(session.req_header(), reply);
+        if context.forwarding.as_ref().is_some_and(|forwarding| forwarding.is_shared) {
+            reply.remove_header(&header::SET_COOKIE);
+        }
         if session.is_body_empty() {
             scope::set_deadline(None);
             session.set_read_timeout(None);
@@ -182,13 +218,17 @@ impl ProxyHttp for Hooks {
         if let Some(forwarding) = context.forwarding.as_ref().filter(|_| !request.method.is_safe())
             && (reply.status.is_success() || reply.status.is_redirection())
         {
-            self.0.cache.invalidate(Url {
-                https: forwarding.https,
-                host: &forwarding.host,
-                target: request.raw_path(),
-            });
+            self.0.cache.invalidate(Url::new(
+                &context.rules.config,
+                forwarding.https,
+                &forwarding.host,
+                request.raw_path(),
+            ));
         }
-        context.cached.iter_mut().try_for_each(|cached| cached.observe(&self.0.cache, &context.rules.config, reply))
+        context
+            .cached
+            .iter_mut()
+            .try_for_each(|cached| cached.observe(&self.0.cache, &context.rules.config, &mut session.cache, reply))
     }
 
     async fn response_filter(
@@ -204,6 +244,17 @@ impl ProxyHttp for Hooks {
         }
         if session.req_header().version == http::Version::HTTP_10 {
             reply.remove_header(&header::TRANSFER_ENCODING);
+        }
+        if !reply.status.is_informational() {
+            let (request, phase) = (session.req_header(), session.cache.phase());
+            let is_passed = cache_hooks::result(phase) == CacheResult::Pass && request.method.is_safe();
+            let reason = context.cached.as_ref().and_then(|cached| cached.not_stored).unwrap_or(NotStored::Request);
+            if is_passed {
+                REQUESTS.own().not_stored[reason as usize].add(1);
+                MISSES.record(request.uri.path(), reason);
+            }
+            reply.append_header("cache-status", &*cache_hooks::status(phase, is_passed.then_some(reason)))?;
+            context.set_pass(self.0, request, reply)?;
         }
         reply.insert_header("x-request-id", &context.exchange.id[..])
     }
@@ -259,7 +310,7 @@ impl ProxyHttp for Hooks {
 
     async fn logging(&self, session: &mut Session, error: Option<&Error>, context: &mut ProxyContext) {
         SCOPE.with(|scope| scope.client_failed.set(error.is_some_and(is_by_client)));
-        context.origin_connection = None;
+        (context.origin_connection, context.slot) = (None, None);
         context.fill.finish(context.rules.config.timeouts.write.0).await;
         if context.forwarding.is_some() {
             // 499 is the usual mark of a client that left first.

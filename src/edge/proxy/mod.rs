@@ -1,5 +1,6 @@
 //! Runs one request through Pingora's proxy: its cache logic, the origin, and API requests that have a body.
 
+mod admission;
 mod cache_hooks;
 mod context;
 mod fenced_socket;
@@ -24,7 +25,7 @@ use self::scope::{SCOPE, Scope};
 use super::Gateway;
 use super::exchange::Exchange;
 use super::socket::Socket;
-use crate::gate::facts::Peer;
+use crate::gate::request::facts::Peer;
 
 /// Lets a header and a small body leave in one packet.
 const WRITE_BUFFER: usize = 16 << 10;

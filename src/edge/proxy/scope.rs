@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::clock;
 use crate::edge::exchange::Exchange;
-use crate::gate::facts::Peer;
+use crate::gate::request::facts::Peer;
 
 /// Lets a timeout that can still answer the client come first.
 const DEADLINE_SLACK: Duration = Duration::from_secs(1);

@@ -15,8 +15,8 @@ use super::precheck::Outcome;
 use super::prepared::{MOST_PER_WRITE, PreparedReply};
 use crate::config::Config;
 use crate::gate::Rules;
-use crate::gate::facts::{Facts, Peer};
 use crate::gate::reply::{Kind, Reply};
+use crate::gate::request::facts::{Facts, Peer};
 
 const REQUEST_ID: &str = "x-request-id";
 
@@ -37,7 +37,7 @@ pub fn declared_length(request: &RequestHeader) -> Option<usize> {
 pub async fn respond(
     gateway: &Gateway,
     rules: &Arc<Rules>,
-    exchange: &Exchange,
+    exchange: &mut Exchange,
     outcome: Outcome,
     mut body: Vec<u8>,
     session: &mut ServerSession,

@@ -21,7 +21,7 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 
 pub async fn send(gateway: &Gateway, exchange: &Exchange, errand: Errand, session: &mut ServerSession) -> Result<()> {
     let (config, mut body) = (&errand.rules.config, Vec::new());
-    let (reply, mut orders) = match errand.orders(&gateway.store, &mut body).await {
+    let (reply, mut orders) = match gateway.service.write_orders(&errand, &mut body).await {
         Ok(found) => found,
         Err(refusal) => return write(exchange, exchange.refuse(refusal, &mut body), config, body, session).await,
     };
@@ -53,7 +53,7 @@ pub async fn send(gateway: &Gateway, exchange: &Exchange, errand: Errand, sessio
             // The client has left.
             return read.map(drop);
         }
-        if let Ok((_, now)) = errand.orders(&gateway.store, &mut body).await {
+        if let Ok((_, now)) = gateway.service.write_orders(&errand, &mut body).await {
             orders = now;
         }
     }

@@ -368,17 +368,6 @@ async fn cache_stays_within_its_size_and_zero_turns_it_off() {
 }
 
 #[tokio::test]
-async fn ignoring_cookies_shares_pages_and_keeps_the_cookies_from_the_origin() {
-    let origin = origin_with(|head| ([FILE], format!("page of {}", header(&head.headers, "cookie"))));
-    let node = before(&origin, json!({"cache": {"ttl": "1h", "ignore_cookies": true}})).await;
-    for cookie in ["session=ann", "session=bob"] {
-        assert_eq!(get_with(&node, "/", &[("Cookie", cookie)]).await.text, "page of ");
-    }
-    assert_eq!(origin.seen().len(), 1);
-    assert_eq!(Wire::once(&node, head("POST /", &["Cookie: session=ann"])).await.text, "page of session=ann");
-}
-
-#[tokio::test]
 async fn client_cannot_put_the_wrong_variant_in_the_cache() {
     let origin = origin_with(|head| {
         let asked = ["accept-language", "x-http-method-override"].map(|name| header(&head.headers, name));

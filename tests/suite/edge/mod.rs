@@ -13,6 +13,7 @@ mod http2_frames;
 mod lifecycle;
 mod logs;
 mod metrics;
+mod origins;
 mod parity;
 mod paths;
 mod site;

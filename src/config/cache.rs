@@ -1,0 +1,88 @@
+//! The cache's settings, and the parameters and cookies that say nothing of which page is meant.
+
+use anyhow::{Result, ensure};
+
+use super::file;
+use super::values::{Size, Span};
+
+/// The waiting room's cookie.
+pub const PASS_COOKIE: &str = "dropgate_room";
+
+/// Campaign tags and click ids. `ref` and the like are left out, since shops give them meanings of their own.
+const TRACKING_PARAMETERS: &str = "utm_* mtm_* pk_campaign pk_kwd pk_keyword pk_source pk_medium pk_content pk_cid \
+    gclid gclsrc gbraid wbraid dclid gad_source gad_campaignid srsltid _ga _gl fbclid igshid igsh msclkid twclid \
+    ttclid li_fat_id epik ScCid sccid rdt_cid yclid ymclid mc_cid mc_eid _kx _ke _hsenc _hsmi hsa_* mkt_tok s_kwcid \
+    ef_id irclickid cjevent awc bd_vid gdt_vid qz_gdt";
+
+/// Cookies that only scripts in the browser read: analytics, advert pixels and the visitor marks of CDNs. Consent
+/// cookies are left out, since a server may shape a page by them.
+const ANALYTICS_COOKIES: &str = "_ga _ga_* _gid _gat* _gac_* _gcl_* _dc_gtm_* __utm* __gads __gpi __eoi FPID FPLC FPAU \
+    _fbp _fbc _ttp _tt_enable_cookie ttcsid* _uetsid _uetvid _uetmsclkid _clck _clsk _hj* _pin_unauth _epik \
+    _derived_epik _scid* _sctr _rdt_* _twclid _pk_* _ym_* ajs_anonymous_id ajs_user_id AMP_* amplitude_id* mp_* \
+    __hstc __hssc __hssrc hubspotutk __kla_id _mkto_trk cto_bundle s_cc s_sq s_fid AMCV_* AMCVS_* sbjs_* \
+    Hm_lvt_* Hm_lpvt_* HMACCOUNT CNZZDATA* UM_distinctid sensorsdata* __cf_bm _cfuvid cf_clearance";
+
+pub struct Cache {
+    pub size: Size,
+    pub max_object: Size,
+    pub ttl: Span,
+    pub stale_if_error: Span,
+    pub ignored_parameters: NameSet,
+    pub ignored_cookies: NameSet,
+}
+
+impl Cache {
+    /// No pattern may cover one of `login_cookies`.
+    pub(super) fn build<'a>(written: file::Cache, login_cookies: impl Iterator<Item = &'a str>) -> Result<Cache> {
+        let cookies = format!("{ANALYTICS_COOKIES} {PASS_COOKIE}");
+        let ignored_cookies = NameSet::new("cache.ignore_cookies", &cookies, &written.ignore_cookies.0)?;
+        for name in login_cookies {
+            ensure!(
+                !ignored_cookies.contains(name.as_bytes()),
+                "cache.ignore_cookies: this covers the login cookie `{name}`, and would sign customers out"
+            );
+        }
+        Ok(Cache {
+            size: written.size,
+            max_object: written.max_object,
+            ttl: written.ttl,
+            stale_if_error: written.stale_if_error,
+            ignored_parameters: NameSet::new("cache.ignore_query", TRACKING_PARAMETERS, &written.ignore_query.0)?,
+            ignored_cookies,
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct NameSet {
+    whole: foldhash::HashSet<Box<[u8]>>,
+    prefixes: Vec<Box<[u8]>>,
+}
+
+impl NameSet {
+    fn new(key: &str, built_in: &str, added: &[String]) -> Result<NameSet> {
+        let mut set = NameSet::default();
+        for pattern in built_in.split_whitespace().chain(added.iter().map(|name| name.trim())) {
+            let name = pattern.strip_suffix('*').unwrap_or(pattern);
+            ensure!(
+                !name.is_empty() && !name.contains(['*', '=', ';', ',', '&', '?', ' ']),
+                "{key}: `{pattern}` is not one name, or the start of one followed by `*`"
+            );
+            if name == pattern {
+                set.whole.insert(name.as_bytes().into());
+            } else {
+                set.prefixes.push(name.as_bytes().into());
+            }
+        }
+        Ok(set)
+    }
+
+    pub fn contains(&self, name: &[u8]) -> bool {
+        self.whole.contains(name) || self.prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    /// For `name=value`, or a name alone.
+    pub fn contains_name_of(&self, pair: &[u8]) -> bool {
+        self.contains(&pair[..memchr::memchr(b'=', pair).unwrap_or(pair.len())])
+    }
+}

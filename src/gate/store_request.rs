@@ -1,0 +1,119 @@
+//! What the gate asks `service` to do for a request that has passed its checks, and the replies to each result.
+
+use std::sync::Arc;
+
+use super::checks::captcha::Attempt;
+use super::checks::challenge::Scope;
+use super::checks::limits::Charge;
+use super::checks::token;
+use super::reply::{Json, Refusal, Reply};
+use super::{Gate, Rules};
+use crate::clock::Now;
+use crate::codes::{Check, Code};
+use crate::deduct::Stall;
+use crate::deduct::fleet_limits::Spender;
+use crate::ids::{OrderId, ProductId, UserId};
+use crate::orders::order::{Outcome, Purchase};
+use crate::semaphore::KeyedPermit;
+use crate::tasks::Permit;
+
+/// The store did not answer, so the request may or may not have taken effect.
+pub const UNKNOWN: Refusal = Refusal::unavailable(Check::Store);
+
+pub struct Errand {
+    pub rules: Arc<Rules>,
+    pub stall: Arc<Stall>,
+    pub job: Job,
+    /// A response to verify first.
+    pub captcha: Option<Attempt>,
+    pub(super) charge: Option<Charge>,
+    pub(super) _permit: Permit,
+}
+
+pub enum Job {
+    Buy {
+        purchase: Purchase,
+        spender: Option<Spender>,
+    },
+    /// Returns the order that a token has already made, or else refuses.
+    Recall {
+        product: ProductId,
+        user: UserId,
+        order: OrderId,
+        otherwise: Refusal,
+    },
+    Orders {
+        product: ProductId,
+        user: UserId,
+        stream: Option<KeyedPermit>,
+    },
+    /// For every product of the sale.
+    SaleOrders {
+        user: UserId,
+    },
+    Enter {
+        user: UserId,
+        may_join: bool,
+    },
+    /// Issued once the captcha has passed.
+    Token {
+        product: ProductId,
+        user: UserId,
+        place: u64,
+    },
+}
+
+impl Errand {
+    pub fn is_stream(&self) -> bool {
+        matches!(self.job, Job::Orders { stream: Some(_), .. })
+    }
+
+    /// How long the caller's own limit will keep out their next request.
+    pub fn own_wait_ns(&self) -> u64 {
+        self.charge.map_or(0, |charge| charge.next_wait_ns)
+    }
+
+    /// Whom to charge on the fleet's limits. A purchase that got a 503 has already paid them.
+    pub fn spender(&self, gate: &Gate) -> Option<Spender> {
+        let Job::Buy { purchase, spender } = &self.job else { return None };
+        spender.filter(|_| gate.unanswered.remove(&purchase.id).is_none())
+    }
+
+    /// After a 503, also lets in the retry that it asks for.
+    pub fn write_refusal(&self, gate: &Gate, refusal: Refusal, now: Now, body: &mut Vec<u8>) -> Reply {
+        if let Some(charge) = self.charge.filter(|_| refusal.is_unavailable()) {
+            charge.allow_retry(gate, &self.rules.config.policy.limits, now.steady_ns);
+            if let Job::Buy { purchase, .. } = &self.job {
+                gate.unanswered.insert(purchase.id, ());
+            }
+        }
+        refusal.write(body)
+    }
+
+    pub fn write_outcome(&self, outcome: Outcome, now: Now, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
+        let (sale, test) = (&self.stall.sale, self.stall.sale.id.is_practice());
+        match outcome {
+            Outcome::Ordered { order, .. } => Ok(Json::new(body, Code::Ordered).order(&order, test).end()),
+            Outcome::LimitReached { orders } => {
+                Ok(Refusal::new(Code::LimitReached, Check::Store).start(body).orders(&orders, test).end())
+            }
+            Outcome::SoldOut { left, may_return, orders } => {
+                let refusal = Refusal::sold_out(Check::Store, may_return, sale.terms.next_wave(now.wall));
+                Ok(refusal.start(body).number("left", Some(left)).orders(&orders, test).end())
+            }
+            Outcome::Paused => Err(Refusal::new(Code::Paused, Check::Store)),
+            Outcome::Unavailable => Err(UNKNOWN),
+        }
+    }
+
+    pub fn write_receipt(&self, user: &UserId, number: u64, body: &mut Vec<u8>) -> Reply {
+        let mut buffer = [0; _];
+        let receipt = self.rules.signer.write_receipt(&self.stall.sale.id, user, number, &mut buffer);
+        Json::new(body, Code::Ok).plain("receipt", receipt).number("number", Some(number)).end()
+    }
+
+    pub fn write_token(&self, product: &ProductId, user: &UserId, place: u64, now: Now, body: &mut Vec<u8>) -> Reply {
+        let scope = Scope { sale: &self.stall.sale.id, product, user };
+        token::write(&self.rules, scope, OrderId::generate(now.wall), place, now, body)
+    }
+}

@@ -1,0 +1,111 @@
+//! Looks up a buyer's orders, for the buyer and for routes that tell the origin.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::try_join_all;
+use serde_json::json;
+
+use super::{DEADLINE, Service};
+use crate::clock::{Now, Stamp};
+use crate::codes::{Check, Code};
+use crate::config::Product;
+use crate::deduct::Stall;
+use crate::gate::Errand;
+use crate::gate::reply::{Json, Refusal, Reply};
+use crate::gate::store_request::{Job, UNKNOWN};
+use crate::ids::{ProductId, UserId};
+use crate::orders::order::{Brief, Status};
+
+/// Up to this many products, the store is asked about each. In a larger sale, memory says which to ask about.
+const MOST_ASKED_BLINDLY: usize = 16;
+/// Keeps `X-Drop-Orders` within the header sizes that origins accept.
+const MOST_IN_HEADER: usize = 20;
+const SALE_IS_GONE: Refusal = Refusal::new(Code::Closed, Check::Store);
+const QUEUED_POLL: Duration = Duration::from_millis(25);
+
+impl Service {
+    /// An event stream calls this again and again.
+    pub async fn write_orders(&self, errand: &Errand, body: &mut Vec<u8>) -> Result<(Reply, Vec<Brief>), Refusal> {
+        let Job::Orders { product, user, .. } = &errand.job else { return Err(UNKNOWN) };
+        let orders = self.orders(&errand.stall, product, user).await?;
+        Ok((Json::order_list(body, &orders, errand.stall.sale.id.is_practice()), orders))
+    }
+
+    pub(super) async fn write_sale_orders(
+        &self,
+        stall: &Arc<Stall>,
+        user: &UserId,
+        body: &mut Vec<u8>,
+    ) -> Result<Reply, Refusal> {
+        Ok(Json::sale_order_list(body, &self.sale_orders(stall, user).await?, stall.sale.id.is_practice()))
+    }
+
+    /// The value of `X-Drop-Orders`, or `None` if the user holds nothing. It waits for orders that are still queued.
+    pub async fn held_orders(&self, stall: &Arc<Stall>, user: &UserId) -> Result<Option<String>, Refusal> {
+        let started = Instant::now();
+        let mut orders = match self.sale_orders(stall, user).await {
+            Err(SALE_IS_GONE) => return Ok(None),
+            found => found?,
+        };
+        while orders.iter().any(|(_, order)| order.status == Status::Queued) {
+            tokio::time::sleep(Some(QUEUED_POLL).filter(|_| started.elapsed() < DEADLINE).ok_or(UNKNOWN)?).await;
+            orders = self.sale_orders(stall, user).await?;
+        }
+        let describe = |(product, order): &(&Product, Brief)| {
+            let mut held = json!({
+                "order": order.id, "product": product.id, "quantity": order.quantity, "price": product.price,
+                "pay_by": Stamp(order.pay_by),
+            });
+            if stall.sale.id.is_practice() {
+                held["test"] = true.into();
+            }
+            held
+        };
+        let held: Vec<_> = orders
+            .iter()
+            .filter(|(_, order)| order.status == Status::Held)
+            .take(MOST_IN_HEADER)
+            .map(describe)
+            .collect();
+        Ok((!held.is_empty()).then(|| ascii_only(&json!(held).to_string())))
+    }
+
+    async fn sale_orders<'s>(
+        &self,
+        stall: &'s Arc<Stall>,
+        user: &UserId,
+    ) -> Result<Vec<(&'s Product, Brief)>, Refusal> {
+        let (products, view, now) = (stall.sale.catalogue.products(), &stall.view, Now::read());
+        let is_current = view.is_current(now) || now.wall >= stall.sale.terms.closes;
+        let asked: Vec<&Product> = match products.len() {
+            ..=MOST_ASKED_BLINDLY => products.iter().collect(),
+            _ if !is_current => return Err(UNKNOWN),
+            _ if !view.may_hold_any(user) => Vec::new(),
+            _ => products.iter().filter(|product| view.may_hold(&product.id, user)).collect(),
+        };
+        let found = try_join_all(asked.iter().map(|product| self.orders(stall, &product.id, user))).await?;
+        let with_product =
+            |(product, orders): (&'s Product, Vec<Brief>)| orders.into_iter().map(move |order| (product, order));
+        Ok(asked.into_iter().zip(found).flat_map(with_product).collect())
+    }
+
+    pub(super) async fn orders(
+        &self,
+        stall: &Arc<Stall>,
+        product: &ProductId,
+        user: &UserId,
+    ) -> Result<Vec<Brief>, Refusal> {
+        let now = Now::read();
+        let found = tokio::time::timeout(DEADLINE, self.store.orders(stall, product, user, now)).await.ok().flatten();
+        // A finished sale has left Redis, and a gateway alone cannot read the ledger.
+        let is_gone = now.wall >= stall.sale.terms.closes && self.store.ledger().is_none();
+        found.ok_or(if is_gone { SALE_IS_GONE } else { UNKNOWN })
+    }
+}
+
+/// Origins decode a header's other bytes in different ways, so JSON's escapes stand for them.
+fn ascii_only(json: &str) -> String {
+    let escape = |unit: u16| if unit < 127 { char::from(unit as u8).to_string() } else { format!("\\u{unit:04x}") };
+    json.encode_utf16().map(escape).collect()
+}

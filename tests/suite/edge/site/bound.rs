@@ -1,0 +1,96 @@
+//! The bound on requests at the origin. How well it is chosen is measured by the benchmark.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::Semaphore;
+
+use super::*;
+
+/// Each request takes one of `workers` for as many milliseconds as its path's first segment says.
+fn origin_of(workers: Arc<Semaphore>) -> Origin {
+    Origin::serve(Router::new().fallback(async move |head: Parts| {
+        let _worker = workers.acquire().await.unwrap();
+        let milliseconds = head.uri.path().split('/').nth(1).unwrap().parse().unwrap();
+        tokio::time::sleep(Duration::from_millis(milliseconds)).await;
+        [("cache-control", "private")]
+    }))
+}
+
+#[tokio::test]
+async fn holders_go_first_then_visitors_who_are_in_then_newcomers() {
+    let workers = Arc::new(Semaphore::new(0));
+    let origin = origin_of(workers.clone());
+    let site = json!({"concurrency": 1, "room": {"admit": "1000/s"}});
+    let node = before(&origin, json!({"site": site, "auth": {"cookie": "session"}})).await;
+    node.buyer("ann").hold().await;
+    let mut let_in = Visitor::default();
+    workers.add_permits(1);
+    let_in.view(&node, "/0/first").await.ok();
+    let blocking = workers.acquire().await.unwrap();
+
+    let holder = format!("Cookie: session={}", jwt(json!({"sub": "ann"})));
+    let pass = format!("Cookie: {}", let_in.cookie.unwrap());
+    let requests =
+        [("busy", "A: b"), ("other", "A: b"), ("new", PAGE_VIEW), ("gone", &pass), ("in", &pass), ("holder", &holder)];
+    let mut wires = Vec::new();
+    for (n, (name, line)) in requests.into_iter().enumerate() {
+        wires.push(Wire::to(&node).await);
+        wires[n].send(head(&format!("GET /0/{name}"), &[line])).await;
+        let seen = async || node.metric("origin_queue", &[]).await + node.metric("origin_requests", &[]).await;
+        eventually_eq("the number of requests", n as f64 + 1.0, seen).await;
+    }
+    wires.remove(3);
+    eventually_eq("the visitors who wait", 1.0, async || {
+        node.metric("origin_queue", &[("priority", "admitted")]).await
+    })
+    .await;
+    drop(blocking);
+    join_all(wires.iter_mut().map(Wire::reply)).await;
+    let order: Vec<_> = origin.seen().into_iter().map(|seen| seen.target[3..].to_owned()).collect();
+    assert_eq!(order, ["first", "busy", "holder", "in", "new", "other"]);
+}
+
+#[tokio::test]
+async fn crowd_opens_the_room_by_itself_and_everyone_gets_in() {
+    let origin = origin_of(Arc::new(Semaphore::new(4)));
+    let node = before(&origin, json!({"threads": 2, "auth": {"cookie": "session"}})).await;
+    node.buyer("ann").hold().await;
+    let (is_over, most_waiting) = (Cell::new(false), Cell::new(0.0_f64));
+    let crowd = async {
+        let mut visitors = vec![Visitor::default(); 500];
+        let replies = join_all(visitors.iter_mut().map(|visitor| visitor.wait_for(&node, "/100/shoe"))).await;
+        is_over.set(true);
+        assert!(replies.iter().all(|reply| reply.status == 200));
+    };
+    let holder = async {
+        let mut limits = Vec::new();
+        while !is_over.get() {
+            let cookie = Some(format!("session={}", jwt(json!({"sub": "ann"}))));
+            Visitor { cookie }.view(&node, "/100/checkout").await.ok();
+            Wire::once(&node, head("POST /100/callback", &[])).await.ok();
+            most_waiting.set(most_waiting.get().max(node.metric("room_waiting", &[]).await));
+            limits.push(node.metric("origin_limit", &[]).await as u32);
+        }
+        limits.sort_unstable();
+        assert!(limits[limits.len() / 2] <= 20, "{limits:?}");
+    };
+    tokio::join!(crowd, holder);
+    assert!(most_waiting.get() > 50.0, "{most_waiting:?}");
+    assert_eq!(origin.hits("/100/shoe"), 500);
+}
+
+#[tokio::test]
+async fn origin_below_its_capacity_never_shows_the_room() {
+    let origin = origin_of(Arc::new(Semaphore::new(1000)));
+    let node = before(&origin, json!({"threads": 2})).await;
+    let visit = async |n: u64| {
+        tokio::time::sleep(Duration::from_millis(20 * n)).await;
+        let milliseconds = [5, 50, 5, 500, 20, 5000, 100, 2000][n as usize % 8];
+        let reply = Visitor::default().view(&node, &format!("/{milliseconds}/{n}")).await;
+        assert_eq!((reply.status, reply.header("set-cookie")), (200, None), "{n}");
+    };
+    join_all((0..400).map(visit)).await;
+}
