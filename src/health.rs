@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::clock;
+use crate::domain::time;
 
 /// The one part whose problem only a restart can fix, so that `/healthz` fails too.
 pub const SERVING_THREADS: &str = "serving threads";
@@ -20,7 +21,7 @@ pub fn report(part: &'static str, problem: impl Into<String>) {
 
 /// For a problem whose end nobody observes.
 pub fn report_for(span: Duration, part: &'static str, problem: impl Into<String>) {
-    PROBLEMS.lock().insert(part, (problem.into(), clock::steady_ns() + clock::nanos(span)));
+    PROBLEMS.lock().insert(part, (problem.into(), clock::steady_ns() + time::nanos(span)));
 }
 
 pub fn clear(part: &'static str) {

@@ -1,16 +1,39 @@
-//! Semaphores that count for each key, such as a client's address, and refuse instead of waiting.
+//! Semaphores that refuse instead of waiting.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-
-use crate::tasks::{Gauge, Permit};
 
 const SHARDS: usize = 64;
 
 type Shard = Mutex<foldhash::HashMap<u128, usize>>;
 
-/// Holds an entry only for a key that has a permit.
+/// Counts things in progress against a bound that a reload may change.
+#[derive(Default)]
+pub struct Semaphore(Arc<AtomicUsize>);
+
+pub struct Permit(Arc<AtomicUsize>);
+
+impl Semaphore {
+    pub fn try_acquire(&self, bound: usize) -> Option<Permit> {
+        // A refusal only reads, so overload adds no traffic between cores.
+        self.0.fetch_update(Relaxed, Relaxed, |count| (count < bound).then_some(count + 1)).ok()?;
+        Some(Permit(self.0.clone()))
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+/// Counts for each key, such as a client's address. It holds an entry only for a key that has a permit.
 pub struct KeyedSemaphore([Arc<Shard>; SHARDS]);
 
 pub struct KeyedPermit {
@@ -50,7 +73,7 @@ impl Drop for KeyedPermit {
 /// third each, and some are always left for a newcomer.
 pub struct FairSemaphore {
     permits: usize,
-    all: Gauge,
+    all: Semaphore,
     by_key: KeyedSemaphore,
 }
 
@@ -61,7 +84,7 @@ pub struct FairPermit {
 
 impl FairSemaphore {
     pub fn new(permits: usize) -> FairSemaphore {
-        FairSemaphore { permits, all: Gauge::default(), by_key: KeyedSemaphore::default() }
+        FairSemaphore { permits, all: Semaphore::default(), by_key: KeyedSemaphore::default() }
     }
 
     pub fn free(&self) -> usize {
@@ -70,7 +93,7 @@ impl FairSemaphore {
 
     pub fn try_acquire(&self, key: u128) -> Option<FairPermit> {
         let _of_key = self.by_key.try_acquire(key, self.free())?;
-        Some(FairPermit { _in_all: self.all.try_enter(self.permits)?, _of_key })
+        Some(FairPermit { _in_all: self.all.try_acquire(self.permits)?, _of_key })
     }
 }
 

@@ -1,8 +1,6 @@
 //! Shapes that background tasks share.
 
 use std::panic::AssertUnwindSafe;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -62,30 +60,6 @@ impl Drop for Task {
     }
 }
 
-/// Counts things in progress against a bound that a reload may change.
-#[derive(Default)]
-pub struct Gauge(Arc<AtomicUsize>);
-
-pub struct Permit(Arc<AtomicUsize>);
-
-impl Gauge {
-    pub fn try_enter(&self, bound: usize) -> Option<Permit> {
-        // A refusal only reads, so overload adds no traffic between cores.
-        self.0.fetch_update(Relaxed, Relaxed, |count| (count < bound).then_some(count + 1)).ok()?;
-        Some(Permit(self.0.clone()))
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.load(Relaxed)
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
-}
-
 /// A client for the services that the configuration names. It follows no redirect.
 pub fn http_client(timeout: Duration) -> reqwest::ClientBuilder {
     let agent = concat!("dropgate/", env!("CARGO_PKG_VERSION"));
@@ -106,6 +80,8 @@ pub async fn fetch(request: reqwest::RequestBuilder, most: usize) -> anyhow::Res
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
     use super::*;
 
     fn is_reported(doing: &str) -> bool {

@@ -9,11 +9,11 @@ use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use dropgate::config::Config;
-use dropgate::crowd::Logins;
 use dropgate::deduct::Store;
+use dropgate::domain::ids::OrderId;
 use dropgate::edge::{Gateway, Listener, Threads};
-use dropgate::gate::{Rules, Signer, Ticket};
-use dropgate::ids::OrderId;
+use dropgate::gate::{Signer, Ticket};
+use dropgate::loadgen::Logins;
 use serde_json::json;
 
 const SECRET: &str = "a secret of at least thirty-two bytes";
@@ -64,8 +64,8 @@ async fn start(folder: &std::path::Path) -> (Threads, TcpStream) {
     let config = Arc::new(Config::load(&path).unwrap());
     let store = Store::open(&config, true).await.unwrap();
     store.ledger().unwrap().sync(&config.sales).await.unwrap();
-    let gateway = Gateway::new(Rules::new(config, &store, None), store).unwrap();
-    while gateway.rules.load().stalls.values().any(|stall| stall.view.total().is_none()) {
+    let gateway = Gateway::new(dropgate::service::rules(config, &store, None), store).unwrap();
+    while gateway.rules.load().live_sales.values().any(|stall| stall.view.total().is_none()) {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     let socket = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -3,9 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::LazyLock;
 
-use dropgate::crowd::{Logins, wire};
+use dropgate::domain::ids::OrderId;
 use dropgate::gate::{Signer, Ticket};
-use dropgate::ids::OrderId;
+use dropgate::loadgen::{Logins, wire};
 
 use crate::load::{Expect, Request};
 

@@ -10,8 +10,8 @@ use axum::response::{IntoResponse, Response};
 use super::Admin;
 use super::error::ApiError;
 use super::operations::sale_id;
-use crate::ids::OrderId;
-use crate::orders::order::Order;
+use crate::domain::ids::OrderId;
+use crate::domain::order::Order;
 
 const HEADINGS: &str = "order,sale,product,user,quantity,price,status,test,created_at,pay_by,updated_at\n";
 
@@ -30,7 +30,7 @@ pub async fn orders(
         None | Some("json" | "jsonl") => false,
         Some(_) => return Err(ApiError::bad_request("the formats are csv and jsonl")),
     };
-    let ledger = &admin.clerk()?.ledger;
+    let ledger = &admin.batchers()?.ledger;
     let sale = ledger.sale(&sale_id(&sale)?).await?.ok_or_else(|| ApiError::no_sale(&sale))?.id;
     // A failure cuts the stream short of its last chunk, so a client cannot take a part for the whole.
     let pages = futures_util::stream::try_unfold((sale, None::<OrderId>), move |(sale, after)| async move {

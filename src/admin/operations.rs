@@ -14,18 +14,23 @@ use tokio::sync::oneshot;
 use super::error::{Answer, ApiError};
 use super::{Admin, Command};
 use crate::config::money;
-use crate::ids::{OrderId, SaleId, UserId};
-use crate::orders::Clerk;
-use crate::orders::audit::Audit;
-use crate::orders::order::Status;
+use crate::domain::ids::{OrderId, SaleId, UserId};
+use crate::domain::order::Status;
+use crate::ledger::Batchers;
+use crate::ledger::audit::Audit;
 
 /// How long a call waits for an order that may still be in the queue.
 const WAIT_FOR_QUEUED: Duration = Duration::from_secs(1);
 const MOST_PUBLIC_VALUE_BYTES: usize = 1024;
 
 impl Admin {
-    pub(super) fn clerk(&self) -> anyhow::Result<&'static Clerk> {
-        self.gateway.service.store.clerk.as_deref().context("this process is a gateway and has no ledger; ask a worker")
+    pub(super) fn batchers(&self) -> anyhow::Result<&'static Batchers> {
+        self.gateway
+            .service
+            .store
+            .batchers
+            .as_deref()
+            .context("this process is a gateway and has no ledger; ask a worker")
     }
 
     async fn command<T>(
@@ -52,9 +57,9 @@ pub async fn settle(State(admin): State<Admin>, Path((order, step)): Path<(Strin
     let unknown = || {
         ApiError::not_found(format!("the ledger has no order `{order}`; a queued one is not there until it is held"))
     };
-    let (id, clerk, started) = (OrderId::parse(&order).ok_or_else(unknown)?, admin.clerk()?, Instant::now());
+    let (id, batchers, started) = (OrderId::parse(&order).ok_or_else(unknown)?, admin.batchers()?, Instant::now());
     let status = loop {
-        match clerk
+        match batchers
             .settle
             .ask((id, wanted))
             .await
@@ -77,20 +82,21 @@ pub async fn settle(State(admin): State<Admin>, Path((order, step)): Path<(Strin
 }
 
 pub async fn set_paused<const ON: bool>(State(admin): State<Admin>, Path(sale): Path<String>) -> Answer {
-    let stall =
-        admin.gateway.rules.load().stalls.get(sale.as_str()).cloned().ok_or_else(|| ApiError::no_sale(&sale))?;
-    admin.gateway.service.store.set_paused(&stall, ON).await?;
+    let live =
+        admin.gateway.rules.load().live_sales.get(sale.as_str()).cloned().ok_or_else(|| ApiError::no_sale(&sale))?;
+    admin.gateway.service.store.set_paused(&live, ON).await?;
     tracing::info!("`{sale}` is {}", if ON { "paused" } else { "resumed" });
     Ok(Json(json!({"sale": sale, "paused": ON})))
 }
 
 pub async fn audit(State(admin): State<Admin>, Path(sale): Path<String>) -> Result<Json<Audit>, ApiError> {
-    let audit = admin.gateway.service.store.audit(&admin.clerk()?.ledger, &sale_id(&sale)?).await?;
+    let audit = admin.gateway.service.store.audit(&admin.batchers()?.ledger, &sale_id(&sale)?).await?;
     audit.map(Json).ok_or_else(|| ApiError::no_sale(&sale))
 }
 
 pub async fn report(State(admin): State<Admin>, Path(sale): Path<String>) -> Answer {
-    let mut report = admin.clerk()?.ledger.report(&sale_id(&sale)?).await?.ok_or_else(|| ApiError::no_sale(&sale))?;
+    let mut report =
+        admin.batchers()?.ledger.report(&sale_id(&sale)?).await?.ok_or_else(|| ApiError::no_sale(&sale))?;
     if let Some(sale) = admin.gateway.rules.load().config.sale(&sale) {
         report
             .products
@@ -104,11 +110,11 @@ pub async fn report(State(admin): State<Admin>, Path(sale): Path<String>) -> Ans
 
 pub async fn user(State(admin): State<Admin>, Path(user): Path<String>) -> Answer {
     let user = UserId::new(&user).ok_or_else(|| ApiError::bad_request("a user id is 1 to 255 bytes of plain text"))?;
-    let (mut entries, orders) = admin.clerk()?.ledger.user(&user).await?;
+    let (mut entries, orders) = admin.batchers()?.ledger.user(&user).await?;
     let rules = admin.gateway.rules.load();
     for entry in &mut entries {
-        entry.place = rules.stalls.get(&entry.sale).and_then(|stall| match stall.sale.terms.has_line() {
-            true => Some(stall.view.line().as_ref()?.places.as_ref()?.of(entry.number)),
+        entry.place = rules.live_sales.get(&entry.sale).and_then(|live| match live.sale.terms.has_line() {
+            true => Some(live.view.line().as_ref()?.places.as_ref()?.of(entry.number)),
             false => Some(entry.number),
         });
     }
@@ -129,7 +135,7 @@ pub async fn mix(
     if !(1..=MOST_PUBLIC_VALUE_BYTES).contains(&public_value.len()) {
         return Err(ApiError::bad_request(format!("the public value must be 1 to {MOST_PUBLIC_VALUE_BYTES} bytes")));
     }
-    let mixed = admin.clerk()?.ledger.mix_public_value(&sale_id(&sale)?, &public_value).await?;
+    let mixed = admin.batchers()?.ledger.mix_public_value(&sale_id(&sale)?, &public_value).await?;
     mixed.ok_or_else(|| ApiError::no_sale(&sale))?.map_err(|why| ApiError::refused(anyhow!(why)))?;
     Ok(Json(json!({"sale": sale, "public_value": public_value})))
 }
@@ -140,7 +146,7 @@ pub async fn reset_practice(State(admin): State<Admin>, Path(sale): Path<String>
         let hint = "a sale of more than 1,000 products has it only when `test_accounts` is set";
         return Err(ApiError::not_found(format!("`{sale}` has no practice stock; {hint}")));
     }
-    let returned = admin.clerk()?.ledger.reset_practice(&practice).await?;
+    let returned = admin.batchers()?.ledger.reset_practice(&practice).await?;
     Ok(Json(json!({"sale": practice, "returned": returned})))
 }
 

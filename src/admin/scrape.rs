@@ -7,7 +7,7 @@ use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, Me
 
 use super::Admin;
 use super::error::ApiError;
-use crate::codes::{Check, Code};
+use crate::domain::codes::{Check, Code};
 use crate::edge::Gateway;
 use crate::gate::site::Priority;
 use crate::telemetry::counts::{BOUNDS_US, CacheResult, Counts, Path, REQUESTS};
@@ -121,16 +121,16 @@ impl Page {
                 limiter.evictions() as f64,
             );
         }
-        for stall in rules.real_stalls() {
-            let (sale, view) = (("sale", stall.sale.id.as_str()), &stall.view);
-            self.add("stock_units", "A sale's total stock.", &[sale], stall.sale.catalogue.total_stock as f64);
+        for live in rules.real_sales() {
+            let (sale, view) = (("sale", live.sale.id.as_str()), &live.view);
+            self.add("stock_units", "A sale's total stock.", &[sale], live.sale.catalogue.total_stock as f64);
             view.total()
                 .iter()
                 .for_each(|level| self.add("stock_left", "Units on sale now.", &[sale], level.left as f64));
             view.line()
                 .iter()
                 .for_each(|line| self.add("entries", "Entries to a sale.", &[sale], line.standing.entries as f64));
-            for product in stall.sale.catalogue.products().iter().take(MOST_PRODUCTS) {
+            for product in live.sale.catalogue.products().iter().take(MOST_PRODUCTS) {
                 let labels = [sale, ("product", product.id.as_str())];
                 view.level(product).iter().for_each(|level| {
                     self.add("product_stock_left", "Units of a product on sale now.", &labels, level.left as f64)

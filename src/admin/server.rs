@@ -9,7 +9,8 @@ use tokio::sync::{mpsc, watch};
 
 use super::{Admin, Command, router};
 use crate::edge::Gateway;
-use crate::tasks::{AFTER_FAILURE, Gauge, Task};
+use crate::semaphore::Semaphore;
+use crate::tasks::{AFTER_FAILURE, Task};
 
 const MOST_CONNECTIONS: usize = 1024;
 /// A client that takes no bytes, or that has vanished, for this long loses its connection.
@@ -31,7 +32,7 @@ impl Server {
     ) -> anyhow::Result<Server> {
         socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?;
         let (listener, router) = (TcpListener::from_std(socket)?, router(Admin { gateway, role, commands }));
-        let (stop, connections) = (watch::Sender::new(()), Gauge::default());
+        let (stop, connections) = (watch::Sender::new(()), Semaphore::default());
         let stopping = stop.clone();
         let accepting = Task::spawn(async move {
             loop {
@@ -39,12 +40,12 @@ impl Server {
                     tokio::time::sleep(AFTER_FAILURE).await;
                     continue;
                 };
-                let Some(permit) = connections.try_enter(MOST_CONNECTIONS) else {
+                let Some(permit) = connections.try_acquire(MOST_CONNECTIONS) else {
                     tracing::warn!("the admin port has {MOST_CONNECTIONS} connections, and refuses more");
                     continue;
                 };
-                let patience = gateway.rules.load().config.timeouts.idle.0;
-                let serving = serve(stream, router.clone(), patience, stopping.subscribe());
+                let timeout = gateway.rules.load().config.timeouts.idle.0;
+                let serving = serve(stream, router.clone(), timeout, stopping.subscribe());
                 tokio::spawn(async move {
                     serving.await;
                     drop(permit);
@@ -54,17 +55,17 @@ impl Server {
         Ok(Server { accepting, stop })
     }
 
-    pub async fn drain(self, patience: Duration) {
+    pub async fn drain(self, timeout: Duration) {
         drop(self.accepting);
         self.stop.send_replace(());
-        let _ = tokio::time::timeout(patience, self.stop.closed()).await;
+        let _ = tokio::time::timeout(timeout, self.stop.closed()).await;
     }
 }
 
-/// `patience` covers the wait for a request and its whole header.
-async fn serve(stream: TcpStream, router: axum::Router, patience: Duration, mut stop: watch::Receiver<()>) {
+/// `timeout` covers the wait for a request and its whole header.
+async fn serve(stream: TcpStream, router: axum::Router, timeout: Duration, mut stop: watch::Receiver<()>) {
     let mut http = hyper::server::conn::http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(patience);
+    http.timer(TokioTimer::new()).header_read_timeout(timeout);
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
     tokio::select! {
         biased;

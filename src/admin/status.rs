@@ -7,12 +7,13 @@ use axum::extract::State;
 use serde_json::{Value, json};
 
 use super::Admin;
-use crate::clock::{Now, Stamp};
-use crate::config::Product;
-use crate::deduct::Stall;
+use crate::clock;
+use crate::domain::catalogue::Product;
+use crate::domain::time::{Now, Stamp};
 use crate::edge::Gateway;
 use crate::gate::checks::product;
-use crate::orders::sales::OrderCounts;
+use crate::ledger::sales::OrderCounts;
+use crate::live_sale::LiveSale;
 use crate::telemetry::counts::REQUESTS;
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::misses::MISSES;
@@ -20,15 +21,15 @@ use crate::telemetry::misses::MISSES;
 const MOST_MISSES: usize = 10;
 const MOST_PRODUCTS: usize = 100;
 /// The rest of the status matters most when the ledger is away.
-const LEDGER_PATIENCE: Duration = Duration::from_millis(500);
+const LEDGER_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub async fn status(State(admin): State<Admin>) -> Json<Value> {
     let (gateway, rules) = (admin.gateway, admin.gateway.rules.load_full());
-    let counted = futures_util::future::join_all(rules.real_stalls().map(async |stall| {
-        let row = tokio::time::timeout(LEDGER_PATIENCE, gateway.service.store.ledger()?.sale(&stall.sale.id)).await;
+    let counted = futures_util::future::join_all(rules.real_sales().map(async |live| {
+        let row = tokio::time::timeout(LEDGER_TIMEOUT, gateway.service.store.ledger()?.sale(&live.sale.id)).await;
         Some(row.ok()?.ok()??.state.orders)
     }));
-    let (counted, now) = (counted.await, Now::read());
+    let (counted, now) = (counted.await, clock::now());
     let mut requests = json!(REQUESTS.summary());
     requests["connections"] = gateway.connections.count().into();
     let has_queue = gateway.service.store.has_redis() && gateway.service.store.ledger().is_some();
@@ -42,7 +43,7 @@ pub async fn status(State(admin): State<Admin>) -> Json<Value> {
         "gateway": requests,
         "site": rules.config.site.has_origin().then(|| site(gateway)),
         "queue": has_queue.then(|| json!({"depth": METRICS.queue_depth.get(), "age": METRICS.queue_age.get()})),
-        "sales": rules.real_stalls().zip(counted).map(|(stall, orders)| sale(stall, orders, now)).collect::<Vec<_>>(),
+        "sales": rules.real_sales().zip(counted).map(|(live, orders)| sale(live, orders, now)).collect::<Vec<_>>(),
     }))
 }
 
@@ -59,17 +60,17 @@ fn site(gateway: &Gateway) -> Value {
     })
 }
 
-fn sale(stall: &Stall, orders: Option<OrderCounts>, now: Now) -> Value {
-    let (sale, level, line) = (&stall.sale, stall.view.total(), stall.view.line());
+fn sale(live: &LiveSale, orders: Option<OrderCounts>, now: Now) -> Value {
+    let (sale, level, line) = (&live.sale, live.view.total(), live.view.line());
     let product = |product: &Product| {
-        let left = stall.view.level(product).map(|level| level.left);
+        let left = live.view.level(product).map(|level| level.left);
         json!({"id": product.id, "name": product.name, "stock": product.stock, "left": left})
     };
     json!({
         "id": sale.id,
         "mode": sale.terms.mode,
-        "state": product::state(stall, level, now),
-        "paused": stall.view.pause().is_on(),
+        "state": product::state(live, level, now),
+        "paused": live.view.pause().is_on(),
         "opens": Stamp(sale.terms.opens),
         "closes": Stamp(sale.terms.closes),
         "product_count": sale.catalogue.products().len(),

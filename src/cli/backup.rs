@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::say;
 use crate::config::Config;
 use crate::config::database::Database;
-use crate::orders::backup;
+use crate::ledger::backup;
 
 pub async fn back_up(config: &Path, to: &Path) -> Result<()> {
     let Database::Sqlite(ledger) = Config::load(config)?.database else {

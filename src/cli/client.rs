@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::config::Admin;
 
 /// For each wait on the process, which may be loading a large catalogue or starting its successor.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Operator {
     http: reqwest::Client,
@@ -29,7 +29,7 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
 impl Operator {
     pub fn new(config: &Path) -> Result<Operator> {
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).connect_timeout(Duration::from_secs(5));
-        Ok(Operator { http: http.read_timeout(PATIENCE).build()?, admin: Admin::load(config)? })
+        Ok(Operator { http: http.read_timeout(TIMEOUT).build()?, admin: Admin::load(config)? })
     }
 
     /// The same calls, to another process of the deployment.

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::operate::Common;
 use super::say;
-use crate::fair::draw::{Draw, MOST_ENTRIES, seed_hash};
+use crate::domain::draw::{Draw, MOST_ENTRIES, seed_hash};
 use crate::tasks;
 
 #[derive(clap::Subcommand)]

@@ -15,7 +15,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::process::{self, Role};
+use crate::runtime::{self, Role};
 
 /// A flash-sale gateway: refuses hopeless requests at the edge and turns the rest into orders.
 #[derive(Parser)]
@@ -100,7 +100,7 @@ fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Demo(args) => demo::run(args),
         Command::Init { dir } => setup::init(&dir),
-        Command::Run { file, role } => process::run(&file.config, role, process::Upgrades::Allowed, || ()),
+        Command::Run { file, role } => runtime::run(&file.config, role, runtime::Upgrades::Allowed, || ()),
         Command::Check(file) => setup::check(&file.config),
         Command::Jwt(args) => setup::jwt(args),
         Command::Backup { file, to } => block_on(backup::back_up(&file.config, &to)),

@@ -15,8 +15,9 @@ use super::client::{Operator, reachable};
 use super::operate::Common;
 use super::say;
 use crate::config::{Config, Sale};
-use crate::crowd::{self, Client, Crowd, Goal, MAX_CONNECTIONS, MAX_USERS, Target, wire};
-use crate::{clock, gate, ids};
+use crate::domain::{ids, time};
+use crate::loadgen::{self, Client, Crowd, Goal, MAX_CONNECTIONS, MAX_USERS, Target, wire};
+use crate::{clock, gate};
 
 const LONGEST: Duration = Duration::from_secs(3600);
 const THINK: Duration = Duration::from_secs(1);
@@ -97,7 +98,7 @@ pub async fn run(args: Args) -> Result<()> {
         seed: u64::from_le_bytes(ids::random()),
     };
     // New names each time, or the last rehearsal's limits would still hold.
-    let expires_s = (clock::wall() + 2 * clock::millis(LONGEST)) / 1000;
+    let expires_s = (clock::wall() + 2 * time::millis(LONGEST)) / 1000;
     let user = |account: u32| format!("rehearsal-{:06x}-{account}", crowd.seed >> 40);
     let login = |account| gate::rehearsal_login(config.secrets[0].as_ref(), &user(account), expires_s);
 
@@ -141,7 +142,7 @@ fn target(config: &Config) -> Result<Target> {
     let certificate = listen.certificates.first().and_then(|pair| pair.cert.first());
     Ok(match (listen.https.zip(certificate), listen.http) {
         (Some((address, certificate)), _) => {
-            Target { address: reachable(address), tls: Some(crowd::tls::pinned(certificate.clone())?.into()) }
+            Target { address: reachable(address), tls: Some(loadgen::tls::pinned(certificate.clone())?.into()) }
         }
         (None, http) => Target::plain(reachable(http.context("the configuration has no listener")?)),
     })

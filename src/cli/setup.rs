@@ -8,10 +8,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::{ConfigFile, say};
-use crate::clock::{self, Stamp};
+use crate::clock;
 use crate::config::values::Span;
 use crate::config::{Config, Sale, money};
-use crate::ids::{self, UserId};
+use crate::domain::ids::{self, UserId};
+use crate::domain::time::Stamp;
 
 const SECRET_FILES: [&str; 3] = ["secret.key", "jwt.key", "admin.token"];
 

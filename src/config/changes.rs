@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::file::Shadowed;
 use super::source::Setting;
 use super::{Config, Sale};
-use crate::clock::Millis;
+use crate::domain::time::Millis;
 
 const NEED_RESTART: [&str; 15] = [
     "listen.http",
@@ -140,7 +140,8 @@ fn product_changes(old: &Sale, new: &Sale) -> Vec<String> {
             note(&after.id, format_args!(": added"));
             continue;
         };
-        let fields = |of: &super::Product| [of.stock.into(), of.per_user.into(), of.price, of.buckets.into()];
+        let fields =
+            |of: &crate::domain::catalogue::Product| [of.stock.into(), of.per_user.into(), of.price, of.buckets.into()];
         let pairs = fields(before).into_iter().zip(fields(after));
         for (name, (was, is)) in ["stock", "per_user", "price", "buckets"].into_iter().zip(pairs) {
             if was != is {

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Admit, Concurrency, DropRule, Limit, List, Names, Off, Rate, SecretRef, Size, Span, Text, UrlOr};
+use crate::domain::terms::Mode;
 
 /// A mapping that refuses unknown keys. Either every field has a default, after `=`, or none has.
 macro_rules! section {
@@ -248,7 +249,6 @@ macro_rules! choice {
 
 choice!(LogFormat: Text, Json);
 choice!(Shadowed: Deny, Flood, Ip, User, Global);
-choice!(Mode: FirstCome, Queue, Lottery);
 choice!(ChallengeKind: Pow, Captcha);
 choice!(RouteCache: Shared);
 choice!(Before: Token, Entry);

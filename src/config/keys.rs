@@ -10,7 +10,7 @@ use x509_parser::prelude::FromDer;
 use x509_parser::public_key::RSAPublicKey;
 
 use super::pem::Block;
-use crate::ids::stable_hash;
+use crate::domain::ids::stable_hash;
 
 const MOST_JWKS_KEYS: usize = 64;
 const CURVES: &str = "only the curves P-256, P-384 and Ed25519 are supported, not P-521 or others";

@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use super::source::Source;
 use super::table::{Table, each_line, unrounded};
 use super::values::Text;
-use crate::ids::{UserId, stable_hash};
+use crate::domain::ids::{UserId, stable_hash};
 
 pub type UserSet = foldhash::HashSet<UserId>;
 

@@ -2,12 +2,11 @@
 
 pub mod auth;
 pub mod cache;
-pub mod catalogue;
+mod catalogue;
 mod changes;
 pub mod database;
 pub mod file;
 pub mod keys;
-pub mod layout;
 pub mod lists;
 pub mod money;
 mod pem;
@@ -19,7 +18,6 @@ pub mod site;
 mod source;
 mod table;
 pub mod template;
-pub mod terms;
 pub mod values;
 mod yaml;
 
@@ -30,7 +28,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_yaml::Value;
 
-pub use self::catalogue::Product;
 pub use self::sale::Sale;
 pub use self::source::read_text;
 use self::source::{Settings, Source};

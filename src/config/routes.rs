@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use percent_encoding::percent_decode;
 
 use super::file;
-use crate::ids::SaleId;
+use crate::domain::ids::SaleId;
 
 const MOST_ROUTES: usize = 1000;
 /// Proxies and frameworks may each decode a path once.

@@ -6,16 +6,16 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
-use super::catalogue::{self, Catalogue, Product};
-use super::file::{self, Before, ChallengeKind, Eligibility, Mode};
-use super::layout::Layout;
+use super::file::{self, Before, ChallengeKind, Eligibility};
 use super::lists::{self, UserSet};
-use super::money;
 use super::source::{Setting, Source};
-use super::terms::{Terms, WHOLE, Waves};
 use super::values::{DropRule, Secret, Span};
-use crate::clock::{ALWAYS, Millis, NEVER, Stamp};
-use crate::ids::SaleId;
+use super::{catalogue, money};
+use crate::domain::catalogue::{Catalogue, Product};
+use crate::domain::ids::SaleId;
+use crate::domain::layout::Layout;
+use crate::domain::terms::{Mode, Terms, WHOLE, Waves};
+use crate::domain::time::{ALWAYS, Millis, NEVER, Stamp};
 
 const MOST_SPLIT_PRODUCTS: usize = 100;
 const MOST_CLAIMS: usize = 4;

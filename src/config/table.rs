@@ -121,7 +121,7 @@ fn grouped(text: &str, had_decimals: bool) -> Option<u64> {
     let is_plain =
         if mark == '.' { groups.len() > 2 && !had_decimals } else { mark != ',' || groups.len() > 2 || had_decimals };
     let fits = (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
-    crate::ids::decimal(groups.concat().as_bytes()).filter(|_| is_plain && fits)
+    crate::domain::ids::decimal(groups.concat().as_bytes()).filter(|_| is_plain && fits)
 }
 
 fn unquoted(cell: &str) -> &str {

@@ -10,7 +10,7 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use serde_yaml::Value;
 
-use crate::clock;
+use crate::domain::time;
 
 /// Longer spans would overflow the clocks.
 const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
@@ -55,12 +55,12 @@ impl Span {
         Span(Duration::from_secs(seconds))
     }
 
-    pub const fn millis(self) -> clock::Millis {
-        clock::millis(self.0)
+    pub const fn millis(self) -> time::Millis {
+        time::millis(self.0)
     }
 
     pub const fn nanos(self) -> u64 {
-        clock::nanos(self.0)
+        time::nanos(self.0)
     }
 }
 
@@ -117,7 +117,7 @@ impl Rate {
 
     /// How long an emptied allowance takes to fill.
     pub fn window_ns(self) -> u64 {
-        self.interval_ns.saturating_mul(self.burst).min(clock::nanos(LONGEST))
+        self.interval_ns.saturating_mul(self.burst).min(time::nanos(LONGEST))
     }
 
     pub fn times(self, factor: u64) -> Rate {

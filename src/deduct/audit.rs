@@ -7,13 +7,13 @@ use anyhow::{Context, Result};
 use foldhash::HashMap;
 
 use super::link::Link;
-use super::mirror::shares;
-use super::scripts::STOCKTAKE;
+use super::replicator::shares;
+use super::scripts::SNAPSHOT;
 use super::wire::Stock;
-use crate::orders::Ledger;
-use crate::orders::audit::Audit;
-use crate::orders::log::LogEntry;
-use crate::orders::order::Status;
+use crate::domain::order::Status;
+use crate::ledger::Ledger;
+use crate::ledger::audit::Audit;
+use crate::ledger::log::LogEntry;
 
 const LOG_PAGE: i64 = 8192;
 
@@ -33,7 +33,7 @@ pub async fn audit(link: &Link, ledger: &Ledger, id: &str) -> Result<Option<(Aud
     for partition in layout.partitions() {
         let (keys, mut cursor) = (link.keys.shelf(id, partition), 0_u64);
         loop {
-            let page: Option<Page> = link.run(&STOCKTAKE, &keys[..1], cursor).await?;
+            let page: Option<Page> = link.run(&SNAPSHOT, &keys[..1], cursor).await?;
             let (_, applied, next, fields) =
                 page.filter(|page| page.0 == before.state.epoch).context("Redis is being rebuilt")?;
             began.entry(partition).or_insert(applied);

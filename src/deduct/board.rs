@@ -4,7 +4,8 @@ use anyhow::Result;
 
 use super::scripts::POST;
 use super::{Backend, Store};
-use crate::clock::{self, Millis};
+use crate::clock;
+use crate::domain::time::Millis;
 
 const KEPT_MS: Millis = 30_000;
 

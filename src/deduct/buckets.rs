@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 
 use super::link::Link;
 use super::scripts::TRANSFER;
-use crate::config::layout::Layout;
+use crate::domain::layout::Layout;
 
 struct Bucket {
     net: i64,

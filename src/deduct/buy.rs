@@ -6,14 +6,14 @@ use anyhow::Result;
 use foldhash::HashMapExt;
 use redis::{RedisWrite, ToRedisArgs};
 
-use super::Stall;
 use super::link::Link;
 use super::scripts::BUY;
 use super::wire::stock_news;
-use crate::orders::order::{MOST_ORDERS_PER_BUYER, Purchase};
+use crate::domain::order::{MOST_ORDERS_PER_BUYER, Purchase};
+use crate::live_sale::LiveSale;
 
 pub struct Bid {
-    pub stall: Arc<Stall>,
+    pub live: Arc<LiveSale>,
     pub purchase: Purchase,
     pub per_user: u32,
     pub buckets: u8,
@@ -34,7 +34,7 @@ pub enum Answer {
 
 /// The bids are for one shelf. There are no answers while it is not open.
 pub async fn call(link: Arc<Link>, keys: [String; 4], bids: Vec<Bid>) -> Result<Vec<Answer>> {
-    let (sale, batch) = (&bids[0].stall.sale, Batch::new(&bids));
+    let (sale, batch) = (&bids[0].live.sale, Batch::new(&bids));
     let limits = (MOST_ORDERS_PER_BUYER, sale.terms.per_user.unwrap_or(0), sale.terms.layout.together);
     let reply: Option<(String, Vec<redis::Value>)> =
         link.run(&BUY, &keys[..3], (sale.id.as_str(), bids[0].backlog, limits, &batch)).await?;

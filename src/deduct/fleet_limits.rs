@@ -11,31 +11,26 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::link::Link;
-use super::scripts::{LIMITS, ROLL_CALL};
+use super::scripts::{HEARTBEAT, LIMITS};
 use crate::clock;
-use crate::codes::Check;
 use crate::config::Config;
 use crate::config::file::Shadowed;
 use crate::config::values::Rate;
-use crate::ids::hex_digits;
+use crate::domain::codes::Check;
+use crate::domain::ids::hex_digits;
+use crate::domain::order::Spender;
+use crate::domain::time;
 
-const PATIENCE: Duration = Duration::from_millis(300);
+const TIMEOUT: Duration = Duration::from_millis(300);
 const SKIP_AFTER_FAILURE_NS: u64 = 1_000_000_000;
 const LEASE_NS: u64 = 1_000_000_000;
 /// A block is this much of the global rate.
 const BLOCK_NS: u64 = 20_000_000;
 
-pub const ROLL_CALL_EVERY: Duration = Duration::from_millis(200);
+pub const HEARTBEAT_EVERY: Duration = Duration::from_millis(200);
 /// A gateway believes that it is alone for this long, so a newcomer waits as long before it serves.
 pub const ALONE_FOR: Duration = Duration::from_millis(300);
 const STRUCK_OFF_MS: u64 = 2000;
-
-/// Whose allowance a purchase spends. Each is a hash that every gateway computes alike.
-#[derive(Clone, Copy)]
-pub struct Spender {
-    pub user: u64,
-    pub address: Option<u64>,
-}
 
 /// A field of the limits' tables: its kind and a hash in hex, or nothing for one who is exempt.
 struct Key(u8, Option<u64>);
@@ -83,10 +78,10 @@ impl FleetLimits {
     }
 
     /// Returns whether other gateways are serving.
-    pub async fn roll_call(&self, link: &Link, name: &str) -> anyhow::Result<bool> {
+    pub async fn heartbeat(&self, link: &Link, name: &str) -> anyhow::Result<bool> {
         let asked_ns = clock::steady_ns();
-        let gateways: u64 = link.run(&ROLL_CALL, &[link.keys.roll()], (name, STRUCK_OFF_MS)).await?;
-        self.alone_until_ns.store(if gateways == 1 { asked_ns + clock::nanos(ALONE_FOR) } else { 0 }, Relaxed);
+        let gateways: u64 = link.run(&HEARTBEAT, &[link.keys.roll()], (name, STRUCK_OFF_MS)).await?;
+        self.alone_until_ns.store(if gateways == 1 { asked_ns + time::nanos(ALONE_FOR) } else { 0 }, Relaxed);
         Ok(gateways > 1)
     }
 
@@ -110,7 +105,7 @@ impl FleetLimits {
             let args = (span_us, &micros(global), &micros(user), &micros(ip), tokens, spare, keys);
             let tables = link.keys.limits();
             let call = link.run::<(u64, i64, Vec<Vec<i64>>)>(&LIMITS, &tables, args);
-            let Ok(Ok((leased, next_token_us, refused))) = tokio::time::timeout(PATIENCE, call).await else {
+            let Ok(Ok((leased, next_token_us, refused))) = tokio::time::timeout(TIMEOUT, call).await else {
                 tracing::warn!("Redis does not answer for the fleet's limits, so only this gateway's apply");
                 self.skip_until_ns.store(clock::steady_ns() + SKIP_AFTER_FAILURE_NS, Relaxed);
                 return vec![Ok(()); asks.len()];

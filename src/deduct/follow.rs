@@ -8,13 +8,14 @@ use anyhow::{Context, Result};
 use super::link::Link;
 use super::pace::Pace;
 use super::scripts::WATCH;
-use super::view::View;
 use super::wire::{Stock, stock_news};
 use crate::clock;
-use crate::config::layout::PARTITIONS;
-use crate::ids::SaleId;
-use crate::orders::Ledger;
-use crate::orders::sales::Pause;
+use crate::domain::ids::SaleId;
+use crate::domain::layout::PARTITIONS;
+use crate::domain::line::Standing;
+use crate::domain::pause::Pause;
+use crate::domain::view::{LineView, View};
+use crate::ledger::Ledger;
 use crate::tasks::AFTER_FAILURE;
 
 const LOG_PAGE: i64 = 8192;
@@ -45,7 +46,7 @@ impl ShelfFollower {
         loop {
             match follower.step().await {
                 Ok(true) => {}
-                Ok(false) => follower.pace.rest(follower.view.nudges[partition].notified()).await,
+                Ok(false) => follower.pace.rest(follower.view.nudges[partition].raised()).await,
                 Err(error) => failed(&follower.sale, &error).await,
             }
         }
@@ -73,7 +74,7 @@ impl ShelfFollower {
             self.cursor = number;
         }
         if self.partition == self.view.layout().home {
-            self.view.hear_line(&self.sale, serde_json::from_str(&line).context("the shelf's line")?).await;
+            hear_line(&self.view, &self.sale, serde_json::from_str(&line).context("the shelf's line")?).await;
         }
         self.line = line;
         if self.cursor == latest {
@@ -116,7 +117,7 @@ impl ShelfFollower {
         {
             self.has_run_out |= stock.net <= 0;
             let bucket = self.view.layout().bucket_in(product, self.partition);
-            self.view.update(product, bucket, |_, _| (stock.net, stock.queued + stock.held));
+            self.view.update(product, bucket, clock::steady_ns(), |_, _| (stock.net, stock.queued + stock.held));
         }
     }
 }
@@ -138,15 +139,15 @@ async fn read_ledger(ledger: &Ledger, view: &View, id: &SaleId, cursor: &mut Opt
     let asked_ns = clock::steady_ns();
     let sale = match cursor {
         None => {
-            let Some(stocktake) = ledger.stocktake(id).await? else { return Ok(()) };
-            stocktake.buyers.iter().for_each(|(product, user)| view.add_buyer(product, user));
-            for product in &stocktake.products {
-                view.update(&product.id, 0, |_, _| (product.available(), product.held));
+            let Some(snapshot) = ledger.stock_snapshot(id).await? else { return Ok(()) };
+            snapshot.buyers.iter().for_each(|(product, user)| view.add_buyer(product, user));
+            for product in &snapshot.products {
+                view.update(&product.id, 0, clock::steady_ns(), |_, _| (product.available(), product.held));
                 (1..view.layout().buckets(&product.id))
-                    .for_each(|bucket| view.update(&product.id, bucket, |_, _| (0, 0)));
+                    .for_each(|bucket| view.update(&product.id, bucket, clock::steady_ns(), |_, _| (0, 0)));
             }
-            *cursor = Some(stocktake.sale.state.last_seq);
-            stocktake.sale
+            *cursor = Some(snapshot.sale.state.last_seq);
+            snapshot.sale
         }
         Some(from) => {
             let Some(sale) = ledger.sale(id).await? else { return Ok(()) };
@@ -154,7 +155,9 @@ async fn read_ledger(ledger: &Ledger, view: &View, id: &SaleId, cursor: &mut Opt
                 let to = sale.state.last_seq.min(*from + LOG_PAGE);
                 for entry in ledger.log_of(id, *from, to).await? {
                     entry.order.iter().for_each(|order| view.add_buyer(&entry.product, &order.user));
-                    view.update(&entry.product, 0, |left, unpaid| (left + entry.delta, unpaid + entry.effect().0));
+                    view.update(&entry.product, 0, clock::steady_ns(), |left, unpaid| {
+                        (left + entry.delta, unpaid + entry.effect().0)
+                    });
                 }
                 *from = to;
             }
@@ -162,7 +165,7 @@ async fn read_ledger(ledger: &Ledger, view: &View, id: &SaleId, cursor: &mut Opt
         }
     };
     view.hear_pause(sale.state.pause);
-    view.hear_line(id, sale.state.line.standing(&sale.terms)).await;
+    hear_line(view, id, sale.state.line.standing(&sale.terms)).await;
     (0..PARTITIONS).for_each(|partition| view.caught_up(partition, asked_ns));
     Ok(())
 }
@@ -170,4 +173,25 @@ async fn read_ledger(ledger: &Ledger, view: &View, id: &SaleId, cursor: &mut Opt
 async fn failed(sale: &str, error: &anyhow::Error) {
     tracing::warn!("following the stock of `{sale}`: {error:#}");
     tokio::time::sleep(AFTER_FAILURE).await;
+}
+
+/// The places of a large draw take a while to work out, so that runs off the runtime's threads.
+async fn hear_line(view: &View, sale: &str, standing: Standing) {
+    let before = view.line().clone();
+    if before.as_ref().is_some_and(|before| before.standing == standing) {
+        return;
+    }
+    let places = match (before.filter(|before| before.standing.draw == standing.draw), standing.draw.clone()) {
+        (Some(before), _) => before.places.clone(),
+        (None, Some(draw)) => {
+            let sale = sale.to_owned();
+            match tokio::task::spawn_blocking(move || Arc::new(draw.places(&sale))).await {
+                // Passed on, so that the follower starts again and does not keep a draw without places.
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                places => places.ok(),
+            }
+        }
+        (None, None) => None,
+    };
+    view.set_line(LineView { standing, places });
 }

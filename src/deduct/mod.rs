@@ -4,18 +4,17 @@ mod audit;
 mod board;
 mod buckets;
 mod buy;
+mod client;
 mod connect;
-mod desk;
+mod consumer;
 pub mod fleet_limits;
 mod follow;
-mod intake;
 mod link;
-mod mirror;
 mod pace;
 mod preflight;
-mod redis_desk;
+mod redis_client;
+mod replicator;
 mod scripts;
-pub mod view;
 mod wire;
 
 use std::sync::Arc;
@@ -27,36 +26,28 @@ use thread_local::ThreadLocal;
 
 use self::fleet_limits::FleetLimits;
 use self::link::Link;
-use self::view::View;
 use self::wire::Message;
 use crate::clock;
-use crate::config::layout::PARTITIONS;
 use crate::config::services::Redis;
 use crate::config::{Config, Sale};
-use crate::ids::OrderId;
-use crate::orders::audit::Audit;
-use crate::orders::{Clerk, Ledger};
+use crate::domain::ids::OrderId;
+use crate::domain::layout::PARTITIONS;
+use crate::domain::view::View;
+use crate::ledger::audit::Audit;
+use crate::ledger::{Batchers, Ledger};
+use crate::live_sale::LiveSale;
 use crate::tasks::{Task, supervise};
-use crate::telemetry::tally::Tally;
-
-/// A sale as this gateway runs it: its rules, and what is known of its stock.
-pub struct Stall {
-    pub sale: Arc<Sale>,
-    pub view: Arc<View>,
-    pub tally: Arc<Tally>,
-    followers: Arc<Vec<Task>>,
-}
 
 enum Backend {
     Redis { settings: Redis, link: Arc<Link>, fleet: Arc<FleetLimits> },
-    Ledger(Arc<Clerk>),
+    Ledger(Arc<Batchers>),
 }
 
 pub struct Store {
     backend: Backend,
     /// Absent in the `gateway` role.
-    pub clerk: Option<Arc<Clerk>>,
-    desks: ThreadLocal<desk::Desk>,
+    pub batchers: Option<Arc<Batchers>>,
+    clients: ThreadLocal<client::StoreClient>,
 }
 
 impl Store {
@@ -72,9 +63,9 @@ impl Store {
         if let (Some(Backend::Redis { link, .. }), Some(ledger)) = (&redis, &ledger) {
             refuse_foreign_shelves(link, ledger, config).await?;
         }
-        let clerk = ledger.map(|ledger| Arc::new(Clerk::spawn(Arc::new(ledger))));
-        let backend = redis.or(clerk.clone().map(Backend::Ledger)).context("the `gateway` role needs `redis`")?;
-        Ok(Store { backend, clerk, desks: ThreadLocal::new() })
+        let batchers = ledger.map(|ledger| Arc::new(Batchers::spawn(Arc::new(ledger))));
+        let backend = redis.or(batchers.clone().map(Backend::Ledger)).context("the `gateway` role needs `redis`")?;
+        Ok(Store { backend, batchers, clients: ThreadLocal::new() })
     }
 
     pub fn has_redis(&self) -> bool {
@@ -82,37 +73,37 @@ impl Store {
     }
 
     pub fn ledger(&self) -> Option<&Arc<Ledger>> {
-        self.clerk.as_ref().map(|clerk| &clerk.ledger)
+        self.batchers.as_ref().map(|batchers| &batchers.ledger)
     }
 
     /// Starts the worker's tasks, if this process has the ledger.
     pub fn start_worker(&self) {
-        let Some(clerk) = &self.clerk else { return };
-        crate::orders::timers::spawn(&clerk.ledger, !self.has_redis());
+        let Some(batchers) = &self.batchers else { return };
+        crate::ledger::timers::spawn(&batchers.ledger, !self.has_redis());
         if let Backend::Redis { link, .. } = &self.backend {
             let in_use = Arc::new(AtomicU16::default());
-            let (own_link, ledger, used) = (link.clone(), clerk.ledger.clone(), Arc::clone(&in_use));
-            let replicate = move || mirror::run(own_link.clone(), ledger.clone(), used.clone());
+            let (own_link, ledger, used) = (link.clone(), batchers.ledger.clone(), Arc::clone(&in_use));
+            let replicate = move || replicator::run(own_link.clone(), ledger.clone(), used.clone());
             tokio::spawn(supervise("listing the sales for Redis", replicate));
             for partition in 0..PARTITIONS {
-                let (link, clerk, in_use) = (link.clone(), clerk.clone(), Arc::clone(&in_use));
-                let consume = move || intake::run(link.clone(), clerk.clone(), partition, in_use.clone());
+                let (link, batchers, in_use) = (link.clone(), batchers.clone(), Arc::clone(&in_use));
+                let consume = move || consumer::run(link.clone(), batchers.clone(), partition, in_use.clone());
                 tokio::spawn(supervise("taking orders to the ledger", consume));
             }
         }
     }
 
     /// Keeps what it can of `before`, the same sale under the previous configuration.
-    pub fn stall(&self, sale: Arc<Sale>, before: Option<&Stall>) -> Stall {
+    pub fn follow(&self, sale: Arc<Sale>, before: Option<&LiveSale>) -> LiveSale {
         let tally = before.map(|before| before.tally.clone()).unwrap_or_default();
-        if let Some(before) = before.filter(|before| before.view.fits(&sale)) {
-            return Stall { sale, tally, view: before.view.clone(), followers: before.followers.clone() };
+        if let Some(before) = before.filter(|before| before.view.fits(&sale.catalogue, &sale.terms.layout)) {
+            return LiveSale { sale, tally, view: before.view.clone(), followers: before.followers.clone() };
         }
-        let view = Arc::new(View::new(&sale));
+        let view = Arc::new(View::new(&sale.catalogue, &sale.terms.layout));
         before.iter().for_each(|before| view.hear_pause(before.view.pause()));
-        let followers = match &self.backend {
-            Backend::Ledger(clerk) => {
-                let (ledger, view, id) = (clerk.ledger.clone(), view.clone(), sale.id.clone());
+        let followers: Vec<Task> = match &self.backend {
+            Backend::Ledger(batchers) => {
+                let (ledger, view, id) = (batchers.ledger.clone(), view.clone(), sale.id.clone());
                 let follow = move || follow::follow_ledger(ledger.clone(), view.clone(), id.clone());
                 vec![Task::spawn(supervise("following the stock", follow))]
             }
@@ -124,12 +115,12 @@ impl Store {
                 })
                 .collect(),
         };
-        Stall { sale, view, tally, followers: Arc::new(followers) }
+        LiveSale { sale, view, tally, followers: Arc::new(followers) }
     }
 
     /// With Redis this works while the ledger is away, and the other way round.
-    pub async fn set_paused(&self, stall: &Stall, on: bool) -> Result<()> {
-        let (sale, pause) = (&stall.sale, stall.view.pause().then(on, clock::wall()));
+    pub async fn set_paused(&self, live: &LiveSale, on: bool) -> Result<()> {
+        let (sale, pause) = (&live.sale, live.view.pause().then(on, clock::wall()));
         let in_ledger = async {
             let ledger = self.ledger().context("this process has no ledger")?;
             let stored = tokio::time::timeout(Duration::from_secs(2), ledger.set_pause(&sale.id, pause)).await;
@@ -149,16 +140,16 @@ impl Store {
         } else {
             in_ledger.await?;
         }
-        stall.view.hear_pause(pause);
+        live.view.hear_pause(pause);
         Ok(())
     }
 
     /// Tells the fleet that this gateway serves, if its limits concern others. Returns whether any do.
-    pub async fn roll_call(&self, config: &Config, name: OrderId) -> Result<bool> {
+    pub async fn heartbeat(&self, config: &Config, name: OrderId) -> Result<bool> {
         let is_selling = config.sales.iter().any(|sale| sale.terms.closes > clock::wall());
         match &self.backend {
             Backend::Redis { link, fleet, .. } if is_selling && fleet_limits::any_enforced(config) => {
-                fleet.roll_call(link, name.as_str()).await
+                fleet.heartbeat(link, name.as_str()).await
             }
             _ => Ok(false),
         }
@@ -184,7 +175,7 @@ impl Store {
         let Backend::Redis { link, .. } = &self.backend else { return ledger.audit(sale).await };
         let Some((audit, redis_is_wrong)) = audit::audit(link, ledger, sale).await? else { return Ok(None) };
         if redis_is_wrong {
-            mirror::raise_epoch(ledger, sale, audit.sale.state.epoch).await?;
+            replicator::raise_epoch(ledger, sale, audit.sale.state.epoch).await?;
         }
         Ok(Some(audit))
     }
@@ -196,7 +187,7 @@ const MOST_QUEUED_FOR_TALLY: usize = 1000;
 /// If Redis is away now, the worker's tasks keep off such shelves later.
 async fn refuse_foreign_shelves(link: &Link, ledger: &Ledger, config: &Config) -> Result<()> {
     for sale in &config.sales {
-        let Ok(foreign) = intake::is_foreign(link, ledger, &sale.id, sale.terms.layout.home).await else { break };
+        let Ok(foreign) = consumer::is_foreign(link, ledger, &sale.id, sale.terms.layout.home).await else { break };
         ensure!(
             !foreign,
             "redis: the keys of `{}` belong to another ledger. Processes that share a sale must share `ledger`; \

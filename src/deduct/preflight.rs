@@ -9,8 +9,8 @@ use redis::{ErrorKind, RedisError};
 
 use super::link::Link;
 use super::scripts::PREFLIGHT;
-use crate::config::layout::PARTITIONS;
 use crate::config::services::{Redis, RedisServers};
+use crate::domain::layout::PARTITIONS;
 use crate::health;
 use crate::tasks::supervise;
 

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use crate::config::layout::PARTITIONS;
+use crate::domain::layout::PARTITIONS;
 
 /// Part of every key. A release that changes the layout raises it and rebuilds from the ledger.
 const LAYOUT_VERSION: u32 = 1;
@@ -44,8 +44,8 @@ scripts! {
     PUBLISH = " flags=allow-oom" "shelf" "publish";
     PULL = " flags=allow-oom" "pull";
     RETIRE = " flags=allow-oom" "shelf" "retire";
-    ROLL_CALL = " flags=allow-oom" "roll_call";
-    STOCKTAKE = " flags=allow-oom" "shelf" "stocktake";
+    HEARTBEAT = " flags=allow-oom" "heartbeat";
+    SNAPSHOT = " flags=allow-oom" "shelf" "snapshot";
     TRANSFER = " flags=allow-oom" "shelf" "transfer";
     WATCH = " flags=allow-oom" "shelf" "watch";
 }

@@ -1,10 +1,10 @@
 //! The text forms that the Lua scripts read and write.
 
-use crate::config::catalogue::MOST_QUANTITY;
-use crate::ids::{OrderId, ProductId, SaleId, UserId};
-use crate::orders::log::{LogEntry, LoggedOrder};
-use crate::orders::order::{Brief, Purchase, Status};
-use crate::orders::sales::Pause;
+use crate::domain::catalogue::MOST_QUANTITY;
+use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
+use crate::domain::order::{Brief, Purchase, Status};
+use crate::domain::pause::Pause;
+use crate::ledger::log::{LogEntry, LoggedOrder};
 use crate::telemetry::tally::TallySheet;
 
 /// The four arguments that `apply.lua` takes for a log entry, one on each line.

@@ -1,4 +1,16 @@
 //! The types and arithmetic that every layer shares. Nothing here does I/O or reads a clock.
 
 pub mod arrivals;
+pub mod catalogue;
+pub mod codes;
 pub mod concurrency;
+pub mod draw;
+pub mod ids;
+pub mod layout;
+pub mod line;
+pub mod order;
+pub mod pause;
+pub mod signal;
+pub mod terms;
+pub mod time;
+pub mod view;

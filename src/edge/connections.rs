@@ -3,8 +3,7 @@
 use std::net::IpAddr;
 
 use crate::config::Config;
-use crate::semaphore::{FairSemaphore, KeyedPermit, KeyedSemaphore};
-use crate::tasks::{Gauge, Permit};
+use crate::semaphore::{FairSemaphore, KeyedPermit, KeyedSemaphore, Permit, Semaphore};
 
 /// Descriptors kept for stores and files: a thirty-second of the limit, and at least this.
 const LEAST_RESERVE: usize = 128;
@@ -14,7 +13,7 @@ const MOST_TO_ORIGINS: usize = 32_768;
 const MOST_LARGE_WINDOWS: usize = 256;
 
 pub struct Connections {
-    all: Gauge,
+    all: Semaphore,
     by_address: KeyedSemaphore,
     descriptors: usize,
     /// By client. A slow client holds one for as long as its upload, download or WebSocket lasts.
@@ -36,7 +35,7 @@ impl Connections {
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX) as usize;
         let (reserve, to_origins) = ((limit / 32).max(LEAST_RESERVE).min(limit / 4), (limit / 4).min(MOST_TO_ORIGINS));
         Connections {
-            all: Gauge::default(),
+            all: Semaphore::default(),
             by_address: KeyedSemaphore::default(),
             descriptors: limit - reserve - to_origins,
             to_origins: FairSemaphore::new(to_origins),
@@ -50,7 +49,7 @@ impl Connections {
     }
 
     pub(super) fn try_acquire(&self, config: &Config, peer: IpAddr) -> Option<ConnectionPermit> {
-        let _in_all = self.all.try_enter(config.bounds.connections.min(self.descriptors))?;
+        let _in_all = self.all.try_acquire(config.bounds.connections.min(self.descriptors))?;
         if config.policy.trusted_proxies.contains(peer) {
             return Some(ConnectionPermit { _in_all, _of_address: None });
         }

@@ -3,15 +3,16 @@
 use std::net::IpAddr;
 
 use super::Gateway;
-use crate::clock::{self, Now};
-use crate::codes::Code;
+use crate::clock;
 use crate::config::Config;
-use crate::deduct::Stall;
+use crate::domain::codes::Code;
+use crate::domain::ids::hex_digits;
+use crate::domain::time::Now;
 use crate::gate::reply::{Kind, Refusal, Reply};
 use crate::gate::request::facts::Facts;
 use crate::gate::site::pass::Pass;
-use crate::gate::{Errand, Rules};
-use crate::ids::hex_digits;
+use crate::gate::{Rules, StoreRequest};
+use crate::live_sale::LiveSale;
 use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
 
 pub const HEADER_TOO_LARGE: Refusal = Refusal::malformed(431, "the header is too large");
@@ -62,17 +63,17 @@ impl Exchange {
 
     /// Counts a reply of the buyer API. One that shows a held order or a turn may come with a pass for the site.
     #[inline]
-    pub fn end_at_api(&mut self, gateway: &Gateway, rules: &Rules, reply: Reply, path: Path, stall: Option<&Stall>) {
-        if let (Some(priority), Some(stall)) = (reply.priority, stall) {
+    pub fn end_at_api(&mut self, gateway: &Gateway, rules: &Rules, reply: Reply, path: Path, live: Option<&LiveSale>) {
+        if let (Some(priority), Some(live)) = (reply.priority, live) {
             let is_crowded = gateway.service.gate.room.is_crowded(rules.config.site.room.admit);
-            self.set_pass(Pass::for_buyer(priority, rules, &stall.sale.terms, is_crowded, self.started), rules);
+            self.set_pass(Pass::for_buyer(priority, rules, &live.sale.terms, is_crowded, self.started), rules);
         }
-        self.end(reply, path, stall);
+        self.end(reply, path, live);
     }
 
-    pub async fn run(&mut self, gateway: &Gateway, errand: &Errand, body: &mut Vec<u8>) -> Reply {
-        let reply = gateway.service.run(errand, body).await;
-        self.end_at_api(gateway, &errand.rules, reply, Path::Store, Some(&errand.stall));
+    pub async fn run(&mut self, gateway: &Gateway, request: &StoreRequest, body: &mut Vec<u8>) -> Reply {
+        let reply = gateway.service.run(request, body).await;
+        self.end_at_api(gateway, &request.rules, reply, Path::Store, Some(&request.live));
         reply
     }
 
@@ -90,10 +91,10 @@ impl Exchange {
         self.end(Reply { status, ..Reply::of(Code::Site) }, Path::Site, None);
     }
 
-    pub fn end(&self, Reply { status, code, check, .. }: Reply, path: Path, stall: Option<&Stall>) {
+    pub fn end(&self, Reply { status, code, check, .. }: Reply, path: Path, live: Option<&LiveSale>) {
         let took_ns = clock::steady_ns().saturating_sub(self.started.steady_ns);
         REQUESTS.own().record(code, check, path, took_ns);
-        stall.iter().for_each(|stall| stall.tally.requests.own().record(code, check, path, took_ns));
+        live.iter().for_each(|live| live.tally.requests.own().record(code, check, path, took_ns));
         if let Some((client, method, path)) = self.sampled.as_deref() {
             let (request_id, check) = (self.id.escape_ascii(), check.map(|check| check.name()));
             tracing::info!(target: "access", %request_id, %client, method, path, status, code = code.name(), check, micros = took_ns / 1000, "request");

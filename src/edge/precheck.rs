@@ -11,14 +11,14 @@ use super::cache::verdicts::Verdict as CacheVerdict;
 use super::exchange::Exchange;
 use super::prepared::{Prepared, PreparedReply};
 use super::{Gateway, assets};
-use crate::codes::Code;
 use crate::config::{Config, Listen};
+use crate::domain::codes::Code;
 use crate::gate::reply::{Refusal, Reply};
 use crate::gate::request::facts::Facts;
 use crate::gate::request::route::NOT_FOUND;
 use crate::gate::site::pass::Pass;
 use crate::gate::site::{Visitor, Wait};
-use crate::gate::{Errand, Rules, Verdict};
+use crate::gate::{Rules, StoreRequest, Verdict};
 use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
 
 pub enum Outcome {
@@ -26,7 +26,7 @@ pub enum Outcome {
     Reply(Reply),
     /// Already counted.
     Prepared(PreparedReply),
-    Store(Errand),
+    Store(StoreRequest),
     /// For Pingora's cache logic and the origin.
     Proxy,
 }
@@ -54,13 +54,13 @@ pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
         };
     }
     exchange.note_request(config, facts);
-    let (verdict, stall) = gateway.service.gate.decide(rules, facts, exchange.started, body);
+    let (verdict, live) = gateway.service.gate.decide(rules, facts, exchange.started, body);
     match verdict {
         Verdict::Reply(reply) => {
-            exchange.end_at_api(gateway, rules, reply, Path::Gate, stall.map(Arc::as_ref));
+            exchange.end_at_api(gateway, rules, reply, Path::Gate, live.map(Arc::as_ref));
             Outcome::Reply(reply)
         }
-        Verdict::Errand(request) => Outcome::Store(request),
+        Verdict::StoreRequest(request) => Outcome::Store(request),
         Verdict::Asset(name) => match assets::find(name) {
             Some(asset) => {
                 exchange.end(Reply::of(Code::Ok), Path::Gate, None);

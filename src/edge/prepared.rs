@@ -9,8 +9,8 @@ use pingora::http::ResponseHeader;
 use pingora::protocols::http::conditional_filter::to_304;
 use rustix::fs::MemfdFlags;
 
-use crate::clock::Millis;
-use crate::tasks::{Gauge, Permit};
+use crate::domain::time::Millis;
+use crate::semaphore::{Permit, Semaphore};
 
 /// Pingora's HTTP/2 write timeout spans a whole write, so a large body goes out in pieces of this size.
 pub const MOST_PER_WRITE: usize = 32 << 10;
@@ -49,9 +49,9 @@ impl Prepared {
 
     /// The body as a file, which `sendfile` can send without a copy for each client.
     pub fn file(&self) -> Option<&File> {
-        static FILES: LazyLock<Gauge> = LazyLock::new(Gauge::default);
+        static FILES: LazyLock<Semaphore> = LazyLock::new(Semaphore::default);
         let create = || {
-            let permit = FILES.try_enter(if self.body.len() <= LARGEST_FILE { MOST_FILES } else { 0 })?;
+            let permit = FILES.try_acquire(if self.body.len() <= LARGEST_FILE { MOST_FILES } else { 0 })?;
             let mut file = File::from(rustix::fs::memfd_create("page", MemfdFlags::CLOEXEC).ok()?);
             file.write_all(&self.body).ok().map(|()| (file, permit))
         };

@@ -13,21 +13,21 @@ use super::limiter::Meter;
 use super::reply::{Json, Kind, Refusal, Reply};
 use super::request::facts::Facts;
 use super::request::route::{self, Action, Route};
-use super::store_request::{Errand, Job};
+use super::store_request::{Job, StoreRequest};
 use super::{Gate, Rules, Verdict, sale_info};
-use crate::clock::Now;
-use crate::codes::{Check, Code};
+use crate::config::Config;
 use crate::config::file::{Before, Shadowed};
 use crate::config::sale::Proof;
-use crate::config::{Config, Product};
-use crate::deduct::Stall;
-use crate::deduct::fleet_limits::Spender;
-use crate::ids::{OrderId, PRACTICE_SUFFIX};
-use crate::orders::order::Purchase;
-use crate::tasks::Permit;
+use crate::domain::catalogue::Product;
+use crate::domain::codes::{Check, Code};
+use crate::domain::ids::{OrderId, PRACTICE_SUFFIX};
+use crate::domain::order::{Purchase, Spender};
+use crate::domain::time::Now;
+use crate::live_sale::LiveSale;
+use crate::semaphore::Permit;
 use crate::telemetry::counts::REQUESTS;
 
-pub struct Visit<'a> {
+pub struct RequestContext<'a> {
     pub gate: &'a Gate,
     pub rules: &'a Arc<Rules>,
     pub config: &'a Config,
@@ -35,7 +35,7 @@ pub struct Visit<'a> {
     pub now: Now,
     /// What addresses that share a limit have in common, hashed alike on every gateway.
     pub address: u64,
-    pub stall: Option<&'a Arc<Stall>>,
+    pub live: Option<&'a Arc<LiveSale>>,
     /// The login is a rehearsal's, and verified.
     pub rehearsal: bool,
     pub tester: bool,
@@ -46,18 +46,18 @@ const BODY_NOT_READ: Refusal = Refusal::bad_request("a purchase's body is not re
 
 type Step<'a> = Result<Verdict<'a>, Refusal>;
 
-impl<'a> Visit<'a> {
-    pub fn new(gate: &'a Gate, rules: &'a Arc<Rules>, facts: &'a Facts<'a>, now: Now) -> Visit<'a> {
+impl<'a> RequestContext<'a> {
+    pub fn new(gate: &'a Gate, rules: &'a Arc<Rules>, facts: &'a Facts<'a>, now: Now) -> RequestContext<'a> {
         let mut address = siphasher::sip::SipHasher13::new();
         address.write_u128(rules.config.policy.address_key(facts.client));
-        Visit {
+        RequestContext {
             gate,
             rules,
             config: &rules.config,
             facts,
             now,
             address: address.finish(),
-            stall: None,
+            live: None,
             rehearsal: false,
             tester: false,
             charge: Cell::new(None),
@@ -82,46 +82,46 @@ impl<'a> Visit<'a> {
         self.flood_guard()?;
         if call.action == Action::Sale {
             // The same for everyone, so a test account is not led to the practice stock.
-            let stall = self.stall.insert(self.rules.stalls.get(&*call.sale).ok_or(route::NOT_FOUND)?);
-            return Ok(Verdict::Reply(sale_info::sale(stall, self.now, body)));
+            let live = self.live.insert(self.rules.live_sales.get(&*call.sale).ok_or(route::NOT_FOUND)?);
+            return Ok(Verdict::Reply(sale_info::sale(live, self.now, body)));
         }
-        let stall = self.find_sale(&call)?; // 2
-        let product = call.product.as_deref().map(|id| product::find(stall, id)).transpose()?;
+        let live = self.find_sale(&call)?; // 2
+        let product = call.product.as_deref().map(|id| product::find(live, id)).transpose()?;
         match (call.action, product) {
             (Action::Buy { quantity: None }, _) if self.facts.has_data => Err(BODY_NOT_READ),
-            (Action::Buy { quantity }, Some(product)) => self.buy(stall, product, quantity.unwrap_or(1)),
-            (action, product) => self.other(action, stall, product, body),
+            (Action::Buy { quantity }, Some(product)) => self.buy(live, product, quantity.unwrap_or(1)),
+            (action, product) => self.other(action, live, product, body),
         }
     }
 
-    fn buy(&self, stall: &Arc<Stall>, product: &Product, quantity: u32) -> Step<'a> {
-        if let Err(shut) = product::window(stall, self.now) {
-            return self.recall(stall, product, shut); // 3
+    fn buy(&self, live: &Arc<LiveSale>, product: &Product, quantity: u32) -> Step<'a> {
+        if let Err(shut) = product::window(live, self.now) {
+            return self.recall(live, product, shut); // 3
         }
         self.address_limit(Meter::Buy)?; // 4
-        let caller = self.eligible_caller(stall)?; // 5
-        stall.view.expect(&product.id, &caller.user);
+        let caller = self.eligible_caller(live)?; // 5
+        live.view.expect(&product.id, &caller.user);
         self.user_limit(&caller, Meter::Buy)?; // 6
-        let ticket = self.ticket(stall, product, &caller)?; // 7
-        if let Err(over) = entry::turn_still_on(stall, ticket.place) {
-            return self.recall(stall, product, over);
+        let ticket = self.ticket(live, product, &caller)?; // 7
+        if let Err(over) = entry::turn_still_on(live, ticket.place) {
+            return self.recall(live, product, over);
         }
-        self.sold_out(stall, product, &caller)?; // 8
-        let lucky = self.random_drop(stall, product, &caller); // 9
+        self.sold_out(live, product, &caller)?; // 8
+        let lucky = self.random_drop(live, product, &caller); // 9
         if let Err(otherwise) = lucky {
             // A holder gets the order that this token made, but no better chance of another.
-            if !stall.view.may_hold(&product.id, &caller.user) {
+            if !live.view.may_hold(&product.id, &caller.user) {
                 return Err(otherwise);
             }
             let job = Job::Recall { product: product.id.clone(), user: caller.user, order: ticket.order, otherwise };
-            return Ok(self.errand(stall, job, None, self.in_flight_behind_purchases()?));
+            return Ok(self.request(live, job, None, self.in_flight_behind_purchases()?));
         }
         self.global_limit(&caller)?; // 10
         let permit = self.in_flight()?;
 
         let spender = (!caller.allowed)
             .then_some(Spender { user: caller.hash, address: (!self.rehearsal).then_some(self.address) });
-        let claims = eligibility::digests(&stall.sale, &caller)?;
+        let claims = eligibility::digests(&live.sale, &caller)?;
         let purchase = Purchase {
             id: ticket.order,
             product: product.id.clone(),
@@ -130,56 +130,56 @@ impl<'a> Visit<'a> {
             place: ticket.place,
             claims,
         };
-        Ok(self.errand(stall, Job::Buy { purchase, spender }, None, permit))
+        Ok(self.request(live, Job::Buy { purchase, spender }, None, permit))
     }
 
     /// A token that can no longer buy still returns the order that it made, for a buyer whose reply was lost.
-    fn recall(&self, stall: &Arc<Stall>, product: &Product, otherwise: Refusal) -> Step<'a> {
-        let may_hold = |user: &str| stall.view.may_hold(&product.id, user);
-        let has_opened = self.now.wall >= stall.sale.terms.opens;
+    fn recall(&self, live: &Arc<LiveSale>, product: &Product, otherwise: Refusal) -> Step<'a> {
+        let may_hold = |user: &str| live.view.may_hold(&product.id, user);
+        let has_opened = self.now.wall >= live.sale.terms.opens;
         if !(has_opened && self.facts.token.is_some() && self.claims_to_be(may_hold)) {
             return Err(otherwise);
         }
         let caller = self.login().map_err(|_| otherwise)?;
-        let order = self.ticket(stall, product, &caller).map_err(|_| otherwise)?.order;
+        let order = self.ticket(live, product, &caller).map_err(|_| otherwise)?.order;
         self.user_limit(&caller, Meter::Other)?;
         let job = Job::Recall { product: product.id.clone(), user: caller.user, order, otherwise };
-        Ok(self.errand(stall, job, None, self.in_flight_behind_purchases()?))
+        Ok(self.request(live, job, None, self.in_flight_behind_purchases()?))
     }
 
-    fn other(&self, action: Action, stall: &Arc<Stall>, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
+    fn other(&self, action: Action, live: &Arc<LiveSale>, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
         match (action, product) {
-            (Action::State, Some(product)) => Ok(Verdict::Reply(sale_info::state(stall, product, self.now, body))),
-            (Action::Details, Some(product)) => Ok(Verdict::Reply(sale_info::details(stall, product, body))),
-            (Action::Draw, _) => sale_info::draw(stall, body).map(Verdict::Reply),
-            (Action::Place, _) => self.write_place(stall, &self.login()?, body).map(Verdict::Reply),
-            (Action::Token, Some(product)) => self.token(stall, product, body),
+            (Action::State, Some(product)) => Ok(Verdict::Reply(sale_info::state(live, product, self.now, body))),
+            (Action::Details, Some(product)) => Ok(Verdict::Reply(sale_info::details(live, product, body))),
+            (Action::Draw, _) => sale_info::draw(live, body).map(Verdict::Reply),
+            (Action::Place, _) => self.write_place(live, &self.login()?, body).map(Verdict::Reply),
+            (Action::Token, Some(product)) => self.token(live, product, body),
             (Action::Orders | Action::Events, Some(product)) => {
-                self.orders(stall, product, action == Action::Events, body)
+                self.orders(live, product, action == Action::Events, body)
             }
-            (Action::Orders, None) => self.sale_orders(stall),
-            (Action::Challenge, _) => self.work(stall, product, body),
-            (Action::Enter, _) => self.enter(stall),
+            (Action::Orders, None) => self.sale_orders(live),
+            (Action::Challenge, _) => self.work(live, product, body),
+            (Action::Enter, _) => self.enter(live),
             _ => Err(route::NOT_FOUND),
         }
     }
 
-    fn token(&self, stall: &Arc<Stall>, product: &Product, body: &mut Vec<u8>) -> Step<'a> {
-        product::window(stall, self.now)?;
+    fn token(&self, live: &Arc<LiveSale>, product: &Product, body: &mut Vec<u8>) -> Step<'a> {
+        product::window(live, self.now)?;
         self.address_limit(Meter::Token)?;
-        let caller = self.eligible_caller(stall)?;
+        let caller = self.eligible_caller(live)?;
         // Asking too early, or without the solution, spends none of the user's allowance.
-        let place = self.turn(stall, &caller)?;
-        let challenge = self.challenge(stall, Before::Token)?;
+        let place = self.turn(live, &caller)?;
+        let challenge = self.challenge(live, Before::Token)?;
         self.user_limit(&caller, Meter::Token)?;
-        self.sold_out_for_good(stall, product, &caller)?;
-        let scope = Scope { sale: &stall.sale.id, product: &product.id, user: &caller.user };
+        self.sold_out_for_good(live, product, &caller)?;
+        let scope = Scope { sale: &live.sale.id, product: &product.id, user: &caller.user };
         let order = match challenge {
             None => OrderId::generate(self.now.wall),
             Some((Proof::Work { .. }, solution)) => self.check_work(scope, solution)?,
             Some((Proof::Captcha(_), response)) => {
                 return self.after_captcha(
-                    stall,
+                    live,
                     Job::Token { product: product.id.clone(), user: caller.user, place },
                     response,
                 );
@@ -188,12 +188,12 @@ impl<'a> Visit<'a> {
         Ok(Verdict::Reply(token::write(self.rules, scope, order, place, self.now, body)))
     }
 
-    fn orders(&self, stall: &Arc<Stall>, product: &Product, stream: bool, body: &mut Vec<u8>) -> Step<'a> {
+    fn orders(&self, live: &Arc<LiveSale>, product: &Product, stream: bool, body: &mut Vec<u8>) -> Step<'a> {
         self.address_limit(Meter::Other)?;
         let caller = self.login()?;
         self.user_limit(&caller, Meter::Other)?;
-        if !stream && stall.view.sold_out_for(product, &caller.user, self.now).is_some() {
-            return Ok(Verdict::Reply(Json::order_list(body, &[], stall.sale.id.is_practice())));
+        if !stream && live.view.sold_out_for(product, &caller.user, self.now).is_some() {
+            return Ok(Verdict::Reply(Json::order_list(body, &[], live.sale.id.is_practice())));
         }
         let (permit, stream) = if stream {
             let (permit, own) = self.open_stream(&caller)?;
@@ -201,33 +201,33 @@ impl<'a> Visit<'a> {
         } else {
             (self.in_flight_behind_purchases()?, None)
         };
-        Ok(self.errand(stall, Job::Orders { product: product.id.clone(), user: caller.user, stream }, None, permit))
+        Ok(self.request(live, Job::Orders { product: product.id.clone(), user: caller.user, stream }, None, permit))
     }
 
-    fn sale_orders(&self, stall: &Arc<Stall>) -> Step<'a> {
+    fn sale_orders(&self, live: &Arc<LiveSale>) -> Step<'a> {
         self.address_limit(Meter::Other)?;
         let caller = self.login()?;
         self.user_limit(&caller, Meter::Other)?;
-        Ok(self.errand(stall, Job::SaleOrders { user: caller.user }, None, self.in_flight_behind_purchases()?))
+        Ok(self.request(live, Job::SaleOrders { user: caller.user }, None, self.in_flight_behind_purchases()?))
     }
 
-    fn work(&self, stall: &Stall, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
+    fn work(&self, live: &LiveSale, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
         let before = if product.is_some() { Before::Token } else { Before::Entry };
-        let Some(&Proof::Work { difficulty }) = stall.sale.proof_before(before) else { return Err(route::NOT_FOUND) };
+        let Some(&Proof::Work { difficulty }) = live.sale.proof_before(before) else { return Err(route::NOT_FOUND) };
         if product.is_some() {
             // Otherwise a script could have its solution ready at the opening.
-            product::window(stall, self.now)?;
+            product::window(live, self.now)?;
         }
         self.address_limit(Meter::Other)?;
-        let caller = self.eligible_caller(stall)?;
+        let caller = self.eligible_caller(live)?;
         self.user_limit(&caller, Meter::Other)?;
         let scope =
-            Scope { sale: &stall.sale.id, product: product.map_or("", |product| &product.id), user: &caller.user };
+            Scope { sale: &live.sale.id, product: product.map_or("", |product| &product.id), user: &caller.user };
         Ok(Verdict::Reply(challenge::write_work(&self.rules.signer, scope, difficulty, self.now, body)))
     }
 
-    fn enter(&self, stall: &Arc<Stall>) -> Step<'a> {
-        let sale = &stall.sale;
+    fn enter(&self, live: &Arc<LiveSale>) -> Step<'a> {
+        let sale = &live.sale;
         if !(sale.entry.opens..sale.terms.closes).contains(&self.now.wall) {
             return Err(Refusal::new(
                 if self.now.wall < sale.entry.opens { Code::NotOpen } else { Code::Closed },
@@ -235,10 +235,10 @@ impl<'a> Visit<'a> {
             ));
         }
         self.address_limit(Meter::Other)?;
-        let caller = self.eligible_caller(stall)?;
+        let caller = self.eligible_caller(live)?;
         // Once entries have closed this only finds an earlier one, which needs no second proof.
         let may_join = self.now.wall < sale.entry.closes;
-        let challenge = if may_join { self.challenge(stall, Before::Entry)? } else { None };
+        let challenge = if may_join { self.challenge(live, Before::Entry)? } else { None };
         self.user_limit(&caller, Meter::Other)?;
         let job = Job::Enter { user: caller.user.clone(), may_join };
         match challenge {
@@ -246,40 +246,40 @@ impl<'a> Visit<'a> {
             Some((Proof::Work { .. }, solution)) => {
                 _ = self.check_work(Scope { sale: &sale.id, product: "", user: &caller.user }, solution)?
             }
-            Some((Proof::Captcha(_), response)) => return self.after_captcha(stall, job, response),
+            Some((Proof::Captcha(_), response)) => return self.after_captcha(live, job, response),
         }
-        Ok(self.errand(stall, job, None, self.in_flight_behind_purchases()?))
+        Ok(self.request(live, job, None, self.in_flight_behind_purchases()?))
     }
 
-    fn eligible_caller(&self, stall: &Stall) -> Result<Caller<'a>, Refusal> {
+    fn eligible_caller(&self, live: &LiveSale) -> Result<Caller<'a>, Refusal> {
         let caller = self.login()?;
-        if stall.sale.id.is_practice() && !self.tester {
+        if live.sale.id.is_practice() && !self.tester {
             return Err(eligibility::NOT_ELIGIBLE);
         }
-        eligibility::check(&stall.sale, &caller, self.now).map(|()| caller)
+        eligibility::check(&live.sale, &caller, self.now).map(|()| caller)
     }
 
     /// The proof that the sale asks for at this step, and what the caller sent for it.
-    fn challenge<'s>(&self, stall: &'s Stall, step: Before) -> Result<Option<(&'s Proof, &'a [u8])>, Refusal> {
+    fn challenge<'s>(&self, live: &'s LiveSale, step: Before) -> Result<Option<(&'s Proof, &'a [u8])>, Refusal> {
         let with_solution = |proof| self.facts.solution.map(|solution| (proof, solution)).ok_or(challenge::REQUIRED);
-        stall.sale.proof_before(step).map(with_solution).transpose()
+        live.sale.proof_before(step).map(with_solution).transpose()
     }
 
     fn check_work(&self, scope: Scope<'_>, solution: &[u8]) -> Result<OrderId, Refusal> {
         challenge::check_work(&self.rules.signer, scope, solution, self.now).ok_or(challenge::REQUIRED)
     }
 
-    fn after_captcha(&self, stall: &Arc<Stall>, job: Job, response: &[u8]) -> Step<'a> {
+    fn after_captcha(&self, live: &Arc<LiveSale>, job: Job, response: &[u8]) -> Step<'a> {
         let attempt = Attempt::new(response, self.facts, self.config).ok_or(challenge::REQUIRED)?;
         let permit =
-            self.gate.captchas.try_enter(captcha::MOST_IN_FLIGHT).ok_or(Refusal::unavailable(Check::InFlight))?;
-        Ok(self.errand(stall, job, Some(attempt), permit))
+            self.gate.captchas.try_acquire(captcha::MOST_IN_FLIGHT).ok_or(Refusal::unavailable(Check::InFlight))?;
+        Ok(self.request(live, job, Some(attempt), permit))
     }
 
-    fn errand(&self, stall: &Arc<Stall>, job: Job, captcha: Option<Attempt>, permit: Permit) -> Verdict<'a> {
-        Verdict::Errand(Errand {
+    fn request(&self, live: &Arc<LiveSale>, job: Job, captcha: Option<Attempt>, permit: Permit) -> Verdict<'a> {
+        Verdict::StoreRequest(StoreRequest {
             rules: self.rules.clone(),
-            stall: stall.clone(),
+            live: live.clone(),
             job,
             captcha,
             charge: self.charge.get(),

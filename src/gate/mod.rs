@@ -18,18 +18,17 @@ use self::auth::jwt::Verifier;
 pub use self::auth::jwt::rehearsal_login;
 pub use self::auth::signer::{Signer, Ticket};
 use self::checks::{deny, random_drop};
-use self::decide::Visit;
+use self::decide::RequestContext;
 use self::limiter::{Bucket, Limiter};
 use self::reply::Reply;
 use self::request::facts::Facts;
 pub use self::rules::Rules;
 use self::site::room::Room;
-pub use self::store_request::Errand;
-use crate::clock::Now;
-use crate::deduct::Stall;
-use crate::ids::OrderId;
-use crate::semaphore::KeyedSemaphore;
-use crate::tasks::Gauge;
+pub use self::store_request::StoreRequest;
+use crate::domain::ids::OrderId;
+use crate::domain::time::Now;
+use crate::live_sale::LiveSale;
+use crate::semaphore::{KeyedSemaphore, Semaphore};
 
 const MOST_UNANSWERED: usize = 100_000;
 
@@ -41,19 +40,19 @@ pub struct Gate {
     pub room: Room,
     global: Bucket,
     flood: deny::FloodGuard,
-    in_flight: Gauge,
+    in_flight: Semaphore,
     dropped: random_drop::Dropped,
     /// Purchases whose last try got a 503.
     unanswered: quick_cache::sync::Cache<OrderId, ()>,
-    streams: Gauge,
+    streams: Semaphore,
     streams_by_user: KeyedSemaphore,
-    captchas: Gauge,
+    captchas: Semaphore,
 }
 
 pub enum Verdict<'a> {
     /// Its body is in the buffer.
     Reply(Reply),
-    Errand(Errand),
+    StoreRequest(StoreRequest),
     /// A file of the widget, by name.
     Asset(&'a str),
     Site,
@@ -68,12 +67,12 @@ impl Default for Gate {
             room: Room::default(),
             global: Bucket::default(),
             flood: deny::FloodGuard::default(),
-            in_flight: Gauge::default(),
+            in_flight: Semaphore::default(),
             dropped: random_drop::Dropped::default(),
             unanswered: quick_cache::sync::Cache::new(MOST_UNANSWERED),
-            streams: Gauge::default(),
+            streams: Semaphore::default(),
             streams_by_user: KeyedSemaphore::default(),
-            captchas: Gauge::default(),
+            captchas: Semaphore::default(),
         }
     }
 }
@@ -86,15 +85,15 @@ impl Gate {
         facts: &'a Facts<'a>,
         now: Now,
         body: &mut Vec<u8>,
-    ) -> (Verdict<'a>, Option<&'a Arc<Stall>>) {
+    ) -> (Verdict<'a>, Option<&'a Arc<LiveSale>>) {
         body.clear();
-        let mut visit = Visit::new(self, rules, facts, now);
-        let verdict = visit.decide(body).unwrap_or_else(|refusal| {
-            if let Some(charge) = visit.charge.get().filter(|_| refusal.is_unavailable()) {
+        let mut context = RequestContext::new(self, rules, facts, now);
+        let verdict = context.decide(body).unwrap_or_else(|refusal| {
+            if let Some(charge) = context.charge.get().filter(|_| refusal.is_unavailable()) {
                 charge.allow_retry(self, &rules.config.policy.limits, now.steady_ns);
             }
             Verdict::Reply(refusal.write(body))
         });
-        (verdict, visit.stall)
+        (verdict, context.live)
     }
 }

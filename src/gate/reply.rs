@@ -1,10 +1,10 @@
 //! Replies, written into a buffer that the transport owns, with no allocation.
 
 use super::site::Priority;
-use crate::clock::{Millis, Stamp};
-use crate::codes::{Check, Code};
-use crate::config::Product;
-use crate::orders::order::Brief;
+use crate::domain::catalogue::Product;
+use crate::domain::codes::{Check, Code};
+use crate::domain::order::Brief;
+use crate::domain::time::{Millis, Stamp};
 
 /// All of a reply but its body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,7 +118,7 @@ impl Refusal {
 }
 
 pub fn may_return(unpaid: bool, next_wave: Millis) -> bool {
-    unpaid || next_wave != crate::clock::NEVER
+    unpaid || next_wave != crate::domain::time::NEVER
 }
 
 pub struct Json<'a> {

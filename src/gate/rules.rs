@@ -6,16 +6,16 @@ use siphasher::sip::SipHasher13;
 
 use super::auth::jwt::Secrets;
 use super::auth::signer::Signer;
-use crate::clock::{self, Millis};
 use crate::config::Config;
 use crate::config::auth::Auth;
 use crate::config::values::Secret;
-use crate::deduct::{Stall, Store};
-use crate::ids::SaleId;
+use crate::domain::ids::SaleId;
+use crate::domain::time::Millis;
+use crate::live_sale::LiveSale;
 
 pub struct Rules {
     pub config: Arc<Config>,
-    pub stalls: foldhash::HashMap<SaleId, Arc<Stall>>,
+    pub live_sales: foldhash::HashMap<SaleId, Arc<LiveSale>>,
     pub(super) signer: Signer,
     pub(super) secrets: Secrets,
     /// A rehearsal's logins have no issuer or audience.
@@ -26,8 +26,13 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn new(config: Arc<Config>, store: &Store, before: Option<&Rules>) -> Rules {
-        let now = clock::wall();
+    /// `follow` makes a sale live, given its predecessor in `before`.
+    pub fn new(
+        config: Arc<Config>,
+        before: Option<&Rules>,
+        now: Millis,
+        follow: impl Fn(Arc<crate::config::Sale>, Option<&LiveSale>) -> LiveSale,
+    ) -> Rules {
         let mut retired = Vec::new();
         if let Some(before) = before {
             let replaced = Some(&before.config.secrets[0]).filter(|secret| !config.secrets.contains(secret));
@@ -38,12 +43,12 @@ impl Rules {
         retired.iter().for_each(|(secret, until)| signer.accept_until(secret.as_ref(), *until));
         let dice_key = signer.sign(&[], b"dice");
 
-        let stall = |sale: &Arc<crate::config::Sale>| {
-            let earlier = before.and_then(|before| before.stalls.get(&sale.id));
-            (sale.id.clone(), Arc::new(store.stall(sale.clone(), earlier.map(Arc::as_ref))))
+        let live = |sale: &Arc<crate::config::Sale>| {
+            let earlier = before.and_then(|before| before.live_sales.get(&sale.id));
+            (sale.id.clone(), Arc::new(follow(sale.clone(), earlier.map(Arc::as_ref))))
         };
         Rules {
-            stalls: config.sales.iter().map(stall).collect(),
+            live_sales: config.sales.iter().map(live).collect(),
             secrets: Secrets::new(&config),
             rehearsal_auth: Auth { user_claim: "sub".into(), ..Auth::default() },
             dice: SipHasher13::new_with_key(&std::array::from_fn(|at| dice_key[at])),
@@ -54,7 +59,7 @@ impl Rules {
     }
 
     /// The file's sales, in its order, without their practice twins.
-    pub fn real_stalls(&self) -> impl Iterator<Item = &Arc<Stall>> {
-        self.config.sales.iter().filter(|sale| !sale.id.is_practice()).filter_map(|sale| self.stalls.get(&sale.id))
+    pub fn real_sales(&self) -> impl Iterator<Item = &Arc<LiveSale>> {
+        self.config.sales.iter().filter(|sale| !sale.id.is_practice()).filter_map(|sale| self.live_sales.get(&sale.id))
     }
 }

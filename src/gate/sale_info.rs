@@ -4,22 +4,24 @@ use serde_json::json;
 
 use super::checks::product;
 use super::reply::{Json, Kind, Refusal, Reply, may_return};
-use crate::clock::{Now, Stamp};
-use crate::codes::{Check, Code};
-use crate::config::file::{ChallengeKind, Mode};
+use crate::config::file::ChallengeKind;
+use crate::config::money;
 use crate::config::sale::Proof;
-use crate::config::{Product, money};
-use crate::deduct::Stall;
-use crate::deduct::view::Level;
+use crate::domain::catalogue::Product;
+use crate::domain::codes::{Check, Code};
+use crate::domain::terms::Mode;
+use crate::domain::time::{Now, Stamp};
+use crate::domain::view::Level;
+use crate::live_sale::LiveSale;
 
 const MOST_PRODUCTS: usize = 100;
 
 /// All that a waiting buyer needs, in one reply that a CDN may keep for a second.
-pub fn sale(stall: &Stall, now: Now, body: &mut Vec<u8>) -> Reply {
-    let (terms, products, line) = (&stall.sale.terms, stall.sale.catalogue.products(), stall.view.line());
+pub fn sale(live: &LiveSale, now: Now, body: &mut Vec<u8>) -> Reply {
+    let (terms, products, line) = (&live.sale.terms, live.sale.catalogue.products(), live.view.line());
     let (standing, next_wave) = (line.as_ref().map(|line| &line.standing), terms.next_wave(now.wall));
-    let json = Json::new(body, Code::Ok).value("sale", &stall.sale.id);
-    let reply = write_terms(write_state(json, stall, stall.view.total(), now), stall)
+    let json = Json::new(body, Code::Ok).value("sale", &live.sale.id);
+    let reply = write_terms(write_state(json, live, live.view.total(), now), live)
         .number("per_user", terms.per_user)
         .flag("waitlist", false)
         .number("turn", Some(terms.turn / 1000))
@@ -31,7 +33,7 @@ pub fn sale(stall: &Stall, now: Now, body: &mut Vec<u8>) -> Reply {
         .value("seed_hash", standing.filter(|_| terms.has_line()).map(|standing| &standing.seed_hash))
         .number("product_count", Some(products.len()))
         .list("products", products.iter().take(MOST_PRODUCTS), |json, product| {
-            let level = stall.view.level(product);
+            let level = live.view.level(product);
             write_product(json.value("id", &product.id), product)
                 .number("left", level.map(|level| level.left))
                 .flag("may_return", may_return(level.is_some_and(|level| level.unpaid), next_wave))
@@ -40,22 +42,22 @@ pub fn sale(stall: &Stall, now: Now, body: &mut Vec<u8>) -> Reply {
     Reply { kind: Kind::SharedJson, ..reply }
 }
 
-pub fn state(stall: &Stall, product: &Product, now: Now, body: &mut Vec<u8>) -> Reply {
-    write_state(Json::new(body, Code::Ok), stall, stall.view.level(product), now).end()
+pub fn state(live: &LiveSale, product: &Product, now: Now, body: &mut Vec<u8>) -> Reply {
+    write_state(Json::new(body, Code::Ok), live, live.view.level(product), now).end()
 }
 
-pub fn details(stall: &Stall, product: &Product, body: &mut Vec<u8>) -> Reply {
-    write_terms(write_product(Json::new(body, Code::Ok), product), stall).end()
+pub fn details(live: &LiveSale, product: &Product, body: &mut Vec<u8>) -> Reply {
+    write_terms(write_product(Json::new(body, Code::Ok), product), live).end()
 }
 
 fn write_product<'b>(json: Json<'b>, product: &Product) -> Json<'b> {
     json.value("name", &product.name).value("price", product.price).value("per_user", product.per_user)
 }
 
-fn write_state<'b>(json: Json<'b>, stall: &Stall, level: Option<Level>, now: Now) -> Json<'b> {
-    let terms = &stall.sale.terms;
+fn write_state<'b>(json: Json<'b>, live: &LiveSale, level: Option<Level>, now: Now) -> Json<'b> {
+    let terms = &live.sale.terms;
     let next_wave = terms.next_wave(now.wall);
-    json.plain("state", product::state(stall, level, now).as_bytes())
+    json.plain("state", product::state(live, level, now).as_bytes())
         .number("left", level.map(|level| level.left))
         .flag("may_return", may_return(level.is_some_and(|level| level.unpaid), next_wave))
         .time("now", now.wall)
@@ -64,8 +66,8 @@ fn write_state<'b>(json: Json<'b>, stall: &Stall, level: Option<Level>, now: Now
         .time("next_wave", next_wave)
 }
 
-fn write_terms<'b>(json: Json<'b>, stall: &Stall) -> Json<'b> {
-    let sale = &stall.sale;
+fn write_terms<'b>(json: Json<'b>, live: &LiveSale) -> Json<'b> {
+    let sale = &live.sale;
     let challenge = sale.challenge.as_ref().map(|challenge| {
         let (kind, site_key) = match &challenge.proof {
             Proof::Work { .. } => (ChallengeKind::Pow, None),
@@ -81,8 +83,8 @@ fn write_terms<'b>(json: Json<'b>, stall: &Stall) -> Json<'b> {
         .value("checkout", &sale.checkout)
 }
 
-pub fn draw(stall: &Stall, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
-    let (sale, line) = (&stall.sale, stall.view.line());
+pub fn draw(live: &LiveSale, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
+    let (sale, line) = (&live.sale, live.view.line());
     if !sale.terms.has_line() {
         return Err(super::request::route::NOT_FOUND);
     }

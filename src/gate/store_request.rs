@@ -8,21 +8,19 @@ use super::checks::limits::Charge;
 use super::checks::token;
 use super::reply::{Json, Refusal, Reply};
 use super::{Gate, Rules};
-use crate::clock::Now;
-use crate::codes::{Check, Code};
-use crate::deduct::Stall;
-use crate::deduct::fleet_limits::Spender;
-use crate::ids::{OrderId, ProductId, UserId};
-use crate::orders::order::{Outcome, Purchase};
-use crate::semaphore::KeyedPermit;
-use crate::tasks::Permit;
+use crate::domain::codes::{Check, Code};
+use crate::domain::ids::{OrderId, ProductId, UserId};
+use crate::domain::order::{Outcome, Purchase, Spender};
+use crate::domain::time::Now;
+use crate::live_sale::LiveSale;
+use crate::semaphore::{KeyedPermit, Permit};
 
 /// The store did not answer, so the request may or may not have taken effect.
 pub const UNKNOWN: Refusal = Refusal::unavailable(Check::Store);
 
-pub struct Errand {
+pub struct StoreRequest {
     pub rules: Arc<Rules>,
-    pub stall: Arc<Stall>,
+    pub live: Arc<LiveSale>,
     pub job: Job,
     /// A response to verify first.
     pub captcha: Option<Attempt>,
@@ -63,7 +61,7 @@ pub enum Job {
     },
 }
 
-impl Errand {
+impl StoreRequest {
     pub fn is_stream(&self) -> bool {
         matches!(self.job, Job::Orders { stream: Some(_), .. })
     }
@@ -91,7 +89,7 @@ impl Errand {
     }
 
     pub fn write_outcome(&self, outcome: Outcome, now: Now, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
-        let (sale, test) = (&self.stall.sale, self.stall.sale.id.is_practice());
+        let (sale, test) = (&self.live.sale, self.live.sale.id.is_practice());
         match outcome {
             Outcome::Ordered { order, .. } => Ok(Json::new(body, Code::Ordered).order(&order, test).end()),
             Outcome::LimitReached { orders } => {
@@ -108,12 +106,12 @@ impl Errand {
 
     pub fn write_receipt(&self, user: &UserId, number: u64, body: &mut Vec<u8>) -> Reply {
         let mut buffer = [0; _];
-        let receipt = self.rules.signer.write_receipt(&self.stall.sale.id, user, number, &mut buffer);
+        let receipt = self.rules.signer.write_receipt(&self.live.sale.id, user, number, &mut buffer);
         Json::new(body, Code::Ok).plain("receipt", receipt).number("number", Some(number)).end()
     }
 
     pub fn write_token(&self, product: &ProductId, user: &UserId, place: u64, now: Now, body: &mut Vec<u8>) -> Reply {
-        let scope = Scope { sale: &self.stall.sale.id, product, user };
+        let scope = Scope { sale: &self.live.sale.id, product, user };
         token::write(&self.rules, scope, OrderId::generate(now.wall), place, now, body)
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::codes::Check;
 use crate::config::sale::Captcha;
+use crate::domain::codes::Check;
 use crate::gate::checks::captcha::Attempt;
 use crate::gate::checks::challenge::REQUIRED;
 use crate::gate::reply::Refusal;

@@ -26,7 +26,7 @@ pub async fn keep_fresh(set: &KeySet, url: reqwest::Url, every: Duration) {
     let mut may_ask_at = Instant::now();
     loop {
         let asked = async {
-            set.refresh_wanted().await;
+            set.refresh_wanted.raised().await;
             tokio::time::sleep_until(may_ask_at).await;
         };
         let rest = if set.keys().is_empty() { WITHOUT_KEYS } else { every };

@@ -11,19 +11,25 @@ pub mod room;
 use std::time::Duration;
 
 use self::origin_queue::OriginQueue;
-use crate::clock::Now;
-use crate::codes::{Check, Code};
+use crate::clock;
+use crate::config::Config;
 use crate::config::sale::Proof;
 use crate::deduct::Store;
+use crate::domain::codes::{Check, Code};
+use crate::domain::ids::UserId;
 use crate::gate::reply::{Refusal, Reply};
 use crate::gate::store_request::{Job, UNKNOWN};
-use crate::gate::{Errand, Gate};
-use crate::ids::UserId;
+use crate::gate::{Gate, Rules, StoreRequest};
 
 /// A buyer has an answer within a second, even if it is "unknown".
 const DEADLINE: Duration = Duration::from_millis(900);
 /// An entry also waits for the ledger.
 const ENTRY_DEADLINE: Duration = Duration::from_secs(3);
+
+/// Makes a configuration ready to serve, and starts to follow the stock of its new sales.
+pub fn rules(config: std::sync::Arc<Config>, store: &Store, before: Option<&Rules>) -> Rules {
+    Rules::new(config, before, crate::clock::wall(), |sale, earlier| store.follow(sale, earlier))
+}
 
 pub struct Service {
     pub gate: Gate,
@@ -43,34 +49,34 @@ impl Service {
     }
 
     /// Writes the reply's body to `body`.
-    pub async fn run(&self, errand: &Errand, body: &mut Vec<u8>) -> Reply {
-        let result = self.try_run(errand, body).await;
-        result.unwrap_or_else(|refusal| errand.write_refusal(&self.gate, refusal, Now::read(), body))
+    pub async fn run(&self, request: &StoreRequest, body: &mut Vec<u8>) -> Reply {
+        let result = self.try_run(request, body).await;
+        result.unwrap_or_else(|refusal| request.write_refusal(&self.gate, refusal, clock::now(), body))
     }
 
-    async fn try_run(&self, errand: &Errand, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
-        let proof = errand.stall.sale.challenge.as_ref().map(|challenge| &challenge.proof);
-        if let (Some(attempt), Some(Proof::Captcha(settings))) = (&errand.captcha, proof) {
+    async fn try_run(&self, request: &StoreRequest, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
+        let proof = request.live.sale.challenge.as_ref().map(|challenge| &challenge.proof);
+        if let (Some(attempt), Some(Proof::Captcha(settings))) = (&request.captcha, proof) {
             Box::pin(captcha::check(&self.captcha_client, settings, attempt)).await?;
         }
-        match &errand.job {
-            Job::Buy { purchase, .. } => errand.write_outcome(self.buy(errand, purchase).await?, Now::read(), body),
+        match &request.job {
+            Job::Buy { purchase, .. } => request.write_outcome(self.buy(request, purchase).await?, clock::now(), body),
             Job::Recall { product, user, order, otherwise } => {
-                let outcome = self.recall(&errand.stall, product, user, *order).await?.ok_or(*otherwise)?;
-                errand.write_outcome(outcome, Now::read(), body)
+                let outcome = self.recall(&request.live, product, user, *order).await?.ok_or(*otherwise)?;
+                request.write_outcome(outcome, clock::now(), body)
             }
-            Job::Orders { .. } => self.write_orders(errand, body).await.map(|(reply, _)| reply),
-            Job::SaleOrders { user } => Box::pin(self.write_sale_orders(&errand.stall, user, body)).await,
+            Job::Orders { .. } => self.write_orders(request, body).await.map(|(reply, _)| reply),
+            Job::SaleOrders { user } => Box::pin(self.write_sale_orders(&request.live, user, body)).await,
             Job::Enter { user, may_join } => {
-                Ok(errand.write_receipt(user, self.enter(errand, user, *may_join).await?, body))
+                Ok(request.write_receipt(user, self.enter(request, user, *may_join).await?, body))
             }
-            Job::Token { product, user, place } => Ok(errand.write_token(product, user, *place, Now::read(), body)),
+            Job::Token { product, user, place } => Ok(request.write_token(product, user, *place, clock::now(), body)),
         }
     }
 
     /// Returns the entry's number.
-    async fn enter(&self, errand: &Errand, user: &UserId, may_join: bool) -> Result<u64, Refusal> {
-        let entering = self.store.enter(&errand.rules.config, &errand.stall, user, may_join);
+    async fn enter(&self, request: &StoreRequest, user: &UserId, may_join: bool) -> Result<u64, Refusal> {
+        let entering = self.store.enter(&request.rules.config, &request.live, user, may_join);
         let entered = tokio::time::timeout(ENTRY_DEADLINE, entering).await;
         entered.ok().flatten().ok_or(UNKNOWN)?.ok_or(Refusal::new(Code::Closed, Check::Store))
     }

@@ -7,15 +7,16 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 
 use super::{DEADLINE, Service};
-use crate::clock::{Now, Stamp};
-use crate::codes::{Check, Code};
-use crate::config::Product;
-use crate::deduct::Stall;
-use crate::gate::Errand;
+use crate::clock;
+use crate::domain::catalogue::Product;
+use crate::domain::codes::{Check, Code};
+use crate::domain::ids::{ProductId, UserId};
+use crate::domain::order::{Brief, Status};
+use crate::domain::time::Stamp;
+use crate::gate::StoreRequest;
 use crate::gate::reply::{Json, Refusal, Reply};
 use crate::gate::store_request::{Job, UNKNOWN};
-use crate::ids::{ProductId, UserId};
-use crate::orders::order::{Brief, Status};
+use crate::live_sale::LiveSale;
 
 /// Up to this many products, the store is asked about each. In a larger sale, memory says which to ask about.
 const MOST_ASKED_BLINDLY: usize = 16;
@@ -26,38 +27,42 @@ const QUEUED_POLL: Duration = Duration::from_millis(25);
 
 impl Service {
     /// An event stream calls this again and again.
-    pub async fn write_orders(&self, errand: &Errand, body: &mut Vec<u8>) -> Result<(Reply, Vec<Brief>), Refusal> {
-        let Job::Orders { product, user, .. } = &errand.job else { return Err(UNKNOWN) };
-        let orders = self.orders(&errand.stall, product, user).await?;
-        Ok((Json::order_list(body, &orders, errand.stall.sale.id.is_practice()), orders))
+    pub async fn write_orders(
+        &self,
+        request: &StoreRequest,
+        body: &mut Vec<u8>,
+    ) -> Result<(Reply, Vec<Brief>), Refusal> {
+        let Job::Orders { product, user, .. } = &request.job else { return Err(UNKNOWN) };
+        let orders = self.orders(&request.live, product, user).await?;
+        Ok((Json::order_list(body, &orders, request.live.sale.id.is_practice()), orders))
     }
 
     pub(super) async fn write_sale_orders(
         &self,
-        stall: &Arc<Stall>,
+        live: &Arc<LiveSale>,
         user: &UserId,
         body: &mut Vec<u8>,
     ) -> Result<Reply, Refusal> {
-        Ok(Json::sale_order_list(body, &self.sale_orders(stall, user).await?, stall.sale.id.is_practice()))
+        Ok(Json::sale_order_list(body, &self.sale_orders(live, user).await?, live.sale.id.is_practice()))
     }
 
     /// The value of `X-Drop-Orders`, or `None` if the user holds nothing. It waits for orders that are still queued.
-    pub async fn held_orders(&self, stall: &Arc<Stall>, user: &UserId) -> Result<Option<String>, Refusal> {
+    pub async fn held_orders(&self, live: &Arc<LiveSale>, user: &UserId) -> Result<Option<String>, Refusal> {
         let started = Instant::now();
-        let mut orders = match self.sale_orders(stall, user).await {
+        let mut orders = match self.sale_orders(live, user).await {
             Err(SALE_IS_GONE) => return Ok(None),
             found => found?,
         };
         while orders.iter().any(|(_, order)| order.status == Status::Queued) {
             tokio::time::sleep(Some(QUEUED_POLL).filter(|_| started.elapsed() < DEADLINE).ok_or(UNKNOWN)?).await;
-            orders = self.sale_orders(stall, user).await?;
+            orders = self.sale_orders(live, user).await?;
         }
         let describe = |(product, order): &(&Product, Brief)| {
             let mut held = json!({
                 "order": order.id, "product": product.id, "quantity": order.quantity, "price": product.price,
                 "pay_by": Stamp(order.pay_by),
             });
-            if stall.sale.id.is_practice() {
+            if live.sale.id.is_practice() {
                 held["test"] = true.into();
             }
             held
@@ -73,18 +78,18 @@ impl Service {
 
     async fn sale_orders<'s>(
         &self,
-        stall: &'s Arc<Stall>,
+        live: &'s Arc<LiveSale>,
         user: &UserId,
     ) -> Result<Vec<(&'s Product, Brief)>, Refusal> {
-        let (products, view, now) = (stall.sale.catalogue.products(), &stall.view, Now::read());
-        let is_current = view.is_current(now) || now.wall >= stall.sale.terms.closes;
+        let (products, view, now) = (live.sale.catalogue.products(), &live.view, clock::now());
+        let is_current = view.is_current(now) || now.wall >= live.sale.terms.closes;
         let asked: Vec<&Product> = match products.len() {
             ..=MOST_ASKED_BLINDLY => products.iter().collect(),
             _ if !is_current => return Err(UNKNOWN),
             _ if !view.may_hold_any(user) => Vec::new(),
             _ => products.iter().filter(|product| view.may_hold(&product.id, user)).collect(),
         };
-        let found = try_join_all(asked.iter().map(|product| self.orders(stall, &product.id, user))).await?;
+        let found = try_join_all(asked.iter().map(|product| self.orders(live, &product.id, user))).await?;
         let with_product =
             |(product, orders): (&'s Product, Vec<Brief>)| orders.into_iter().map(move |order| (product, order));
         Ok(asked.into_iter().zip(found).flat_map(with_product).collect())
@@ -92,14 +97,14 @@ impl Service {
 
     pub(super) async fn orders(
         &self,
-        stall: &Arc<Stall>,
+        live: &Arc<LiveSale>,
         product: &ProductId,
         user: &UserId,
     ) -> Result<Vec<Brief>, Refusal> {
-        let now = Now::read();
-        let found = tokio::time::timeout(DEADLINE, self.store.orders(stall, product, user, now)).await.ok().flatten();
+        let now = clock::now();
+        let found = tokio::time::timeout(DEADLINE, self.store.orders(live, product, user, now)).await.ok().flatten();
         // A finished sale has left Redis, and a gateway alone cannot read the ledger.
-        let is_gone = now.wall >= stall.sale.terms.closes && self.store.ledger().is_none();
+        let is_gone = now.wall >= live.sale.terms.closes && self.store.ledger().is_none();
         found.ok_or(if is_gone { SALE_IS_GONE } else { UNKNOWN })
     }
 }

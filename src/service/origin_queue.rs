@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::oneshot;
 
-use crate::clock::{self, Now};
+use crate::clock;
 use crate::config::values::Concurrency;
 use crate::domain::concurrency::{Controller, Sample};
 use crate::gate::site::{Priority, Rank};
@@ -185,7 +185,7 @@ impl Slot {
 
     /// For a reply whose time says how busy the origin is. `kind` is a hash of what was asked for.
     pub fn answered(self, kind: u64) {
-        let now = Now::read();
+        let now = clock::now();
         let sample = Sample { kind, load: self.load, sent_ns: self.sent_ns, answered_ns: now.steady_ns };
         self.queue.state.lock().controller.on_answer(sample, now.wall);
     }

@@ -1,24 +1,25 @@
 //! A purchase that has passed the gate: the fleet's limits, then the store.
 
 use super::{DEADLINE, Service};
-use crate::deduct::Stall;
-use crate::gate::Errand;
+use crate::domain::ids::{OrderId, ProductId, UserId};
+use crate::domain::order::{Outcome, Purchase};
+use crate::gate::StoreRequest;
 use crate::gate::reply::Refusal;
 use crate::gate::store_request::UNKNOWN;
-use crate::ids::{OrderId, ProductId, UserId};
-use crate::orders::order::{Outcome, Purchase};
+use crate::live_sale::LiveSale;
 
 impl Service {
-    pub(super) async fn buy(&self, errand: &Errand, purchase: &Purchase) -> Result<Outcome, Refusal> {
-        let config = &errand.rules.config;
+    pub(super) async fn buy(&self, request: &StoreRequest, purchase: &Purchase) -> Result<Outcome, Refusal> {
+        let config = &request.rules.config;
         let buying = async {
-            if let Some(spender) = errand.spender(&self.gate) {
+            if let Some(spender) = request.spender(&self.gate) {
                 let charged = self.store.charge(config, spender).await;
-                charged
-                    .map_err(|throttled| Refusal::wait(throttled.check, throttled.wait_ns.max(errand.own_wait_ns())))?;
+                charged.map_err(|throttled| {
+                    Refusal::wait(throttled.check, throttled.wait_ns.max(request.own_wait_ns()))
+                })?;
             }
-            let product = errand.stall.sale.catalogue.find(&purchase.product).ok_or(UNKNOWN)?;
-            self.store.buy(config, &errand.stall, product, purchase).await.ok_or(UNKNOWN)
+            let product = request.live.sale.catalogue.find(&purchase.product).ok_or(UNKNOWN)?;
+            self.store.buy(config, &request.live, product, purchase).await.ok_or(UNKNOWN)
         };
         tokio::time::timeout(DEADLINE, buying).await.map_err(|_| UNKNOWN)?
     }
@@ -26,12 +27,12 @@ impl Service {
     /// `None` if the user has no such order.
     pub(super) async fn recall(
         &self,
-        stall: &std::sync::Arc<Stall>,
+        live: &std::sync::Arc<LiveSale>,
         product: &ProductId,
         user: &UserId,
         order: OrderId,
     ) -> Result<Option<Outcome>, Refusal> {
-        let orders = self.orders(stall, product, user).await?;
+        let orders = self.orders(live, product, user).await?;
         Ok(orders.into_iter().find(|found| found.id == order).map(|order| Outcome::Ordered { order, left: None }))
     }
 }

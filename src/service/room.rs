@@ -13,15 +13,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Service;
 use super::origin_queue::Status;
-use crate::clock::{self, Millis};
 use crate::config::Config;
 use crate::config::values::Admit;
 use crate::domain::arrivals::{Counts, SECOND_US, WaitingLine};
+use crate::domain::ids::OrderId;
+use crate::domain::time::Millis;
 use crate::gate::Rules;
 use crate::gate::site::Priority;
 use crate::gate::site::room::Snapshot;
-use crate::ids::OrderId;
-use crate::tasks;
+use crate::{clock, tasks};
 
 const TICK: Duration = Duration::from_millis(100);
 const SHARE_EVERY: Duration = Duration::from_millis(500);

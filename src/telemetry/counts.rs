@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use thread_local::ThreadLocal;
 
 use super::misses::NotStored;
-use crate::codes::{Check, Code};
+use crate::domain::codes::{Check, Code};
 use crate::named_enum;
 
 /// This process's requests.

@@ -14,7 +14,6 @@ use tracing_subscriber::{EnvFilter, Layer};
 
 use super::metrics::METRICS;
 use crate::clock;
-use crate::config::file::LogFormat;
 
 const MOST_WAITING_LINES: usize = 16_384;
 /// Each place in the code may warn this often in each window.
@@ -37,7 +36,7 @@ pub fn hush() {
     HUSHED.store(true, Relaxed);
 }
 
-pub fn init(format: LogFormat) {
+pub fn init(as_json: bool) {
     let (lines, waiting) = mpsc::sync_channel(MOST_WAITING_LINES);
     if LINES.set(lines).is_err() {
         return;
@@ -51,9 +50,9 @@ pub fn init(format: LogFormat) {
         }
     });
     let layer = tracing_subscriber::fmt::layer().with_writer(|| Line).with_ansi(io::stderr().is_terminal());
-    let layer = match format {
-        LogFormat::Text => layer.with_target(false).boxed(),
-        LogFormat::Json => layer.json().flatten_event(true).boxed(),
+    let layer = match as_json {
+        false => layer.with_target(false).boxed(),
+        true => layer.json().flatten_event(true).boxed(),
     };
     let level = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
     let _ = tracing_subscriber::registry().with(level).with(layer.with_filter(Throttle::default())).try_init();

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use prometheus::core::Collector;
 use prometheus::{Gauge, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry};
 
-use crate::orders::order::Status;
+use crate::domain::order::Status;
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics::new().expect("the metrics' names are valid"));
 

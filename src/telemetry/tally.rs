@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use serde::{Deserialize, Serialize};
 
 use super::counts::{PerThread, Summary};
-use crate::ids::OrderId;
+use crate::domain::ids::OrderId;
 
 /// A HyperLogLog of 2^12 registers errs by about 1.6%.
 const INDEX_BITS: u32 = 12;

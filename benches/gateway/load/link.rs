@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dropgate::crowd::wire;
+use dropgate::loadgen::wire;
 use mio::net::TcpStream;
 use rustls::{ClientConfig, ClientConnection};
 use socket2::SockRef;

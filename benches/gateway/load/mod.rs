@@ -9,7 +9,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use dropgate::crowd::{Histogram, Target};
+use dropgate::loadgen::{Histogram, Target};
 use mio::{Events, Interest, Poll, Token};
 
 use link::Link;

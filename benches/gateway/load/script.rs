@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
-use dropgate::crowd::wire;
+use dropgate::loadgen::wire;
 use memchr::memmem::Finder;
 
 use super::h2;

@@ -1,7 +1,7 @@
 //! Shows that each server really makes each check, so that none is fast for leaving one out.
 
 use anyhow::{Context, Result};
-use dropgate::crowd::Logins;
+use dropgate::loadgen::Logins;
 use serde_json::json;
 
 use super::front::Front;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dropgate::crowd::{self, Crowd};
+use dropgate::loadgen::{self, Crowd};
 use serde_json::json;
 use tokio::sync::Notify;
 

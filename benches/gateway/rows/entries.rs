@@ -88,7 +88,7 @@ pub fn challenge(bench: &mut Bench) -> Result<()> {
     let (gateway, _) = two_sales(bench, &Shop::new(1, 1000), sale)?;
     let crowd = bench.options.size(CROWD);
     let asking = Script::http1(Expect::text(200, r#""salt":"#, 0), entrants_of(crowd).map(User::challenge));
-    let solutions = gather(&gateway, &asking, |body| dropgate::crowd::solve(body).map(String::from))?;
+    let solutions = gather(&gateway, &asking, |body| dropgate::loadgen::solve(body).map(String::from))?;
     let offering = |expect, skip| {
         let offers = entrants_of(crowd).zip(solutions.iter().skip(skip));
         Script::http1(expect, offers.map(|(user, solution)| user.token().with("x-drop-challenge", solution)))

@@ -20,7 +20,7 @@ const PAY_WITHIN: Duration = Duration::from_secs(15);
 const PURCHASES_A_SECOND: f64 = 2000.0;
 
 /// The worker has the server's core; Redis and the database have the other.
-pub fn intake(bench: &mut Bench, name: &str, start: Option<fn() -> Database>) -> Result<()> {
+pub fn consumer(bench: &mut Bench, name: &str, start: Option<fn() -> Database>) -> Result<()> {
     bench.clear_the_core();
     let (redis, database) = (Redis::start(), start.map(|start| start()));
     let (orders, shop) = (bench.options.size(100_000), Shop::new(1, 10_000_000));

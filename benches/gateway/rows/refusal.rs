@@ -1,7 +1,7 @@
 //! Requests that end at the gate, over plain keep-alive HTTP/1.1.
 
 use anyhow::Result;
-use dropgate::crowd::Logins;
+use dropgate::loadgen::Logins;
 
 use super::front::{FEW_USERS, Front};
 use super::{CATALOGUE, CROWD, MILLION};

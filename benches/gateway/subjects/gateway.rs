@@ -5,13 +5,13 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail, ensure};
-use dropgate::crowd::Target;
+use dropgate::loadgen::Target;
 use serde_json::{Value, json};
 
 use super::{Role, Subject, ask};
 use crate::load::{Load, Request, Script};
 use crate::machine::Core;
-use crate::servers::{PATIENCE, Signal, block_until, free_address};
+use crate::servers::{Signal, TIMEOUT, block_until, free_address};
 use crate::shop::{self, Shop, User};
 
 const ADMIN_TOKEN: &str = "the-benchmark-is-the-operator";
@@ -96,7 +96,7 @@ impl Gateway {
         self.subject.spawn(Core::Server, command);
         while self.call("GET", "/readyz").is_err() {
             let ended = self.subject.process.as_mut().and_then(|process| process.exit_status());
-            ensure!(ended.is_none() && started.elapsed() < PATIENCE, "dropgate did not start:\n{}", self.log());
+            ensure!(ended.is_none() && started.elapsed() < TIMEOUT, "dropgate did not start:\n{}", self.log());
             std::thread::sleep(Duration::from_millis(2));
         }
         Ok(started.elapsed())
@@ -143,13 +143,13 @@ impl Gateway {
     /// Asks every 10 ms until `probe` gives a value.
     pub fn until<T>(&self, what: &str, mut probe: impl FnMut() -> Result<Option<T>>) -> Result<T> {
         let started = Instant::now();
-        while started.elapsed() < PATIENCE {
+        while started.elapsed() < TIMEOUT {
             if let Some(value) = probe()? {
                 return Ok(value);
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        bail!("waited {PATIENCE:?} until {what}:\n{}", self.log())
+        bail!("waited {TIMEOUT:?} until {what}:\n{}", self.log())
     }
 
     pub fn await_left(&self, units: u64) -> Result<()> {

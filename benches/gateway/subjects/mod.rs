@@ -11,7 +11,7 @@ use std::process::Command;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
-use dropgate::crowd::{Client, Reply, Target, tls};
+use dropgate::loadgen::{Client, Reply, Target, tls};
 use rustls::client::Resumption;
 use rustls::crypto::aws_lc_rs::{self, cipher_suite, kx_group};
 use rustls::pki_types::{CertificateDer, pem::PemObject};

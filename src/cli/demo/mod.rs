@@ -13,7 +13,7 @@ use redis::Commands;
 
 use self::rounds::Demo;
 use super::say;
-use crate::process::{self, Role, Upgrades};
+use crate::runtime::{self, Role, Upgrades};
 
 const REDIS_PATIENCE: Duration = Duration::from_secs(2);
 
@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<()> {
     let addresses = rounds::Addresses { public, admin, origin: origin.local_addr()? };
     let demo = Arc::new(Demo::new(folder.path().join("dropgate.yaml"), addresses, args.redis.clone(), args.crowd)?);
     // A successor would have no shop, and would lose its folder as this process ends.
-    process::run(&demo.config, Role::All, Upgrades::Refused, || {
+    runtime::run(&demo.config, Role::All, Upgrades::Refused, || {
         let shop = shop::serve(origin, demo.clone());
         tokio::spawn(async {
             if let Err(error) = shop.await {

@@ -11,10 +11,11 @@ use serde_json::{Value, json};
 use super::visitors::Visitors;
 use crate::cli::client::Operator;
 use crate::cli::setup::fresh_secret;
-use crate::clock::{self, Millis, Stamp};
-use crate::config::file::Mode;
-use crate::crowd::Logins;
+use crate::clock;
+use crate::domain::terms::Mode;
+use crate::domain::time::{Millis, Stamp};
 use crate::gate::auth::jwt::Jwt;
+use crate::loadgen::Logins;
 
 const FIRST_OPENING: Millis = 60_000;
 const NEXT_OPENING: Millis = 20_000;

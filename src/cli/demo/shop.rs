@@ -11,9 +11,9 @@ use serde_json::{Value, json};
 
 use super::rounds::Demo;
 use crate::cli::client::Operator;
-use crate::config::file::Mode;
+use crate::domain::ids::UserId;
+use crate::domain::terms::Mode;
 use crate::gate::auth::jwt::Jwt;
-use crate::ids::UserId;
 
 type Shared = State<Arc<Demo>>;
 type Failure = (StatusCode, Json<Value>);

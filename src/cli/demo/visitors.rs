@@ -7,8 +7,8 @@ use tokio::sync::oneshot;
 
 use super::rounds::{Demo, Round};
 use crate::cli::client::Operator;
-use crate::config::file::Mode;
-use crate::crowd::{Crowd, Goal, Target, Win};
+use crate::domain::terms::Mode;
+use crate::loadgen::{Crowd, Goal, Target, Win};
 
 /// Lets a person try for a unit before the crowd takes them all.
 const HEAD_START: Duration = Duration::from_secs(15);

@@ -7,7 +7,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Sale;
-use crate::crowd::{Crowd, NO_REPLY, Tally};
+use crate::loadgen::{Crowd, NO_REPLY, Tally};
 
 const SLOWEST_P99_MS: f64 = 1000.0;
 const MOST_ERRORS: f64 = 0.01;
@@ -84,7 +84,7 @@ impl Verdict {
         let (requests, orders, taken) = (tally.latency.count(), tally.wins.len() as u64, units.held + units.paid);
         let distinct = tally.wins.iter().map(|win| &win.order).collect::<HashSet<_>>().len() == tally.wins.len();
         // In a rehearsal that outlasts `pay_within`, unpaid orders have lapsed and their units may have sold again.
-        let lapsed = crate::clock::millis(tally.elapsed) >= sale.terms.pay_within;
+        let lapsed = crate::domain::time::millis(tally.elapsed) >= sale.terms.pay_within;
         let recorded = units.paid == payments.accepted && if lapsed { taken <= orders } else { taken == orders };
         // The random drop and the global limit may turn a small crowd away with stock left.
         let sold = orders >= demand_met(sale, crowd) || (replies("try_again") > 0 && orders > 0);

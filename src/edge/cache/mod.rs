@@ -26,8 +26,9 @@ use self::lookup::{Lookup, Url};
 use self::page::Page;
 use self::verdicts::{Verdict, Verdicts};
 use super::prepared::PreparedReply;
-use crate::clock::{self, Now};
+use crate::clock;
 use crate::config::Config;
+use crate::domain::time::Now;
 use crate::gate::request::facts::is_named;
 
 /// Addresses share these counters, so a change at one address may cost another a needless fetch.
@@ -76,7 +77,7 @@ impl Cache {
         let options = options.build().expect("both capacities are set");
         Cache {
             pages: quick_cache::sync::Cache::with_options(options, BySize, Default::default(), Default::default()),
-            hasher: SipHasher13::new_with_key(&crate::ids::random()),
+            hasher: SipHasher13::new_with_key(&crate::domain::ids::random()),
             verdicts: Verdicts::default(),
             changed_ns: (0..CHANGE_SLOTS).map(|_| 0.into()).collect(),
             fill_room: ByteBudget::new(config.cache.size.0),

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use pingora::cache::CacheMeta;
 
 use super::{headers, policy};
-use crate::clock::{self, Millis};
+use crate::domain::time::{self, Millis};
 use crate::edge::prepared::Prepared;
 
 /// What a page costs beside its body, headers and target, roughly.
@@ -27,7 +27,7 @@ pub struct Page {
 
 impl Page {
     pub fn new(meta: CacheMeta, target: &[u8], body: Bytes, fetched_ns: u64) -> Arc<Page> {
-        let wall = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).map_or(0, clock::millis);
+        let wall = |at: SystemTime| at.duration_since(SystemTime::UNIX_EPOCH).map_or(0, time::millis);
         let mut header = meta.response_header_copy();
         let _ = header.append_header("cache-status", headers::HIT);
         Arc::new(Page {

@@ -9,7 +9,7 @@ use pingora::http::ResponseHeader;
 
 use super::headers;
 use crate::config::Config;
-use crate::ids::decimal;
+use crate::domain::ids::decimal;
 use crate::telemetry::misses::NotStored;
 
 /// A reply that varies on one of these is different for each person.

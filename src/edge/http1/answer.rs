@@ -4,8 +4,8 @@ use std::mem::MaybeUninit;
 use std::sync::Arc;
 
 use super::head::{self, MOST_HEADERS, Parsed};
-use crate::clock::Now;
 use crate::config::Config;
+use crate::domain::time::Now;
 use crate::edge::Gateway;
 use crate::edge::exchange::Exchange;
 use crate::edge::precheck::{self, Outcome};
@@ -14,7 +14,7 @@ use crate::edge::proxy::Handoff;
 use crate::gate::reply::{Kind, Reply};
 use crate::gate::request::facts::{Facts, Peer};
 use crate::gate::request::route;
-use crate::gate::{Errand, Rules};
+use crate::gate::{Rules, StoreRequest};
 
 /// A larger page is sent from the cache's own memory.
 const MOST_COPIED: usize = 16 << 10;
@@ -35,7 +35,7 @@ pub struct Framing {
 /// A request that waits for the store.
 pub struct Waiting {
     pub exchange: Exchange,
-    pub errand: Errand,
+    pub request: StoreRequest,
     pub framing: Framing,
 }
 
@@ -85,8 +85,8 @@ pub fn answer(
     match precheck::run(gateway, rules, &facts, Some(|| head.fields()), &mut exchange, buffers.body) {
         Outcome::Reply(reply) => write_reply(&exchange, reply, config, framing, buffers),
         Outcome::Prepared(reply) => large = write_prepared(&exchange, reply, framing, buffers.out),
-        Outcome::Store(errand) => {
-            return Answer::Waiting { used, waiting: Box::new(Waiting { exchange, errand, framing }) };
+        Outcome::Store(request) => {
+            return Answer::Waiting { used, waiting: Box::new(Waiting { exchange, request, framing }) };
         }
         Outcome::Proxy => return for_proxy(Some(used), Some(exchange)),
     }

@@ -10,7 +10,7 @@ use super::answer::Buffers;
 use super::idle_set::IdleSet;
 use super::inbox::Inbox;
 use super::lane::Lane;
-use crate::clock::Now;
+use crate::clock;
 use crate::edge::Gateway;
 
 /// Few enough that their requests and replies stay in the nearest caches.
@@ -59,7 +59,7 @@ impl Batch {
             }
         }
 
-        let (rules, now) = (gateway.rules.load(), Now::read());
+        let (rules, now) = (gateway.rules.load(), clock::now());
         self.output.clear();
         let mut buffers = Buffers { out: &mut self.output, body: &mut self.body };
         for (lane, part) in &mut self.members {

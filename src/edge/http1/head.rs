@@ -5,12 +5,12 @@ use std::io::Write;
 use std::mem::MaybeUninit;
 use std::time::{Duration, SystemTime};
 
-use crate::clock::Now;
+use crate::domain::ids::decimal;
+use crate::domain::time::Now;
 use crate::edge::exchange::HEADER_TOO_LARGE;
 use crate::edge::prepared::write_field;
 use crate::gate::reply::Refusal;
 use crate::gate::request::facts::is_named;
-use crate::ids::decimal;
 
 pub const MOST_HEADERS: usize = 128;
 

@@ -13,7 +13,8 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::answer::{self, Answer, Buffers, Waiting};
 use super::inbox::Inbox;
-use crate::clock::{self, Now};
+use crate::clock;
+use crate::domain::time::Now;
 use crate::edge::connections::ConnectionPermit;
 use crate::edge::prepared::Prepared;
 use crate::edge::proxy::Handoff;
@@ -218,12 +219,12 @@ impl Lane {
 
     async fn finish(&mut self, mut waiting: Box<Waiting>) {
         let mut body = Vec::with_capacity(192);
-        let reply = waiting.exchange.run(self.thread.gateway, &waiting.errand, &mut body).await;
+        let reply = waiting.exchange.run(self.thread.gateway, &waiting.request, &mut body).await;
         waiting.framing.close |= self.thread.gateway.is_draining();
         self.start_idling();
         self.unsent.reserve(512);
         let mut buffers = Buffers { out: &mut self.unsent, body: &mut body };
-        answer::write_reply(&waiting.exchange, reply, &waiting.errand.rules.config, waiting.framing, &mut buffers);
+        answer::write_reply(&waiting.exchange, reply, &waiting.request.rules.config, waiting.framing, &mut buffers);
         self.next = if waiting.framing.close { NextStep::Close } else { NextStep::Read };
     }
 

@@ -21,7 +21,8 @@ use super::precheck::{self, Outcome};
 use super::session;
 use super::socket::Socket;
 use super::worker_thread::WorkerThread;
-use crate::clock::{self, Now};
+use crate::clock;
+use crate::domain::time::Now;
 use crate::gate::request::facts::Peer;
 
 const MOST_STREAMS: u32 = 100;
@@ -107,7 +108,7 @@ async fn accept_streams(thread: &'static WorkerThread, io: BufferedIo, peer: Pee
             large_window = thread.gateway.connections.large_windows.try_acquire(client);
             large_window.iter().for_each(|_| connection.set_target_window_size(LARGE_WINDOW));
         }
-        let now = Now::read();
+        let now = clock::now();
         deadline = Instant::from(clock::instant(now.steady_ns)) + timeouts.idle.0;
         if deadline < timer.deadline() {
             timer.as_mut().reset(deadline);

@@ -7,15 +7,15 @@ use pingora_proxy::Session;
 
 use super::context::ProxyContext;
 use super::scope::SCOPE;
-use crate::clock::Now;
-use crate::codes::Check;
+use crate::clock;
 use crate::config::values::{Admit, Concurrency};
+use crate::domain::codes::Check;
+use crate::domain::ids::stable_hash;
 use crate::edge::cache::policy;
 use crate::edge::{Gateway, precheck, session};
 use crate::gate::reply::Refusal;
 use crate::gate::site::pass::Pass;
 use crate::gate::site::{Priority, Rank, Visitor};
-use crate::ids::stable_hash;
 use crate::telemetry::counts::REQUESTS;
 
 const FILE_ENDINGS: [&str; 14] =
@@ -102,7 +102,7 @@ impl ProxyContext {
         let had_turn = self.was_at_origin && !self.fills_cache() && !site.routes.find(request.raw_path()).skips_room;
         let is_due =
             if visitor.is_let_in() { visitor.is_page_view || had_turn } else { visitor.is_page_view && had_turn };
-        let Some(pass) = Pass::renewed(visitor.pass, &self.rules, Now::read()).filter(|_| is_due) else {
+        let Some(pass) = Pass::renewed(visitor.pass, &self.rules, clock::now()).filter(|_| is_due) else {
             return Ok(());
         };
         REQUESTS.own().visitors_let_in.add(u64::from(!visitor.is_let_in()));

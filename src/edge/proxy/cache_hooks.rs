@@ -10,7 +10,7 @@ use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::{Error, ErrorType, Result};
 
 use super::forward::Omit;
-use crate::clock::Now;
+use crate::clock;
 use crate::config::Config;
 use crate::config::routes::Route;
 use crate::edge::cache::lookup::Lookup;
@@ -83,7 +83,7 @@ impl CachedRequest {
             _ if verdict == Some(Verdict::Storable) || !would_change => (Plan::Fetch, keys.own),
             _ => (Plan::Pass, keys.own),
         };
-        if has(header::RANGE) && !cache.is_fresh(hash, || session::fields(request), Now::read()) {
+        if has(header::RANGE) && !cache.is_fresh(hash, || session::fields(request), clock::now()) {
             return None;
         }
         let mut key = CacheKey::new(&*lookup.url.target, "");

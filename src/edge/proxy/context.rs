@@ -14,7 +14,7 @@ use super::fill::Fill;
 use super::forward::Forwarding;
 use super::scope::SCOPE;
 use super::upload::{TOO_LARGE, Upload};
-use crate::clock::Now;
+use crate::clock;
 use crate::config::routes::Route;
 use crate::edge::cache::lookup::Lookup;
 use crate::edge::exchange::Exchange;
@@ -57,7 +57,7 @@ impl ProxyContext {
         ProxyContext {
             rules: gateway.rules.load_full(),
             is_checked: checked.is_some(),
-            exchange: checked.unwrap_or_else(|| Exchange::start(Now::read())),
+            exchange: checked.unwrap_or_else(|| Exchange::start(clock::now())),
             forwarding: None,
             cached: None,
             slot: None,
@@ -139,7 +139,7 @@ impl ProxyContext {
     ) -> Result<Option<String>, Refusal> {
         let Some(sale) = &route.orders else { return Ok(None) };
         let held = match gateway.service.gate.order_look_up(&self.rules, facts, sale, self.exchange.started)? {
-            Some((stall, user, _permit)) => Box::pin(gateway.service.held_orders(&stall, &user)).await?,
+            Some((live, user, _permit)) => Box::pin(gateway.service.held_orders(&live, &user)).await?,
             None => None,
         };
         if held.is_none() && route.holders_only {

@@ -30,7 +30,7 @@ pub fn facts<'a>(config: &Config, peer: Peer, request: &'a RequestHeader) -> Fac
 }
 
 pub fn declared_length(request: &RequestHeader) -> Option<usize> {
-    crate::ids::decimal(request.headers.get(http::header::CONTENT_LENGTH)?.as_bytes())
+    crate::domain::ids::decimal(request.headers.get(http::header::CONTENT_LENGTH)?.as_bytes())
 }
 
 /// Returns false, having written nothing, for a request that is for the proxy.
@@ -46,10 +46,10 @@ pub async fn respond(
         Outcome::Proxy => return Ok(false),
         Outcome::Reply(reply) => reply,
         Outcome::Prepared(reply) => return write_prepared(exchange, reply, session).await.map(|()| true),
-        Outcome::Store(errand) if errand.is_stream() => {
-            return Box::pin(order_stream::send(gateway, exchange, errand, session)).await.map(|()| true);
+        Outcome::Store(request) if request.is_stream() => {
+            return Box::pin(order_stream::send(gateway, exchange, request, session)).await.map(|()| true);
         }
-        Outcome::Store(errand) => Box::pin(exchange.run(gateway, &errand, &mut body)).await,
+        Outcome::Store(request) => Box::pin(exchange.run(gateway, &request, &mut body)).await,
     };
     write(exchange, reply, &rules.config, body, session).await.map(|()| true)
 }

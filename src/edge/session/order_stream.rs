@@ -6,11 +6,11 @@ use pingora::Result;
 use pingora::protocols::http::ServerSession;
 
 use super::{header, write};
+use crate::domain::order::Status;
 use crate::edge::Gateway;
 use crate::edge::exchange::Exchange;
-use crate::gate::Errand;
+use crate::gate::StoreRequest;
 use crate::gate::reply::{Kind, Reply};
-use crate::orders::order::Status;
 use crate::telemetry::counts::Path;
 
 const STREAM_LIFE: Duration = Duration::from_secs(300);
@@ -19,13 +19,18 @@ const QUEUED_POLL: Duration = Duration::from_millis(100);
 const HELD_POLL: Duration = Duration::from_secs(1);
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
-pub async fn send(gateway: &Gateway, exchange: &Exchange, errand: Errand, session: &mut ServerSession) -> Result<()> {
-    let (config, mut body) = (&errand.rules.config, Vec::new());
-    let (reply, mut orders) = match gateway.service.write_orders(&errand, &mut body).await {
+pub async fn send(
+    gateway: &Gateway,
+    exchange: &Exchange,
+    request: StoreRequest,
+    session: &mut ServerSession,
+) -> Result<()> {
+    let (config, mut body) = (&request.rules.config, Vec::new());
+    let (reply, mut orders) = match gateway.service.write_orders(&request, &mut body).await {
         Ok(found) => found,
         Err(refusal) => return write(exchange, exchange.refuse(refusal, &mut body), config, body, session).await,
     };
-    exchange.end(reply, Path::Store, Some(&errand.stall));
+    exchange.end(reply, Path::Store, Some(&request.live));
     let mut header = header(exchange, Reply { kind: Kind::EventStream, ..reply }, config)?;
     if session.req_header().version == http::Version::HTTP_11 {
         header.insert_header(http::header::TRANSFER_ENCODING, "chunked")?;
@@ -53,7 +58,7 @@ pub async fn send(gateway: &Gateway, exchange: &Exchange, errand: Errand, sessio
             // The client has left.
             return read.map(drop);
         }
-        if let Ok((_, now)) = gateway.service.write_orders(&errand, &mut body).await {
+        if let Ok((_, now)) = gateway.service.write_orders(&request, &mut body).await {
             orders = now;
         }
     }

@@ -8,7 +8,7 @@ use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess,
 use serde_json::value::RawValue;
 
 use crate::config::auth::Auth;
-use crate::ids::UserId;
+use crate::domain::ids::UserId;
 
 /// Borrowed from the token unless it has escapes.
 #[derive(Deserialize)]
@@ -163,8 +163,8 @@ impl<'de> DeserializeSeed<'de> for Lookup<'_> {
 }
 
 macro_rules! holds_no_claims {
-    ($($visit:ident($($kind:ty)?)),+) => {
-        $(fn $visit<E>(self $(, _: $kind)?) -> Result<Self::Value, E> { Ok(None) })+
+    ($($context:ident($($kind:ty)?)),+) => {
+        $(fn $context<E>(self $(, _: $kind)?) -> Result<Self::Value, E> { Ok(None) })+
     };
 }
 

@@ -128,7 +128,7 @@ pub struct Verifier {
 
 impl Default for Verifier {
     fn default() -> Verifier {
-        let hasher = SipHasher13::new_with_key(&crate::ids::random());
+        let hasher = SipHasher13::new_with_key(&crate::domain::ids::random());
         Verifier { jwks: KeySet::default(), remembered: quick_cache::sync::Cache::new(MOST_REMEMBERED), hasher }
     }
 }
@@ -169,7 +169,7 @@ impl Verifier {
         let signer = keys().find(|key| is_named(key) && suits(key) && verifies(key));
         match signer {
             Some(key) => self.remembered.insert(digest, key.fingerprint),
-            None if !fetched.iter().any(is_named) => self.jwks.ask_for_refresh(),
+            None if !fetched.iter().any(is_named) => self.jwks.refresh_wanted.raise(),
             None => {}
         }
         signer.is_some()

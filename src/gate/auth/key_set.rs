@@ -1,20 +1,17 @@
 //! The keys last fetched from the shop's JWKS URL. `service::key_set` keeps them fresh.
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::Poll;
 
 use arc_swap::{ArcSwap, Guard};
-use futures_util::task::AtomicWaker;
 
 use crate::config::keys::PublicKey;
+use crate::domain::signal::Signal;
 
 #[derive(Default)]
 pub struct KeySet {
     keys: ArcSwap<Vec<PublicKey>>,
-    is_refresh_wanted: AtomicBool,
-    refresher: AtomicWaker,
+    /// Raised for a token that names a key which is not in the set.
+    pub refresh_wanted: Signal,
 }
 
 impl KeySet {
@@ -24,19 +21,5 @@ impl KeySet {
 
     pub fn set(&self, keys: Vec<PublicKey>) {
         self.keys.store(Arc::new(keys));
-    }
-
-    /// For a token that names a key which is not in the set.
-    pub fn ask_for_refresh(&self) {
-        if !self.is_refresh_wanted.swap(true, Ordering::AcqRel) {
-            self.refresher.wake();
-        }
-    }
-
-    pub fn refresh_wanted(&self) -> impl Future<Output = ()> {
-        poll_fn(|cx| {
-            self.refresher.register(cx.waker());
-            if self.is_refresh_wanted.swap(false, Ordering::AcqRel) { Poll::Ready(()) } else { Poll::Pending }
-        })
     }
 }

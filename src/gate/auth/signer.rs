@@ -9,8 +9,8 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use crate::clock::{Millis, NEVER};
-use crate::ids::{OrderId, decimal};
+use crate::domain::ids::{OrderId, decimal};
+use crate::domain::time::{Millis, NEVER};
 
 type Key = Hmac<Sha256>;
 /// Room for any token or receipt.

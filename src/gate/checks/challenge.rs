@@ -8,11 +8,11 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use sha2::{Digest, Sha256};
 
-use crate::clock::Now;
-use crate::codes::{Check, Code};
+use crate::domain::codes::{Check, Code};
+use crate::domain::ids::{self, OrderId};
+use crate::domain::time::Now;
 use crate::gate::auth::signer::Signer;
 use crate::gate::reply::{Json, Refusal, Reply};
-use crate::ids::{self, OrderId};
 
 pub const REQUIRED: Refusal = Refusal::new(Code::ChallengeRequired, Check::Challenge);
 const LIFE_SECONDS: i64 = 600;

@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use crate::codes::{Check, Code};
 use crate::config::file::Shadowed;
-use crate::gate::decide::Visit;
+use crate::domain::codes::{Check, Code};
+use crate::gate::decide::RequestContext;
 use crate::gate::limiter::Limiter;
 use crate::gate::reply::Refusal;
 
@@ -29,7 +29,7 @@ impl Default for FloodGuard {
     }
 }
 
-impl Visit<'_> {
+impl RequestContext<'_> {
     pub fn deny_client(&self) -> Result<(), Refusal> {
         let policy = &self.config.policy;
         let denied = policy.denied_ips.contains(self.facts.client)

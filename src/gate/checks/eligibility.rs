@@ -3,9 +3,9 @@
 use sha2::{Digest, Sha256};
 
 use super::login::Caller;
-use crate::clock::{Millis, Now};
-use crate::codes::{Check, Code};
 use crate::config::Sale;
+use crate::domain::codes::{Check, Code};
+use crate::domain::time::{Millis, Now};
 use crate::gate::auth::claims::Claim;
 use crate::gate::reply::Refusal;
 

@@ -2,30 +2,30 @@
 
 use super::login::Caller;
 use super::product;
-use crate::codes::{Check, Code};
-use crate::config::file::Mode;
-use crate::deduct::Stall;
-use crate::gate::decide::Visit;
+use crate::domain::codes::{Check, Code};
+use crate::domain::terms::Mode;
+use crate::gate::decide::RequestContext;
 use crate::gate::reply::{Json, Refusal, Reply, may_return};
 use crate::gate::site::Priority;
+use crate::live_sale::LiveSale;
 
 const NOT_YOUR_TURN: Refusal = Refusal::new(Code::NotYourTurn, Check::Entry);
 /// Everyone waiting hears of the end within this many seconds.
 const LONGEST_POLL: u64 = 5;
 
-impl Visit<'_> {
-    fn entry_number(&self, stall: &Stall, caller: &Caller<'_>) -> Result<u64, Refusal> {
-        let read = |receipt| self.rules.signer.read_receipt(&stall.sale.id, &caller.user, receipt, self.now.wall);
+impl RequestContext<'_> {
+    fn entry_number(&self, live: &LiveSale, caller: &Caller<'_>) -> Result<u64, Refusal> {
+        let read = |receipt| self.rules.signer.read_receipt(&live.sale.id, &caller.user, receipt, self.now.wall);
         self.facts.receipt.and_then(read).ok_or(Refusal::new(Code::EntryRequired, Check::Entry))
     }
 
     /// The caller's place, for the token; 0 where there is no line.
-    pub fn turn(&self, stall: &Stall, caller: &Caller<'_>) -> Result<u64, Refusal> {
-        let number = if stall.sale.entry.required { self.entry_number(stall, caller)? } else { 0 };
-        if !stall.sale.terms.has_line() {
+    pub fn turn(&self, live: &LiveSale, caller: &Caller<'_>) -> Result<u64, Refusal> {
+        let number = if live.sale.entry.required { self.entry_number(live, caller)? } else { 0 };
+        if !live.sale.terms.has_line() {
             return Ok(0);
         }
-        let line = stall.view.line();
+        let line = live.view.line();
         let line = line.as_ref().ok_or(Refusal::unavailable(Check::Entry))?;
         line.places
             .as_ref()
@@ -34,10 +34,10 @@ impl Visit<'_> {
             .ok_or(NOT_YOUR_TURN)
     }
 
-    pub fn write_place(&self, stall: &Stall, caller: &Caller<'_>, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
-        let (number, terms) = (self.entry_number(stall, caller)?, &stall.sale.terms);
-        let (line, level) = (stall.view.line(), stall.view.total());
-        let state = product::state(stall, level, self.now);
+    pub fn write_place(&self, live: &LiveSale, caller: &Caller<'_>, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
+        let (number, terms) = (self.entry_number(live, caller)?, &live.sale.terms);
+        let (line, level) = (live.view.line(), live.view.total());
+        let state = product::state(live, level, self.now);
         let until_opening = (terms.opens - self.now.wall).max(0).unsigned_abs().div_ceil(1000);
         let (mut place, mut turn, mut lapsed) = (None, false, false);
         let mut wait = (until_opening > 0).then_some(until_opening);
@@ -69,7 +69,7 @@ impl Visit<'_> {
 }
 
 /// A token lapses with its turn.
-pub fn turn_still_on(stall: &Stall, place: u64) -> Result<(), Refusal> {
-    let lapsed = || stall.view.line().as_ref().is_some_and(|line| place <= line.standing.lapsed);
-    if stall.sale.terms.has_line() && lapsed() { Err(NOT_YOUR_TURN) } else { Ok(()) }
+pub fn turn_still_on(live: &LiveSale, place: u64) -> Result<(), Refusal> {
+    let lapsed = || live.view.line().as_ref().is_some_and(|line| place <= line.standing.lapsed);
+    if live.sale.terms.has_line() && lapsed() { Err(NOT_YOUR_TURN) } else { Ok(()) }
 }

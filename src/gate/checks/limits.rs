@@ -1,16 +1,15 @@
 //! Steps 4, 6 and 10: the rate limits, and the bound on requests in flight.
 
 use super::login::Caller;
-use crate::codes::Check;
 use crate::config::file::Shadowed;
 use crate::config::policy::Limits;
 use crate::config::values::Rate;
+use crate::domain::codes::Check;
 use crate::gate::Gate;
-use crate::gate::decide::Visit;
+use crate::gate::decide::RequestContext;
 use crate::gate::limiter::Meter;
 use crate::gate::reply::Refusal;
-use crate::semaphore::KeyedPermit;
-use crate::tasks::Permit;
+use crate::semaphore::{KeyedPermit, Permit};
 
 /// A little less than a 503's `Retry-After`, as timers may fire early.
 const RETRY_NS: u64 = 900_000_000;
@@ -50,7 +49,7 @@ impl Charge {
     }
 }
 
-impl Visit<'_> {
+impl RequestContext<'_> {
     pub fn address_limit(&self, meter: Meter) -> Result<(), Refusal> {
         let policy = &self.config.policy;
         // A rehearsal's crowd comes from one machine.
@@ -90,21 +89,21 @@ impl Visit<'_> {
 
     /// Each user has only a few, so that a few holders cannot take them all.
     pub fn open_stream(&self, caller: &Caller<'_>) -> Result<(Permit, KeyedPermit), Refusal> {
-        let in_all = self.gate.streams.try_enter(self.config.bounds.event_streams);
+        let in_all = self.gate.streams.try_acquire(self.config.bounds.event_streams);
         let in_all = in_all.ok_or(Refusal::unavailable(Check::InFlight))?;
         let own = self.gate.streams_by_user.try_acquire(caller.hash.into(), MOST_STREAMS_PER_USER);
         Ok((in_all, own.ok_or(Refusal::wait(Check::UserLimit, STREAM_RETRY_NS))?))
     }
 
     pub fn in_flight(&self) -> Result<Permit, Refusal> {
-        self.gate.in_flight.try_enter(self.config.bounds.in_flight).ok_or(Refusal::unavailable(Check::InFlight))
+        self.gate.in_flight.try_acquire(self.config.bounds.in_flight).ok_or(Refusal::unavailable(Check::InFlight))
     }
 
     /// Other calls to the store leave half the room to purchases.
     pub fn in_flight_behind_purchases(&self) -> Result<Permit, Refusal> {
         self.gate
             .in_flight
-            .try_enter(self.config.bounds.in_flight.div_ceil(2))
+            .try_acquire(self.config.bounds.in_flight.div_ceil(2))
             .ok_or(Refusal::unavailable(Check::InFlight))
     }
 }

@@ -1,12 +1,12 @@
 //! Step 5: who is calling.
 
-use crate::codes::{Check, Code};
 use crate::config::lists::UserSet;
+use crate::domain::codes::{Check, Code};
+use crate::domain::ids::{UserId, stable_hash};
 use crate::gate::auth::claims;
 use crate::gate::auth::jwt::Jwt;
-use crate::gate::decide::Visit;
+use crate::gate::decide::RequestContext;
 use crate::gate::reply::Refusal;
-use crate::ids::{UserId, stable_hash};
 
 pub struct Caller<'a> {
     pub user: UserId,
@@ -17,7 +17,7 @@ pub struct Caller<'a> {
     pub allowed: bool,
 }
 
-impl<'a> Visit<'a> {
+impl<'a> RequestContext<'a> {
     pub fn login(&self) -> Result<Caller<'a>, Refusal> {
         const UNAUTHENTICATED: Refusal = Refusal::new(Code::Unauthenticated, Check::Login);
         let (jwt, user, hash) = self.verified().ok_or(UNAUTHENTICATED)?;
@@ -25,7 +25,7 @@ impl<'a> Visit<'a> {
             return Err(Refusal::new(Code::Denied, Check::Login));
         }
         self.deny_user(&user)?;
-        self.stall.iter().for_each(|stall| stall.tally.saw(hash));
+        self.live.iter().for_each(|live| live.tally.saw(hash));
         Ok(Caller { allowed: self.config.policy.allowed_users.contains(&user), user, hash, jwt })
     }
 

@@ -2,54 +2,54 @@
 
 use std::sync::Arc;
 
-use crate::clock::Now;
-use crate::codes::{Check, Code};
-use crate::config::Product;
-use crate::deduct::Stall;
-use crate::deduct::view::Level;
-use crate::gate::decide::Visit;
+use crate::domain::catalogue::Product;
+use crate::domain::codes::{Check, Code};
+use crate::domain::time::Now;
+use crate::domain::view::Level;
+use crate::gate::decide::RequestContext;
 use crate::gate::reply::Refusal;
 use crate::gate::request::route::Call;
+use crate::live_sale::LiveSale;
 
 const UNKNOWN_PRODUCT: Refusal = Refusal::new(Code::UnknownProduct, Check::Product);
 
-impl<'a> Visit<'a> {
+impl<'a> RequestContext<'a> {
     /// A test account is led to the sale's practice stock.
-    pub fn find_sale(&mut self, call: &Call<'_>) -> Result<&'a Arc<Stall>, Refusal> {
+    pub fn find_sale(&mut self, call: &Call<'_>) -> Result<&'a Arc<LiveSale>, Refusal> {
         let unknown =
             if call.product.is_some() { UNKNOWN_PRODUCT } else { Refusal::new(Code::NotFound, Check::Product) };
-        let mut stall = self.rules.stalls.get(&*call.sale).ok_or(unknown)?;
+        let mut live = self.rules.live_sales.get(&*call.sale).ok_or(unknown)?;
         self.tester = self.rehearsal || self.is_listed_in(&self.config.policy.test_accounts);
-        if self.tester && !stall.sale.id.is_practice() {
-            stall = self.rules.stalls.get(&stall.sale.id.practice()).ok_or(unknown)?;
+        if self.tester && !live.sale.id.is_practice() {
+            live = self.rules.live_sales.get(&live.sale.id.practice()).ok_or(unknown)?;
         }
-        self.stall = Some(stall);
-        Ok(stall)
+        self.live = Some(live);
+        Ok(live)
     }
 }
 
-pub fn find<'a>(stall: &'a Stall, id: &str) -> Result<&'a Product, Refusal> {
-    let catalogue = &stall.sale.catalogue;
+pub fn find<'a>(live: &'a LiveSale, id: &str) -> Result<&'a Product, Refusal> {
+    let catalogue = &live.sale.catalogue;
     catalogue.may_contain(id).then(|| catalogue.find(id)).flatten().ok_or(UNKNOWN_PRODUCT)
 }
 
-fn shut(stall: &Stall, now: Now) -> Option<Code> {
-    let terms = &stall.sale.terms;
+fn shut(live: &LiveSale, now: Now) -> Option<Code> {
+    let terms = &live.sale.terms;
     if now.wall < terms.opens {
         Some(Code::NotOpen)
     } else if now.wall >= terms.closes {
         Some(Code::Closed)
     } else {
-        stall.view.pause().is_on().then_some(Code::Paused)
+        live.view.pause().is_on().then_some(Code::Paused)
     }
 }
 
-pub fn window(stall: &Stall, now: Now) -> Result<(), Refusal> {
-    shut(stall, now).map_or(Ok(()), |code| Err(Refusal::new(code, Check::Window)))
+pub fn window(live: &LiveSale, now: Now) -> Result<(), Refusal> {
+    shut(live, now).map_or(Ok(()), |code| Err(Refusal::new(code, Check::Window)))
 }
 
-pub fn state(stall: &Stall, level: Option<Level>, now: Now) -> &'static str {
-    match shut(stall, now) {
+pub fn state(live: &LiveSale, level: Option<Level>, now: Now) -> &'static str {
+    match shut(live, now) {
         Some(Code::NotOpen) => "upcoming",
         Some(code) => code.name(),
         None if level.is_some_and(|level| level.left == 0) => "sold_out",

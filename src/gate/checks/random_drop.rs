@@ -4,15 +4,15 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::login::Caller;
-use crate::clock::Millis;
-use crate::codes::Check;
-use crate::config::Product;
 use crate::config::file::Shadowed;
 use crate::config::values::DropRule;
-use crate::deduct::Stall;
-use crate::gate::decide::Visit;
+use crate::domain::catalogue::Product;
+use crate::domain::codes::Check;
+use crate::domain::time::Millis;
+use crate::gate::decide::RequestContext;
 use crate::gate::limiter::Limiter;
 use crate::gate::reply::Refusal;
+use crate::live_sale::LiveSale;
 
 const SLOT: Millis = 5000;
 /// `auto` passes this many purchases a second for each unit left, and never fewer than the least.
@@ -31,12 +31,12 @@ pub struct Dropped {
     last_ends_ns: AtomicU64,
 }
 
-impl Visit<'_> {
-    pub fn random_drop(&self, stall: &Stall, product: &Product, caller: &Caller<'_>) -> Result<(), Refusal> {
-        let (dropped, now_ns, rule) = (&self.gate.dropped, self.now.steady_ns, stall.sale.drop);
+impl RequestContext<'_> {
+    pub fn random_drop(&self, live: &LiveSale, product: &Product, caller: &Caller<'_>) -> Result<(), Refusal> {
+        let (dropped, now_ns, rule) = (&self.gate.dropped, self.now.steady_ns, live.sale.drop);
         let passing = match rule {
             DropRule::Share(share) => 1.0 - share,
-            DropRule::Auto => self.passing_share(stall, product),
+            DropRule::Auto => self.passing_share(live, product),
         };
         let may_be_listed = rule == DropRule::Auto && dropped.last_ends_ns.load(Relaxed) > now_ns;
         if (passing >= 1.0 && !may_be_listed) || caller.allowed {
@@ -45,7 +45,7 @@ impl Visit<'_> {
         // Each user's slots start at a time of their own, so the dropped do not return together.
         let own_time = self.now.wall + (caller.hash % SLOT as u64) as Millis;
         let mut dice = self.rules.dice;
-        (&stall.sale.id, &product.id, &caller.user, own_time / SLOT).hash(&mut dice);
+        (&live.sale.id, &product.id, &caller.user, own_time / SLOT).hash(&mut dice);
         // The roll stands for this user, product and slot, so it is also their key in the table.
         let roll = dice.finish();
         let is_listed = may_be_listed && dropped.users.blocked(roll, now_ns).is_some();
@@ -63,10 +63,10 @@ impl Visit<'_> {
         Err(Refusal::wait(Check::Drop, slot_left_ns.max(self.next_wait_ns())))
     }
 
-    fn passing_share(&self, stall: &Stall, product: &Product) -> f64 {
-        let (last_second, this_second) = count(stall.view.demand(product), self.now.steady_ns / 1_000_000_000);
+    fn passing_share(&self, live: &LiveSale, product: &Product) -> f64 {
+        let (last_second, this_second) = count(live.view.demand(product), self.now.steady_ns / 1_000_000_000);
         let for_stock =
-            stall.view.level(product).map_or(f64::MAX, |level| (level.left as f64 * PER_UNIT).max(LEAST_PER_SECOND));
+            live.view.level(product).map_or(f64::MAX, |level| (level.left as f64 * PER_UNIT).max(LEAST_PER_SECOND));
         let budget = self
             .config
             .policy

@@ -2,20 +2,19 @@
 
 use super::challenge::Scope;
 use super::login::Caller;
-use crate::clock::Now;
-use crate::codes::{Check, Code};
-use crate::config::Product;
-use crate::deduct::Stall;
+use crate::domain::catalogue::Product;
+use crate::domain::codes::{Check, Code};
+use crate::domain::ids::OrderId;
+use crate::domain::time::Now;
 use crate::gate::Rules;
 use crate::gate::auth::signer::Ticket;
-use crate::gate::decide::Visit;
+use crate::gate::decide::RequestContext;
 use crate::gate::reply::{Json, Refusal, Reply};
-use crate::ids::OrderId;
+use crate::live_sale::LiveSale;
 
-impl Visit<'_> {
-    pub fn ticket(&self, stall: &Stall, product: &Product, caller: &Caller<'_>) -> Result<Ticket, Refusal> {
-        let read =
-            |token| self.rules.signer.read_token(&stall.sale.id, &product.id, &caller.user, token, self.now.wall);
+impl RequestContext<'_> {
+    pub fn ticket(&self, live: &LiveSale, product: &Product, caller: &Caller<'_>) -> Result<Ticket, Refusal> {
+        let read = |token| self.rules.signer.read_token(&live.sale.id, &product.id, &caller.user, token, self.now.wall);
         self.facts.token.and_then(read).ok_or(Refusal::new(Code::BadToken, Check::Token))
     }
 }

@@ -98,7 +98,8 @@ impl<'a> Facts<'a> {
         }
         facts.client = forwarded.unwrap_or(peer);
         facts.https = scheme.map_or(tls, is_secure);
-        facts.has_data = is_typed && crate::ids::decimal::<u64>(length).is_some_and(|bytes| bytes > LONGEST_EMPTY_BODY);
+        facts.has_data =
+            is_typed && crate::domain::ids::decimal::<u64>(length).is_some_and(|bytes| bytes > LONGEST_EMPTY_BODY);
         facts.login_cookies = cookies.finish();
         facts
     }

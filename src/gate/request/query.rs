@@ -3,9 +3,9 @@
 //! Cache busters, analytics and bot filters append parameters under names that nobody can list, so an unknown
 //! one is ignored. One that seems to describe the order is refused: to ignore it would order something else.
 
-use crate::config::catalogue::MOST_QUANTITY;
+use crate::domain::catalogue::MOST_QUANTITY;
+use crate::domain::ids::decimal;
 use crate::gate::reply::Refusal;
-use crate::ids::decimal;
 
 macro_rules! refused {
     ($hint:literal: $($name:literal),+) => {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode;
 
 use super::query;
-use crate::codes::{Check, Code};
+use crate::domain::codes::{Check, Code};
 use crate::gate::reply::Refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,21 +7,21 @@ mod waiting_page;
 use std::sync::Arc;
 
 use self::pass::{Pass, Standing};
-use super::decide::Visit;
+use super::decide::RequestContext;
 use super::limiter::Meter;
 use super::reply::{Refusal, Reply};
 use super::request::cookies;
 use super::request::facts::{Facts, is_named};
 use super::{Gate, Rules};
-use crate::clock::Now;
-use crate::codes::{Check, Code};
 use crate::config::cache::PASS_COOKIE;
 use crate::config::routes::Route;
 use crate::config::values::Admit;
-use crate::deduct::Stall;
-use crate::ids::{SaleId, UserId, stable_hash};
+use crate::domain::codes::{Check, Code};
+use crate::domain::ids::{SaleId, UserId, stable_hash};
+use crate::domain::time::Now;
+use crate::live_sale::LiveSale;
 use crate::named_enum;
-use crate::tasks::Permit;
+use crate::semaphore::Permit;
 
 pub const NOT_HOLDER: Refusal = Refusal::new(Code::NotHolder, Check::Route);
 
@@ -88,9 +88,9 @@ pub struct Wait {
 
 impl Gate {
     pub fn rank(&self, rules: &Arc<Rules>, facts: &Facts<'_>, visitor: &Visitor, route: &Route, now: Now) -> Rank {
-        let request = Visit::new(self, rules, facts, now);
+        let request = RequestContext::new(self, rules, facts, now);
         let is_holder = |user: &str| {
-            let mut views = rules.stalls.values().map(|stall| &stall.view);
+            let mut views = rules.live_sales.values().map(|live| &live.view);
             views.any(|view| view.may_hold_any(user) && view.total().is_none_or(|level| level.unpaid))
         };
         let now_us = now.wall.unsigned_abs() * 1000;
@@ -125,7 +125,7 @@ impl Gate {
         let kept = self.room.position_of(visitor);
         // An address may take places only as fast as it may buy.
         let may_take_place = || {
-            let (rate, address) = (rules.config.policy.limits.ip, Visit::new(self, rules, facts, now).address);
+            let (rate, address) = (rules.config.policy.limits.ip, RequestContext::new(self, rules, facts, now).address);
             rate.is_none_or(|rate| self.room.places_taken.charge(address, Meter::Other, rate, now.steady_ns).is_ok())
         };
         let taken = (kept.is_none() && may_take_place()).then(|| self.room.take_place(now));
@@ -144,11 +144,11 @@ impl Gate {
         facts: &'a Facts<'a>,
         sale: &SaleId,
         now: Now,
-    ) -> Result<Option<(Arc<Stall>, UserId, Permit)>, Refusal> {
-        let request = Visit::new(self, rules, facts, now);
+    ) -> Result<Option<(Arc<LiveSale>, UserId, Permit)>, Refusal> {
+        let request = RequestContext::new(self, rules, facts, now);
         let Some(user) = request.verified_user_if(|_| true) else { return Ok(None) };
         let is_tester = rules.config.policy.test_accounts.contains(&user);
-        let stall = if is_tester { rules.stalls.get(&sale.practice()) } else { rules.stalls.get(sale) };
-        Ok(Some((stall.ok_or(NOT_HOLDER)?.clone(), user, request.in_flight_behind_purchases()?)))
+        let live = if is_tester { rules.live_sales.get(&sale.practice()) } else { rules.live_sales.get(sale) };
+        Ok(Some((live.ok_or(NOT_HOLDER)?.clone(), user, request.in_flight_behind_purchases()?)))
     }
 }

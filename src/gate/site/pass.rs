@@ -1,12 +1,12 @@
 //! The waiting room's cookie. It is signed, so the gateway keeps nothing for each visitor.
 
 use super::Priority;
-use crate::clock::{Millis, Now};
 use crate::config::cache::PASS_COOKIE;
-use crate::config::terms::Terms;
 use crate::config::values::{Admit, Concurrency};
+use crate::domain::ids::decimal;
+use crate::domain::terms::Terms;
+use crate::domain::time::{Millis, Now};
 use crate::gate::Rules;
-use crate::ids::decimal;
 
 /// Also the longest wait.
 const COOKIE_LIFE_SECONDS: i64 = 86_400;

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 
 use super::Visitor;
 use super::pass::Standing;
-use crate::clock::Now;
 use crate::config::values::{Admit, Rate};
 use crate::domain::arrivals::{self, Counts, SECOND_US, WaitingLine};
+use crate::domain::time::Now;
 use crate::gate::limiter::{Bucket, Limiter};
 
 #[derive(Default)]

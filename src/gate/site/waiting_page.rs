@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use super::room::Estimate;
-use crate::codes::Code;
 use crate::config::Config;
 use crate::config::template::Template;
+use crate::domain::codes::Code;
 use crate::gate::reply::{Kind, Reply};
 
 const PAGE: &str = include_str!("../../web/waiting.html");

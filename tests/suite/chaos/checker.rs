@@ -66,7 +66,7 @@ impl Evidence {
             let due: usize = evidence.ledger.values().map(|order| life(text(order, "status")).len()).sum();
             let mut products = evidence.audit["products"].as_array().into_iter().flatten();
             let drained = !evidence.audit["ok"].is_null() && products.all(|product| product["queued"] == 0);
-            if (drained && evidence.events.len() == due) || since.elapsed() > PATIENCE {
+            if (drained && evidence.events.len() == due) || since.elapsed() > TIMEOUT {
                 return evidence;
             }
             tokio::time::sleep(Duration::from_millis(200)).await;

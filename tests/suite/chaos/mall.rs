@@ -95,7 +95,7 @@ impl Mall {
         self.enter(Phase::Calm);
         let stock = PRODUCTS.iter().map(|product| product.stock).sum::<u64>();
         let (mut paid, mut last_payment) = (0, Instant::now());
-        while paid < stock && last_payment.elapsed() < PATIENCE {
+        while paid < stock && last_payment.elapsed() < TIMEOUT {
             sleep(Duration::from_millis(200)).await;
             let status = world.workers[0].admin_get("/status").await;
             let sale = &status["sales"][0];

@@ -6,10 +6,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use dropgate::{
-    crowd::{Client, Target},
-    ids::stable_hash,
-};
+use dropgate::domain::ids::stable_hash;
+use dropgate::loadgen::{Client, Target};
 use fastrand::Rng;
 use futures_util::future::{join_all, select_all};
 use tokio::time::sleep;

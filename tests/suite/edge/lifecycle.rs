@@ -242,7 +242,7 @@ impl Systemd {
                 assert!(!message.contains("STOPPING"), "systemd would stop the service");
             }
         };
-        tokio::time::timeout(PATIENCE, listen).await.unwrap_or_else(|_| panic!("systemd never heard {line}"))
+        tokio::time::timeout(TIMEOUT, listen).await.unwrap_or_else(|_| panic!("systemd never heard {line}"))
     }
 }
 

@@ -16,7 +16,7 @@ fn only(timeout: &str, origin: &Origin) -> Value {
 /// Sends `drip` ten times a second until the gateway closes, which must not be before the limit.
 async fn drip_until_closed(wire: &mut Wire, start: Instant, drip: &[u8]) {
     while tokio::time::timeout(LIMIT / 10, wire.closed()).await.is_err() {
-        assert!(start.elapsed() < PATIENCE, "the connection stays open");
+        assert!(start.elapsed() < TIMEOUT, "the connection stays open");
         wire.send(drip).await;
     }
     assert!(start.elapsed() > LIMIT * 3 / 4, "closed after only {:?}", start.elapsed());

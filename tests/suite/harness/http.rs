@@ -3,12 +3,12 @@
 use reqwest::{Client, RequestBuilder, header::HeaderMap};
 use serde_json::Value;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 /// A client that follows no redirect, uses no proxy and trusts no authority.
 pub fn client() -> Client {
     let builder = Client::builder().no_proxy().tls_certs_only([]).redirect(reqwest::redirect::Policy::none());
-    builder.timeout(PATIENCE).build().unwrap()
+    builder.timeout(TIMEOUT).build().unwrap()
 }
 
 /// Indexing a reply indexes its JSON body: `reply["order"]`.
@@ -80,7 +80,7 @@ pub async fn send_until_known(request: RequestBuilder) -> Reply {
         if !reply.is_unknown() {
             return reply;
         }
-        assert!(start.elapsed() < PATIENCE, "no answer to {request:?}: {} {}", reply.status, reply.text);
+        assert!(start.elapsed() < TIMEOUT, "no answer to {request:?}: {} {}", reply.status, reply.text);
         tokio::time::sleep(std::time::Duration::from_millis(50)).await;
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 /// What a probe of `eventually` returns: `bool`, `Option`, or a `Result` whose last error is shown on failure.
 pub trait Outcome {
@@ -33,7 +33,7 @@ impl<T, E: std::fmt::Debug> Outcome for Result<T, E> {
 
 /// Repeats `probe` until it succeeds: `eventually("the sale opens", async || ...).await`.
 pub async fn eventually<O: Outcome>(what: &str, probe: impl AsyncFnMut() -> O) -> O::Value {
-    within(PATIENCE, what, probe).await
+    within(TIMEOUT, what, probe).await
 }
 
 /// `eventually`, with a deadline of the caller's.

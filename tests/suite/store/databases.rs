@@ -214,21 +214,21 @@ async fn a_role_that_may_only_read_and_write_rows_works_and_a_missing_right_is_n
     let cases = [
         (
             &postgres,
-            "CREATE ROLE clerk LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC",
+            "CREATE ROLE batchers LOGIN; REVOKE CREATE ON SCHEMA public FROM PUBLIC",
             "ALL TABLES IN SCHEMA public",
         ),
-        (&mysql, "CREATE USER clerk IDENTIFIED BY 'password'", "dropgate.*"),
+        (&mysql, "CREATE USER batchers IDENTIFIED BY 'password'", "dropgate.*"),
     ];
     for (database, create, tables) in cases {
         let mut node = Node::start(config(json!({"ledger": database.url()}))).await;
         node.stop().await;
-        database.sql(&format!("{create}; GRANT SELECT, INSERT, UPDATE ON {tables} TO clerk"));
-        node.patch(json!({"ledger": database.url().replace("//dropgate", "//clerk")}));
+        database.sql(&format!("{create}; GRANT SELECT, INSERT, UPDATE ON {tables} TO batchers"));
+        node.patch(json!({"ledger": database.url().replace("//dropgate", "//batchers")}));
         node.spawn();
         assert_eq!(node.exited().await.code(), Some(1));
         node.await_log("cannot write to the table `parked`").await;
 
-        database.sql(&format!("GRANT DELETE ON {tables} TO clerk"));
+        database.sql(&format!("GRANT DELETE ON {tables} TO batchers"));
         node.restart().await;
         refund_orders(&node, "user", 1).await;
     }

@@ -2,10 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use dropgate::{
-    crowd::{Client, Target},
-    ids::stable_hash,
-};
+use dropgate::domain::ids::stable_hash;
+use dropgate::loadgen::{Client, Target};
 use futures_util::future::join_all;
 
 use super::shop::*;
@@ -234,7 +232,7 @@ async fn three_gateways_share_one_global_limit_wherever_the_load_is() {
     let token = fleet.gateways[0].buyer("ann").token().await;
     for loaded in [&fleet.gateways[..], &fleet.gateways[..1]] {
         // A round counts only if the machine could offer well over the limit.
-        within(PATIENCE * 2, "about 1,000 a second are admitted", async || {
+        within(TIMEOUT * 2, "about 1,000 a second are admitted", async || {
             let (offered, admitted) = offer(loaded, &token).await;
             println!("{} gateways: {offered:.0}/s offered, {admitted:.0}/s admitted", loaded.len());
             if offered > 1500.0 && (900.0..=1100.0).contains(&admitted) { Ok(()) } else { Err((offered, admitted)) }

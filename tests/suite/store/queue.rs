@@ -149,7 +149,7 @@ async fn the_audit_runs_unasked_and_feeds_a_metric() {
     let redis = Redis::start();
     let node = Node::start(rules(&redis, 10)).await;
     let audited = async || node.metric("audit_ok", &[("sale", SALE)]).await == 1.0;
-    within(PATIENCE * 2, "the audit has run", audited).await;
+    within(TIMEOUT * 2, "the audit has run", audited).await;
 }
 
 #[tokio::test]

@@ -93,7 +93,7 @@ impl Http2 {
             }
             Ok::<_, h2::Error>(reply_of(head.status.as_u16(), head.headers, &body))
         };
-        let reply = tokio::time::timeout(PATIENCE, whole).await.expect("the stream neither ends nor fails");
+        let reply = tokio::time::timeout(TIMEOUT, whole).await.expect("the stream neither ends nor fails");
         reply.unwrap_or_else(|error| reply_of(0, http::HeaderMap::new(), error.to_string().as_bytes()))
     }
 }

@@ -63,7 +63,7 @@ impl Wire {
     /// False once the peer has closed.
     pub async fn send(&mut self, bytes: impl AsRef<[u8]>) -> bool {
         let write = async { self.socket.write_all(bytes.as_ref()).await.and(self.socket.flush().await) };
-        tokio::time::timeout(PATIENCE, write).await.expect("the peer neither reads nor closes").is_ok()
+        tokio::time::timeout(TIMEOUT, write).await.expect("the peer neither reads nor closes").is_ok()
     }
 
     pub async fn ask(&mut self, request: impl AsRef<[u8]>) -> Reply {
@@ -149,7 +149,7 @@ impl Wire {
 
     async fn fill(&mut self) -> Option<()> {
         self.unread.reserve(2048);
-        let read = tokio::time::timeout(PATIENCE, self.socket.read_buf(&mut self.unread)).await;
+        let read = tokio::time::timeout(TIMEOUT, self.socket.read_buf(&mut self.unread)).await;
         read.expect("the peer neither sends nor closes").ok().filter(|length| *length > 0).map(drop)
     }
 }

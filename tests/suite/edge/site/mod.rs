@@ -36,7 +36,7 @@ impl Visitor {
         loop {
             let reply = self.view(node, path).await;
             let Some(seconds) = reply.header("refresh") else { return reply };
-            assert!(start.elapsed() < 2 * PATIENCE, "still waiting: {reply:?}");
+            assert!(start.elapsed() < 2 * TIMEOUT, "still waiting: {reply:?}");
             tokio::time::sleep(std::time::Duration::from_secs(seconds.parse().unwrap())).await;
         }
     }

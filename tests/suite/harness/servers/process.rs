@@ -12,7 +12,7 @@ pub use rustix::process::Signal;
 use rustix::process::{Pid, kill_process, kill_process_group};
 
 /// How long anything may take on a loaded machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Blocks until `probe` gives a value.
 #[track_caller]
@@ -22,7 +22,7 @@ pub fn block_until<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = probe() {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "waited {PATIENCE:?} until {what}");
+        assert!(start.elapsed() < TIMEOUT, "waited {TIMEOUT:?} until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }

@@ -5,7 +5,7 @@ use std::{fs, net::SocketAddr, process::Command};
 use ::redis::{Connection, FromRedisValue, RedisResult};
 use tempfile::TempDir;
 
-use super::{Authority, PATIENCE, Process, Signal, free_address, free_port};
+use super::{Authority, Process, Signal, TIMEOUT, free_address, free_port};
 
 /// The account that a secured server gives Dropgate.
 pub const REDIS_USER: &str = "shop";
@@ -72,8 +72,8 @@ impl Redis {
     pub fn connect(&self) -> RedisResult<Connection> {
         let login = self.tls_port.map(|_| format!(":{OWN_PASSWORD}@")).unwrap_or_default();
         let client = ::redis::Client::open(format!("redis://{login}{}", self.address))?;
-        let connection = client.get_connection_with_timeout(PATIENCE)?;
-        connection.set_read_timeout(Some(PATIENCE))?;
+        let connection = client.get_connection_with_timeout(TIMEOUT)?;
+        connection.set_read_timeout(Some(TIMEOUT))?;
         Ok(connection)
     }
 

@@ -1,0 +1,125 @@
+//! An order, its states, and the answers that a purchase can get.
+
+use serde::Serialize;
+
+use super::ids::{OrderId, ProductId, SaleId, UserId};
+use super::time::{Millis, Stamp};
+use crate::named_enum;
+
+/// Bounds one user's history with one product, ended orders included.
+pub const MOST_ORDERS_PER_BUYER: usize = 1000;
+
+named_enum! {
+    Status {
+        Queued = "queued",
+        Held = "held",
+        Paid = "paid",
+        Expired = "expired",
+        Cancelled = "cancelled",
+        Refunded = "refunded",
+        Rejected = "rejected",
+    }
+}
+
+impl Status {
+    /// The order has units.
+    pub fn is_live(self) -> bool {
+        matches!(self, Status::Queued | Status::Held | Status::Paid)
+    }
+
+    /// The order will change by itself.
+    pub fn is_unsettled(self) -> bool {
+        matches!(self, Status::Queued | Status::Held)
+    }
+
+    /// The one state from which this one is reached.
+    pub fn comes_from(self) -> Status {
+        match self {
+            Status::Queued | Status::Held | Status::Rejected => Status::Queued,
+            Status::Paid | Status::Expired | Status::Cancelled => Status::Held,
+            Status::Refunded => Status::Paid,
+        }
+    }
+
+    /// What reaching this state adds to the ledger's held and paid units, for each unit ordered.
+    pub fn effect(self) -> (i64, i64) {
+        match self {
+            Status::Queued | Status::Rejected => (0, 0),
+            Status::Held => (1, 0),
+            Status::Paid => (-1, 1),
+            Status::Expired | Status::Cancelled => (-1, 0),
+            Status::Refunded => (0, -1),
+        }
+    }
+}
+
+/// A purchase that passed the gate.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Purchase {
+    pub id: OrderId,
+    pub product: ProductId,
+    pub user: UserId,
+    pub quantity: u32,
+    /// The buyer's place in line, or 0.
+    pub place: u64,
+    /// Digests of the `one_per` claims, in hex, separated by commas.
+    pub claims: String,
+}
+
+/// Whose allowance a purchase spends. Each is a hash that every gateway computes alike.
+#[derive(Clone, Copy)]
+pub struct Spender {
+    pub user: u64,
+    pub address: Option<u64>,
+}
+
+/// What a buyer sees of an order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Brief {
+    pub id: OrderId,
+    pub status: Status,
+    pub quantity: u32,
+    pub pay_by: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    /// `left` is what the buyer's bucket has now, where that is known.
+    Ordered {
+        order: Brief,
+        left: Option<i64>,
+    },
+    LimitReached {
+        orders: Vec<Brief>,
+    },
+    SoldOut {
+        left: i64,
+        may_return: bool,
+        orders: Vec<Brief>,
+    },
+    Paused,
+    Unavailable,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Order {
+    pub order: OrderId,
+    pub sale: SaleId,
+    pub product: ProductId,
+    pub user: UserId,
+    pub quantity: u32,
+    pub price: i64,
+    pub status: Status,
+    pub test: bool,
+    #[serde(skip)]
+    pub place: u64,
+    pub created_at: Stamp,
+    pub pay_by: Stamp,
+    pub updated_at: Stamp,
+}
+
+impl Order {
+    pub fn brief(&self) -> Brief {
+        Brief { id: self.order, status: self.status, quantity: self.quantity, pay_by: self.pay_by.0 }
+    }
+}

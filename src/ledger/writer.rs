@@ -1,0 +1,278 @@
+//! The ledger and its transactions.
+//!
+//! Writers take turns on one row lock, in every database and across processes. So a transaction reads,
+//! decides in plain Rust and writes, with no deadlock and no anomaly. Batching gives the throughput.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result, bail, ensure};
+use foldhash::HashMap;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::db::error::Outage;
+use super::db::pool::{Hosts, Pool};
+use super::db::{Db, Int};
+use super::log::{LogEntry, LoggedOrder, Tail};
+use super::restocks::Sightings;
+use super::sales::{ProductRow, SaleRow};
+use super::schema::{self, Identity};
+use super::settler::Arrivals;
+use super::sqlite::{self, Lock};
+use crate::clock;
+use crate::config::database::Database;
+use crate::domain::ids::{ProductId, SaleId};
+use crate::domain::order::Order;
+use crate::domain::pause::Pause;
+use crate::domain::terms::WHOLE;
+use crate::domain::time::Millis;
+use crate::telemetry::metrics::METRICS;
+
+const READERS: u32 = 4;
+
+pub struct Ledger {
+    /// Set once the database has been reached and found fit. Until then every call fails.
+    identity: OnceLock<Identity>,
+    /// This process has applied its file's sales.
+    pub(super) has_synced: AtomicBool,
+    /// One connection, whose queue is the line of this process's writers.
+    writer: Arc<Pool>,
+    readers: Arc<Pool>,
+    /// For SQLite.
+    file: Option<(PathBuf, Lock)>,
+    commits: Mutex<HashMap<SaleId, watch::Sender<()>>>,
+    tail: Mutex<Tail>,
+    pub(super) sightings: Mutex<Sightings>,
+    pub(super) arrivals: Arrivals,
+}
+
+impl Ledger {
+    /// An outage is no error here: [`Ledger::join`] must then be repeated until it succeeds.
+    pub async fn open(database: &Database) -> Result<Ledger> {
+        let ledger = Ledger::new(database)?;
+        match ledger.join().await {
+            Err(error) if error.is::<Outage>() => tracing::warn!("{error:#}"),
+            joined => joined?,
+        }
+        Ok(ledger)
+    }
+
+    pub(super) fn new(database: &Database) -> Result<Ledger> {
+        let file = match database {
+            Database::Sqlite(path) => Some((path.clone(), Lock::shared(path)?)),
+            _ => None,
+        };
+        let hosts = Hosts::new(database)?;
+        Ok(Ledger {
+            identity: OnceLock::new(),
+            has_synced: AtomicBool::new(false),
+            writer: Pool::new(hosts.clone(), 1),
+            readers: Pool::new(hosts, READERS),
+            file,
+            commits: Mutex::default(),
+            tail: Mutex::default(),
+            sightings: Mutex::default(),
+            arrivals: Arrivals::default(),
+        })
+    }
+
+    /// Checks the database, migrates it and tries one transaction. Does nothing once that has succeeded.
+    pub async fn join(&self) -> Result<()> {
+        if self.identity.get().is_some() {
+            return Ok(());
+        }
+        let joining = async {
+            let db = self.writer.connect().await?;
+            // A process that has the file open has checked it, and an upgrade should not wait for that again.
+            if let Some((path, _)) = self.file.as_ref().filter(|(_, lock)| !lock.is_shared()) {
+                sqlite::check(path).await?;
+            }
+            let identity = schema::migrate(db).await?;
+            let mut writer = self.lock().await?;
+            schema::try_writes(&mut writer.db).await?;
+            writer.commit().await.map(|()| identity)
+        };
+        let identity = joining.await.context("cannot open the ledger")?;
+        self.identity.get_or_init(|| identity);
+        Ok(())
+    }
+
+    pub(super) fn identity(&self) -> Result<&Identity> {
+        Ok(self.identity.get().ok_or_else(|| Outage("the ledger has not been reached since the start".into()))?)
+    }
+
+    /// The number that tells this ledger from any other.
+    pub fn id(&self) -> Result<i64> {
+        Ok(self.identity()?.id)
+    }
+
+    /// Whether another process may have it open.
+    pub fn may_be_shared(&self) -> bool {
+        self.file.as_ref().is_none_or(|(_, lock)| lock.is_shared())
+    }
+
+    pub async fn close(&self) {
+        self.readers.close().await;
+        self.writer.close().await;
+    }
+
+    /// Wakes after each commit of this process that changes the sale.
+    pub fn commits(&self, sale: &SaleId) -> watch::Receiver<()> {
+        let mut commits = self.commits.lock();
+        commits.retain(|_, sender| !sender.is_closed());
+        commits.entry(sale.clone()).or_default().subscribe()
+    }
+
+    pub async fn read(&self) -> Result<Db> {
+        self.identity()?;
+        self.readers.connect().await
+    }
+
+    /// Every statement sees the same moment. End it with `commit`.
+    pub async fn snapshot(&self) -> Result<Db> {
+        let mut db = self.read().await?;
+        db.begin(false).await?;
+        Ok(db)
+    }
+
+    pub async fn sale(&self, id: &str) -> Result<Option<SaleRow>> {
+        let sale = SaleRow::find(&mut self.read().await?, id).await?;
+        sale.iter().for_each(|sale| self.sightings.lock().add(sale.state.last_seq));
+        Ok(sale)
+    }
+
+    /// One sale's log entries after `from` and up to `to`.
+    pub async fn log_of(&self, sale: &SaleId, from: i64, to: i64) -> Result<Vec<LogEntry>> {
+        if let Some(recent) = self.tail.lock().between(from, to, clock::wall()) {
+            return Ok(recent.filter(|entry| entry.sale == *sale).cloned().collect());
+        }
+        LogEntry::of_sale(&mut self.read().await?, sale, from, to).await
+    }
+
+    pub async fn active_sales(&self) -> Result<Vec<SaleRow>> {
+        SaleRow::all_active(&mut self.read().await?).await
+    }
+
+    pub async fn write(&self) -> Result<Writer<'_>> {
+        self.identity()?;
+        self.lock().await
+    }
+
+    /// For purchases and entries, which must not be judged by the terms of an earlier file.
+    pub(super) async fn write_for_buyers(&self) -> Result<Writer<'_>> {
+        ensure!(self.has_synced.load(Relaxed), "the ledger does not have this process's sales yet");
+        self.write().await
+    }
+
+    async fn lock(&self) -> Result<Writer<'_>> {
+        let mut db = self.writer.connect().await?;
+        db.begin(true).await?;
+        let for_update = db.dialect.pick("", " FOR UPDATE", " FOR UPDATE");
+        let sql = format!("SELECT value FROM meta WHERE name IN ('alive_at', 'seq') ORDER BY name{for_update}");
+        let [alive_at, seq] = db.fetch_as(&sql, &[], |row| row.int(0)).await?[..] else {
+            bail!("the ledger's `meta` table has lost rows");
+        };
+        let (now, log, changed) = (clock::wall(), Vec::new(), Vec::new());
+        let mut writer = Writer { ledger: self, db, now, alive_at, seq, log, changed };
+        writer.extend_holds_after_outage().await?;
+        Ok(writer)
+    }
+
+    /// Of two decisions the later stands, whichever arrives first. `None` if there is no such sale.
+    pub async fn set_pause(&self, id: &str, pause: Pause) -> Result<Option<()>> {
+        self.update_sale(id, |sale, _| sale.state.pause = sale.state.pause.max(pause)).await
+    }
+
+    /// Changes one sale's row. `None` if there is no such sale.
+    pub async fn update_sale<T>(&self, id: &str, change: impl FnOnce(&mut SaleRow, Millis) -> T) -> Result<Option<T>> {
+        let mut writer = self.write().await?;
+        let mut result = None;
+        if let Some(mut sale) = SaleRow::find(&mut writer.db, id).await? {
+            result = Some(change(&mut sale, writer.now));
+            writer.save(sale).await?;
+        }
+        writer.commit().await?;
+        Ok(result)
+    }
+}
+
+/// Holds the write lock. Dropped without `commit`, it changes nothing.
+pub struct Writer<'a> {
+    pub(super) ledger: &'a Ledger,
+    pub db: Db,
+    pub now: Millis,
+    /// When the ledger last took a write.
+    pub(super) alive_at: Millis,
+    /// The number of the last log entry.
+    pub seq: i64,
+    log: Vec<LogEntry>,
+    changed: Vec<SaleId>,
+}
+
+impl Writer<'_> {
+    /// Accounts for an order that has just reached its status.
+    pub fn record(&mut self, sale: &mut SaleRow, product: &mut ProductRow, order: &Order, claims: &str) {
+        let (held, paid) = order.status.effect();
+        let quantity = i64::from(order.quantity);
+        product.held += held * quantity;
+        product.paid += paid * quantity;
+        sale.state.orders.add(order.status.comes_from(), -1);
+        sale.state.orders.add(order.status, 1);
+        sale.state.first_order_at.get_or_insert(self.now);
+        self.append(sale, &product.id, order.status.name(), -(held + paid) * quantity, Some(order.logged(claims)));
+        if sale.state.available == 0 && sale.state.released_parts == WHOLE {
+            sale.state.sold_out_at.get_or_insert(self.now);
+        }
+    }
+
+    pub fn append(
+        &mut self,
+        sale: &mut SaleRow,
+        product: &ProductId,
+        reason: &'static str,
+        delta: i64,
+        order: Option<LoggedOrder>,
+    ) {
+        self.seq += 1;
+        sale.state.last_seq = self.seq;
+        sale.state.available += delta;
+        if delta > 0 {
+            sale.state.restocked_seq = self.seq;
+        }
+        let (sale, product) = (sale.id.clone(), product.clone());
+        self.log.push(LogEntry { seq: self.seq, at: self.now, sale, product, reason, delta, order });
+    }
+
+    pub async fn save(&mut self, mut sale: SaleRow) -> Result<()> {
+        self.changed.push(sale.id.clone());
+        sale.state.version += 1;
+        sale.active |= !sale.is_finished(self.now);
+        sale.store(&mut self.db).await
+    }
+
+    /// Stores the entries so far, which keeps a long transaction from holding them all in memory.
+    pub(super) async fn flush_log(&mut self) -> Result<Vec<LogEntry>> {
+        let log = std::mem::take(&mut self.log);
+        if !log.is_empty() {
+            LogEntry::append(&mut self.db, &log).await?;
+            self.db.execute("UPDATE meta SET value = ? WHERE name = 'seq'", &[Int(self.seq)]).await?;
+        }
+        Ok(log)
+    }
+
+    pub async fn commit(mut self) -> Result<()> {
+        let log = self.flush_log().await?;
+        self.record_alive().await?;
+        self.db.commit().await?;
+        for entry in log.iter().filter(|entry| !entry.sale.is_practice()) {
+            entry.order.iter().for_each(|order| METRICS.orders[order.brief.status as usize].inc());
+        }
+        self.ledger.tail.lock().extend(log);
+        self.ledger.sightings.lock().add(self.seq);
+        let commits = self.ledger.commits.lock();
+        self.changed.iter().filter_map(|sale| commits.get(sale)).for_each(|sender| sender.send_replace(()));
+        Ok(())
+    }
+}
