@@ -42,6 +42,8 @@ auth:
   #issuer: https://shop.example
   #audience: shop
   #cookie: session
+  # If your shop has session cookies instead, give it a page that says who is signed in: see docs/logins.md.
+  #session: {url: "http://127.0.0.1:3000/whoami", cookie: sessionid}
 
 # Behind a load balancer or CDN, list its networks, or all buyers share its address.
 #trusted_proxies: [10.0.0.0/8]

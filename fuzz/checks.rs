@@ -63,10 +63,10 @@ pub fn lane(input: &[u8]) {
 pub fn jwt(input: &[u8]) {
     const SIGNED: [&[u8]; 2] = [include_bytes!("seeds/jwt/hs256"), include_bytes!("seeds/jwt/eddsa")];
     static KEYS: LazyLock<(Verifier, Secrets)> = LazyLock::new(|| (Verifier::default(), Secrets::new(&CONFIG)));
-    let read = |json: &[u8]| claims::user(json, &CONFIG.auth, NOW_SECONDS as f64);
+    let read = |json: &[u8]| claims::user(json, &CONFIG.auth, NOW_SECONDS as f64).ok();
     if let Some(jwt) = Jwt::split(input) {
         jwt.with_claims(read);
-        assert_eq!(KEYS.0.verify(&jwt, &KEYS.1, &CONFIG.auth), SIGNED.contains(&input));
+        assert_eq!(KEYS.0.verify(&jwt, &KEYS.1, &CONFIG.auth).is_ok(), SIGNED.contains(&input));
     }
     if let (Some(user), Ok(json)) = (read(input), serde_json::from_slice::<serde_json::Value>(input)) {
         assert_eq!(user.as_str(), json["sub"].as_str().map_or(json["sub"].to_string(), String::from));

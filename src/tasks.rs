@@ -68,8 +68,12 @@ pub fn http_client(timeout: Duration) -> reqwest::ClientBuilder {
 
 /// The body of a successful reply, up to `most` bytes. Errors leave out the URL, which may hold a secret.
 pub async fn fetch(request: reqwest::RequestBuilder, most: usize) -> anyhow::Result<Vec<u8>> {
-    let mut reply = request.send().await.map_err(reqwest::Error::without_url)?;
+    let reply = request.send().await.map_err(reqwest::Error::without_url)?;
     anyhow::ensure!(reply.status().is_success(), "the reply has status {}", reply.status());
+    read_body(reply, most).await
+}
+
+pub async fn read_body(mut reply: reqwest::Response, most: usize) -> anyhow::Result<Vec<u8>> {
     let mut body = Vec::new();
     while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
         body.extend_from_slice(&chunk);

@@ -10,7 +10,7 @@ use super::error::ApiError;
 use crate::domain::codes::{Check, Code};
 use crate::edge::Gateway;
 use crate::gate::site::Priority;
-use crate::telemetry::counts::{BOUNDS_US, CacheResult, Counts, Path, REQUESTS};
+use crate::telemetry::counts::{BOUNDS_US, CacheResult, Counts, LoginFailure, Path, REQUESTS};
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::misses::NotStored;
 
@@ -45,6 +45,11 @@ impl Page {
             self.add("refusals_total", "Refusals by the check that made them.", &labels, refused);
             let spared = total(|counts| &counts.shadow[check as usize]);
             self.add("shadow_refusals_total", "What checks in shadow would have refused.", &labels, spared);
+        }
+        for &reason in LoginFailure::ALL {
+            let (labels, count) =
+                ([("reason", reason.name())], total(|counts| &counts.login_failures[reason as usize]));
+            self.add("login_failures_total", "Logins that got 401, by the reason.", &labels, count);
         }
         for class in 2..=5 {
             let (name, count) = (format!("{class}xx"), total(|counts| &counts.site_classes[class]));
@@ -109,6 +114,12 @@ impl Page {
     fn gateway(&mut self, gateway: &Gateway) {
         let rules = gateway.rules.load();
         self.add("config_info", "Carries the hash of the rules.", &[("hash", &rules.config.hash)], 1.0);
+        self.add(
+            "sessions",
+            "Signed-in sessions that are remembered.",
+            &[],
+            gateway.service.gate.sessions.count() as f64,
+        );
         self.add("connections", "Open connections from buyers.", &[], gateway.connections.count() as f64);
         for (table, limiter) in [("user", &gateway.service.gate.users), ("ip", &gateway.service.gate.addresses)] {
             let labels = [("table", table)];

@@ -1,7 +1,8 @@
 //! The commands. Exit status: 0 done, 1 failed, 2 wrong usage.
 
 mod backup;
-pub mod client;
+pub mod check_login;
+mod client;
 mod demo;
 mod draw;
 mod operate;
@@ -50,6 +51,8 @@ enum Command {
     },
     /// Validate the configuration and change nothing
     Check(ConfigFile),
+    /// Say whether a token or a cookie would be accepted, and as whom
+    CheckLogin(check_login::Args),
     /// Print a login token for trying things (shared-secret auth only)
     Jwt(setup::JwtArgs),
     /// Copy the SQLite ledger to a new file, also while it is in use
@@ -102,6 +105,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Init { dir } => setup::init(&dir),
         Command::Run { file, role } => runtime::run(&file.config, role, runtime::Upgrades::Allowed, || ()),
         Command::Check(file) => setup::check(&file.config),
+        Command::CheckLogin(args) => block_on(check_login::run(args)),
         Command::Jwt(args) => setup::jwt(args),
         Command::Backup { file, to } => block_on(backup::back_up(&file.config, &to)),
         Command::Restore { file, from } => block_on(backup::restore(&file.config, from.as_deref())),

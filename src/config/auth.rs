@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use super::keys::PublicKey;
 use super::source::Source;
-use super::values::Secret;
+use super::values::{Secret, Span};
 use super::{file, keys, pem};
 
 /// These sign the logins of every app under one name, so only the audience tells ours from a stranger's.
@@ -23,11 +23,50 @@ pub struct Auth {
     pub issuer: Option<String>,
     pub audience: Option<String>,
     pub cookie: Option<String>,
+    pub session: Option<SessionSettings>,
     pub user_claim: String,
     pub leeway_seconds: f64,
 }
 
+pub struct SessionSettings {
+    pub url: reqwest::Url,
+    /// A name, or the start of one followed by `*`.
+    pub cookie: String,
+    pub ttl: Span,
+}
+
+impl SessionSettings {
+    fn build(written: file::Session) -> Result<SessionSettings> {
+        let ttl = written.ttl.unwrap_or(Span::seconds(1800));
+        ensure!(ttl.millis() >= 1000, "auth.session.ttl: must be at least 1s");
+        let name = written.cookie.strip_suffix('*').unwrap_or(&written.cookie);
+        ensure!(is_cookie_name(name), "auth.session.cookie: expected the name of one cookie, such as sessionid");
+        Ok(SessionSettings {
+            url: super::http_url(&written.url).context("auth.session.url")?,
+            cookie: written.cookie,
+            ttl,
+        })
+    }
+
+    /// For `name=value`. An empty value is what a sign-out leaves.
+    pub fn is_session(&self, pair: &[u8]) -> bool {
+        let Some(equals) = memchr::memchr(b'=', pair).filter(|at| at + 1 < pair.len()) else { return false };
+        match self.cookie.strip_suffix('*') {
+            Some(start) => pair[..equals].starts_with(start.as_bytes()),
+            None => pair[..equals] == *self.cookie.as_bytes(),
+        }
+    }
+}
+
+fn is_cookie_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic() && !b"=;".contains(&byte))
+}
+
 impl Auth {
+    pub fn cookie_names(&self) -> impl Iterator<Item = &str> {
+        self.cookie.iter().chain(self.session.as_ref().map(|session| &session.cookie)).map(String::as_str)
+    }
+
     pub(super) fn build(written: file::Auth, source: &mut Source) -> Result<Auth> {
         let mut keys = Vec::new();
         for path in &written.keys.0 {
@@ -66,13 +105,16 @@ impl Auth {
             written.audience.is_some() || issuer_host.is_none_or(|host| !SHARED_ISSUERS.contains(&host)),
             "auth.audience: required, as this issuer also signs the logins of other apps"
         );
-        let is_name = |name: &String| {
-            !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_graphic() && !b"=;".contains(&byte))
-        };
-        ensure!(written.cookie.iter().all(is_name), "auth.cookie: expected the name of one cookie, such as session");
+        ensure!(
+            written.cookie.as_deref().is_none_or(is_cookie_name),
+            "auth.cookie: expected the name of one cookie, such as session"
+        );
         ensure!(!written.user_claim.is_empty(), "auth.user_claim: expected the name of a claim, such as sub");
         let has_key = !secrets.is_empty() || !keys.is_empty() || jwks_url.is_some();
-        ensure!(has_key, "auth: set `secret`, `keys` or `jwks`, so that logins can be checked");
+        ensure!(
+            has_key || written.session.is_some(),
+            "auth: set `secret`, `keys`, `jwks` or `session`, so that logins can be checked"
+        );
         ensure!(written.jwks_refresh.millis() >= 1000, "auth.jwks_refresh: must be at least 1s");
         Ok(Auth {
             secrets,
@@ -82,6 +124,7 @@ impl Auth {
             issuer: written.issuer.map(|text| text.0),
             audience: written.audience.map(|text| text.0),
             cookie: written.cookie,
+            session: written.session.map(SessionSettings::build).transpose()?,
             user_claim: written.user_claim,
             leeway_seconds: written.leeway.0.as_secs_f64(),
         })

@@ -132,9 +132,11 @@ section!(Auth {
     issuer: Option<Text> = None,
     audience: Option<Text> = None,
     cookie: Option<String> = None,
+    session: Option<Session> = None,
     user_claim: String = "sub".into(),
     leeway: Span = Span::seconds(5),
 });
+section!(Session { url: String, cookie: String, ttl: Option<Span> });
 section!(Cors { origins: List<String> = List::default() });
 section!(Deny {
     ips: List<String> = List::default(),

@@ -130,6 +130,7 @@ impl Config {
         };
         let policy = policy::Policy::build(&file, source)?;
         let redis = file.redis.as_ref().map(|redis| services::Redis::build(redis, &file, source));
+        let auth = auth::Auth::build(file.auth, source)?;
         let mut config = Config {
             path: std::path::absolute(path)?,
             listen,
@@ -142,8 +143,8 @@ impl Config {
             prefix: file.prefix.trim_end_matches('/').into(),
             log: file.log,
             site: site::Site::build(&file.origin.0, file.site, &file.sales, source)?,
-            cache: cache::Cache::build(file.cache, file.auth.cookie.as_deref().into_iter())?,
-            auth: auth::Auth::build(file.auth, source)?,
+            cache: cache::Cache::build(file.cache, auth.cookie_names())?,
+            auth,
             timeouts: file.timeouts,
             bounds: file.bounds,
             webhook: file.events.webhook.map(|webhook| services::Webhook::build(webhook, source)).transpose()?,

@@ -16,6 +16,9 @@ use super::template::Template;
 use super::values::{Admit, Concurrency, Span};
 use super::{file, pem};
 
+/// Carries `site.secret`.
+pub const SECRET_HEADER: &str = "x-drop-origin-secret";
+
 pub struct Site {
     pub origins: Vec<reqwest::Url>,
     pub host: Option<HeaderValue>,

@@ -142,7 +142,7 @@ impl View {
     }
 
     /// Starts loading what [`View::may_hold`] will read.
-    pub fn expect(&self, product: &str, user: &str) {
+    pub fn prefetch(&self, product: &str, user: &str) {
         prefetch_index::prefetch_index(&self.buyers.words, self.buyers.place(product, user).1);
     }
 

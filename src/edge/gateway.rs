@@ -26,8 +26,8 @@ impl Gateway {
     pub fn new(rules: Rules, store: Store) -> anyhow::Result<&'static Gateway> {
         Ok(Box::leak(Box::new(Gateway {
             cache: Cache::new(&rules.config),
+            service: Service::new(store, &rules.config)?,
             rules: ArcSwap::new(Arc::new(rules)),
-            service: Service::new(store)?,
             origins: Origins::default(),
             connections: Connections::new(),
             draining: false.into(),

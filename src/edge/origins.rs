@@ -13,10 +13,10 @@ use tokio::time::timeout;
 
 use super::Gateway;
 use crate::config::Config;
+use crate::config::site::SECRET_HEADER;
 use crate::tasks;
 use crate::telemetry::metrics::METRICS;
 
-pub const SECRET_HEADER: &str = "x-drop-origin-secret";
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 const CHECKS_PER_RESOLUTION: u32 = 10;
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);

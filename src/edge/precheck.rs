@@ -13,6 +13,7 @@ use super::prepared::{Prepared, PreparedReply};
 use super::{Gateway, assets};
 use crate::config::{Config, Listen};
 use crate::domain::codes::Code;
+use crate::gate::auth::sessions::SessionQuery;
 use crate::gate::reply::{Refusal, Reply};
 use crate::gate::request::facts::Facts;
 use crate::gate::request::route::NOT_FOUND;
@@ -27,6 +28,8 @@ pub enum Outcome {
     /// Already counted.
     Prepared(PreparedReply),
     Store(StoreRequest),
+    /// The shop must be asked first, and then the pre-check run again.
+    UnknownSession(Box<SessionQuery>),
     /// For Pingora's cache logic and the origin.
     Proxy,
 }
@@ -61,6 +64,7 @@ pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
             Outcome::Reply(reply)
         }
         Verdict::StoreRequest(request) => Outcome::Store(request),
+        Verdict::UnknownSession(query) => Outcome::UnknownSession(query),
         Verdict::Asset(name) => match assets::find(name) {
             Some(asset) => {
                 exchange.end(Reply::of(Code::Ok), Path::Gate, None);

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::hash::Hasher;
 use std::sync::Arc;
 
+use super::auth::sessions::Session;
 use super::checks::captcha::{self, Attempt};
 use super::checks::challenge::{self, Scope};
 use super::checks::limits::Charge;
@@ -25,7 +26,7 @@ use crate::domain::order::{Purchase, Spender};
 use crate::domain::time::Now;
 use crate::live_sale::LiveSale;
 use crate::semaphore::Permit;
-use crate::telemetry::counts::REQUESTS;
+use crate::telemetry::counts::{LoginFailure, REQUESTS};
 
 pub struct RequestContext<'a> {
     pub gate: &'a Gate,
@@ -40,6 +41,7 @@ pub struct RequestContext<'a> {
     pub rehearsal: bool,
     pub tester: bool,
     pub charge: Cell<Option<Charge>>,
+    pub session: Result<Arc<Session>, LoginFailure>,
 }
 
 const BODY_NOT_READ: Refusal = Refusal::bad_request("a purchase's body is not read; write the quantity as ?quantity=N");
@@ -61,12 +63,13 @@ impl<'a> RequestContext<'a> {
             rehearsal: false,
             tester: false,
             charge: Cell::new(None),
+            session: Err(LoginFailure::Missing),
         }
     }
 
     pub fn decide(&mut self, body: &mut Vec<u8>) -> Step<'a> {
         if self.facts.method == "POST" && self.config.policy.limits.ip.is_some() {
-            self.gate.addresses.expect(self.address);
+            self.gate.addresses.prefetch(self.address);
         }
         self.deny_client()?; // 1
         let call = match route::parse(self.facts.method, self.facts.target, &self.config.prefix)? {
@@ -79,6 +82,7 @@ impl<'a> RequestContext<'a> {
         };
         self.rehearsal =
             call.sale.ends_with(PRACTICE_SUFFIX) && self.jwts().any(|jwt| self.rules.secrets.is_rehearsal(&jwt));
+        let unknown_session = if call.action == Action::Sale { None } else { self.recall_session() };
         self.flood_guard()?;
         if call.action == Action::Sale {
             // The same for everyone, so a test account is not led to the practice stock.
@@ -87,6 +91,11 @@ impl<'a> RequestContext<'a> {
         }
         let live = self.find_sale(&call)?; // 2
         let product = call.product.as_deref().map(|id| product::find(live, id)).transpose()?;
+        if let Some(query) =
+            unknown_session.filter(|_| !matches!(call.action, Action::State | Action::Details | Action::Draw))
+        {
+            return Ok(Verdict::UnknownSession(Box::new(query)));
+        }
         match (call.action, product) {
             (Action::Buy { quantity: None }, _) if self.facts.has_data => Err(BODY_NOT_READ),
             (Action::Buy { quantity }, Some(product)) => self.buy(live, product, quantity.unwrap_or(1)),
@@ -100,7 +109,7 @@ impl<'a> RequestContext<'a> {
         }
         self.address_limit(Meter::Buy)?; // 4
         let caller = self.eligible_caller(live)?; // 5
-        live.view.expect(&product.id, &caller.user);
+        live.view.prefetch(&product.id, &caller.user);
         self.user_limit(&caller, Meter::Buy)?; // 6
         let ticket = self.ticket(live, product, &caller)?; // 7
         if let Err(over) = entry::turn_still_on(live, ticket.place) {
@@ -251,7 +260,7 @@ impl<'a> RequestContext<'a> {
         Ok(self.request(live, job, None, self.in_flight_behind_purchases()?))
     }
 
-    fn eligible_caller(&self, live: &LiveSale) -> Result<Caller<'a>, Refusal> {
+    fn eligible_caller(&self, live: &LiveSale) -> Result<Caller<'_>, Refusal> {
         let caller = self.login()?;
         if live.sale.id.is_practice() && !self.tester {
             return Err(eligibility::NOT_ELIGIBLE);

@@ -130,7 +130,7 @@ impl Limiter {
     }
 
     /// Starts loading the key's memory, for a charge that will follow soon.
-    pub fn expect(&self, key: u64) {
+    pub fn prefetch(&self, key: u64) {
         let (hash, shard) = self.locate(key);
         let (start, slots) = (self.hints[shard].0.load(Relaxed), self.hints[shard].1.load(Relaxed));
         prefetch_index(&self.shards, shard);

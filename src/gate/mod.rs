@@ -4,6 +4,7 @@
 pub mod auth;
 pub mod checks;
 mod decide;
+mod identify;
 pub mod limiter;
 pub mod reply;
 pub mod request;
@@ -16,9 +17,11 @@ use std::sync::Arc;
 
 use self::auth::jwt::Verifier;
 pub use self::auth::jwt::rehearsal_login;
+use self::auth::sessions::{SessionQuery, Sessions};
 pub use self::auth::signer::{Signer, Ticket};
 use self::checks::{deny, random_drop};
 use self::decide::RequestContext;
+pub use self::identify::Identity;
 use self::limiter::{Bucket, Limiter};
 use self::reply::Reply;
 use self::request::facts::Facts;
@@ -37,6 +40,9 @@ pub struct Gate {
     pub users: Limiter,
     pub addresses: Limiter,
     pub verifier: Verifier,
+    pub sessions: Sessions,
+    /// By address, the calls to the shop about cookies that are not known.
+    session_calls: Limiter,
     pub room: Room,
     global: Bucket,
     flood: deny::FloodGuard,
@@ -55,6 +61,8 @@ pub enum Verdict<'a> {
     StoreRequest(StoreRequest),
     /// A file of the widget, by name.
     Asset(&'a str),
+    /// Ask the shop about the session, and then decide again.
+    UnknownSession(Box<SessionQuery>),
     Site,
 }
 
@@ -64,6 +72,8 @@ impl Default for Gate {
             users: Limiter::default(),
             addresses: Limiter::default(),
             verifier: Verifier::default(),
+            sessions: Sessions::default(),
+            session_calls: Limiter::default(),
             room: Room::default(),
             global: Bucket::default(),
             flood: deny::FloodGuard::default(),

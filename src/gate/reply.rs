@@ -88,6 +88,10 @@ impl Refusal {
         self.code == Code::Unavailable
     }
 
+    pub fn code(self) -> Code {
+        self.code
+    }
+
     pub fn check(self) -> Check {
         self.check
     }

@@ -31,9 +31,9 @@ pub use self::db::error::Outage;
 pub use self::entries::Entrant;
 use self::queries::Buyer;
 pub use self::restocks::RESTOCK_DELAY;
+use self::settler::Settler;
 pub use self::writer::Ledger;
 use crate::batch::Batcher;
-use self::settler::Settler;
 use crate::domain::order::{Brief, Outcome};
 
 /// Gathers the calls of the whole process into few transactions.

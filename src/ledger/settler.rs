@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::writer::Ledger;
-use crate::domain::order::Status;
 use super::settle::Step;
+use super::writer::Ledger;
 use crate::batch::Batcher;
 use crate::clock;
-use crate::domain::time::Millis;
 use crate::domain::ids::OrderId;
+use crate::domain::order::Status;
+use crate::domain::time::Millis;
 
 /// How many of this process's unanswered calls arrived at each time.
 #[derive(Default)]

@@ -106,6 +106,7 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     if role != Role::Worker {
         tokio::spawn(supervise("watching the origins", move || Origins::watch(gateway)));
         crate::service::room::spawn(&gateway.service, &gateway.rules);
+        tokio::spawn(supervise("renewing sessions", move || gateway.service.renew_sessions(&gateway.rules)));
     }
     tracing::info!("ready as `{}`: {listeners}", role.name());
     match predecessor {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::config::sale::Captcha;
 use crate::domain::codes::Check;
@@ -90,14 +90,9 @@ async fn ask(client: &reqwest::Client, captcha: &Captcha, attempt: &Attempt) -> 
     let mut form = vec![("secret", secret), ("response", &attempt.response), ("remoteip", &address)];
     form.extend(captcha.site_key.as_deref().map(|key| ("sitekey", key)));
     let request = client.post(captcha.verify_url.clone()).form(&form);
-    let mut reply = request.send().await.map_err(reqwest::Error::without_url)?;
+    let reply = request.send().await.map_err(reqwest::Error::without_url)?;
     // Providers give the cause in the body whatever the status.
-    let mut body = Vec::new();
-    while let Some(chunk) = reply.chunk().await.map_err(reqwest::Error::without_url)? {
-        body.extend_from_slice(&chunk);
-        ensure!(body.len() <= MOST_REPLY_BYTES, "the reply is longer than {MOST_REPLY_BYTES} bytes");
-    }
-    let status = reply.status();
+    let (status, body) = (reply.status(), tasks::read_body(reply, MOST_REPLY_BYTES).await?);
     let is_usable = |verdict: &Verdict| match verdict.errors.as_deref().unwrap_or_default() {
         errors @ [_, ..] if !verdict.success => errors.iter().all(|code| BUYERS_ERRORS.contains(&code.as_str())),
         _ => status.is_success(),

@@ -1,5 +1,5 @@
-//! Does what the gate asks for, and what it needs from outside: the store, the captcha's provider, login keys, and
-//! a turn at the origin.
+//! Does what the gate asks for, and what it needs from outside: the store, the captcha's provider, login keys and
+//! sessions, and a turn at the origin.
 
 mod captcha;
 pub mod key_set;
@@ -7,6 +7,8 @@ mod orders;
 pub mod origin_queue;
 mod purchase;
 pub mod room;
+mod sessions;
+pub mod whoami;
 
 use std::time::Duration;
 
@@ -36,15 +38,19 @@ pub struct Service {
     pub store: Store,
     pub origin_queue: OriginQueue,
     captcha_client: reqwest::Client,
+    shop_client: reqwest::Client,
+    session_calls: sessions::Calls,
 }
 
 impl Service {
-    pub fn new(store: Store) -> anyhow::Result<Service> {
+    pub fn new(store: Store, config: &Config) -> anyhow::Result<Service> {
         Ok(Service {
             gate: Gate::default(),
             store,
             origin_queue: OriginQueue::default(),
             captcha_client: captcha::client()?,
+            shop_client: whoami::client(config)?,
+            session_calls: sessions::Calls::default(),
         })
     }
 

@@ -29,6 +29,22 @@ named_enum! {
     CacheResult { Hit = "hit", Miss = "miss", Stale = "stale", Pass = "pass" }
 }
 
+named_enum! {
+    LoginFailure {
+        Missing = "missing",
+        Malformed = "malformed",
+        NoExpiry = "no_expiry",
+        Expired = "expired",
+        NotYetValid = "not_yet_valid",
+        Issuer = "issuer",
+        Audience = "audience",
+        NoUser = "no_user",
+        UnknownKey = "unknown_key",
+        Signature = "signature",
+        SignedOut = "signed_out",
+    }
+}
+
 #[derive(Default)]
 pub struct Counter(AtomicU64);
 
@@ -51,6 +67,7 @@ pub struct Counts {
     pub site_classes: [Counter; 6],
     pub cache: [Counter; CacheResult::COUNT],
     pub not_stored: [Counter; NotStored::COUNT],
+    pub login_failures: [Counter; LoginFailure::COUNT],
     pub waiting_pages: Counter,
     pub visitors_let_in: Counter,
 }

@@ -27,6 +27,7 @@ pub struct Metrics {
     pub reloads_failed: IntCounter,
     pub origins_healthy: IntGauge,
     pub connections_refused: IntCounter,
+    pub session_calls: IntCounterVec,
     pub log_dropped: IntCounter,
 }
 
@@ -50,6 +51,8 @@ impl Metrics {
         registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
         let errors = counters("store_errors_total", "Calls to a store that failed.", &["store"])?;
         let orders = counters("orders_total", "Order transitions that this process committed.", &["status"])?;
+        let session_calls = counters("session_calls_total", "Calls to ask the shop about a session.", &["result"])?;
+        ["ok", "failed"].iter().for_each(|result| session_calls.with_label_values(&[result]).reset());
         let reloads = counters("reloads_total", "Reloads of the configuration.", &["result"])?;
         Ok(Metrics {
             redis_errors: errors.with_label_values(&["redis"]),
@@ -66,6 +69,7 @@ impl Metrics {
             reloads_failed: reloads.with_label_values(&["failed"]),
             origins_healthy: gauge("origins_healthy", "Origin addresses that pass their health check.")?,
             connections_refused: counter("connections_refused_total", "Connections refused at a bound.")?,
+            session_calls,
             log_dropped: counter("log_dropped_total", "Log lines dropped to keep requests moving.")?,
             registry,
         })

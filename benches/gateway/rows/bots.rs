@@ -41,7 +41,7 @@ fn bot_wins(bench: &Bench, mode: &str) -> Result<u32> {
     settings["sales"][0]["mode"] = mode.into();
     settings["sales"][0]["opens"] = json!(jiff::Timestamp::now() + OPENS_AFTER);
     let gateway = Gateway::open(&bench.options.binary, &shop, &settings)?;
-    let goal = crowd::Goal::new("/drop", SALE, &shop::product_id(0));
+    let goal = loadgen::Goal::new("/drop", SALE, &shop::product_id(0));
     let crowd = Crowd {
         target: gateway.subject.http.clone(),
         goals: vec![if mode == "first_come" { goal } else { goal.with_entry() }],

@@ -88,6 +88,7 @@ pub fn answer(
         Outcome::Store(request) => {
             return Answer::Waiting { used, waiting: Box::new(Waiting { exchange, request, framing }) };
         }
+        Outcome::UnknownSession(_) => return for_proxy(Some(used), None),
         Outcome::Proxy => return for_proxy(Some(used), Some(exchange)),
     }
     Answer::Written { used, close, page: large }

@@ -142,8 +142,10 @@ fn start(thread: &'static WorkerThread, stream: HttpSession, peer: Peer, now: No
     let (mut exchange, mut body) = (Exchange::start(now), Vec::with_capacity(192));
     let facts = session::facts(&rules.config, peer, request);
     let outcome = precheck::run(gateway, &rules, &facts, Some(|| session::fields(request)), &mut exchange, &mut body);
-    if matches!(outcome, Outcome::Proxy) {
-        return Some(to_proxy(stream, Some(exchange)));
+    match outcome {
+        Outcome::Proxy => return Some(to_proxy(stream, Some(exchange))),
+        Outcome::UnknownSession(_) => return Some(to_proxy(stream, None)),
+        _ => {}
     }
     let mut work: Work = Box::pin(async move {
         stream.set_write_timeout(Some(rules.config.timeouts.write.0));

@@ -16,15 +16,18 @@ use super::scope::SCOPE;
 use super::upload::{TOO_LARGE, Upload};
 use crate::clock;
 use crate::config::routes::Route;
+use crate::domain::codes::Check;
 use crate::edge::cache::lookup::Lookup;
 use crate::edge::exchange::Exchange;
 use crate::edge::origins::Backend;
-use crate::edge::{Gateway, precheck, session};
-use crate::gate::Rules;
+use crate::edge::precheck::{self, Outcome};
+use crate::edge::{Gateway, session};
+use crate::gate::auth::sessions::SessionQuery;
 use crate::gate::reply::Refusal;
 use crate::gate::request::facts::Facts;
 use crate::gate::request::route;
 use crate::gate::site::{NOT_HOLDER, Priority};
+use crate::gate::{Identity, Rules};
 use crate::semaphore::{FairPermit, KeyedPermit};
 use crate::service::origin_queue::Slot;
 
@@ -32,6 +35,7 @@ pub struct ProxyContext {
     pub rules: Arc<Rules>,
     pub exchange: Exchange,
     is_checked: bool,
+    sessions_asked: usize,
     /// Set once the pre-check has passed the request on to the site.
     pub forwarding: Option<Forwarding>,
     pub cached: Option<CachedRequest>,
@@ -58,6 +62,7 @@ impl ProxyContext {
             rules: gateway.rules.load_full(),
             is_checked: checked.is_some(),
             exchange: checked.unwrap_or_else(|| Exchange::start(clock::now())),
+            sessions_asked: 0,
             forwarding: None,
             cached: None,
             slot: None,
@@ -106,11 +111,16 @@ impl ProxyContext {
         if facts.host.is_empty() && request.version == http::Version::HTTP_11 {
             return self.refuse(Refusal::bad_request("there is no Host"), session).await.map(|()| true);
         }
-        if !self.is_checked {
+        while !self.is_checked {
             let (fields, mut body) = ((!has_body).then_some(|| session::fields(request)), Vec::new());
-            let outcome = precheck::run(gateway, &rules, &facts, fields, &mut self.exchange, &mut body);
-            if !matches!(outcome, precheck::Outcome::Proxy) {
-                return session::respond(gateway, &rules, &mut self.exchange, outcome, body, session).await;
+            match precheck::run(gateway, &rules, &facts, fields, &mut self.exchange, &mut body) {
+                Outcome::Proxy => self.is_checked = true,
+                Outcome::UnknownSession(query) => {
+                    if let Err(refusal) = self.look_up_session(gateway, &facts, *query).await {
+                        return self.refuse(refusal, session).await.map(|()| true);
+                    }
+                }
+                outcome => return session::respond(gateway, &rules, &mut self.exchange, outcome, body, session).await,
             }
         }
         let route = config.site.routes.find(facts.target);
@@ -130,14 +140,39 @@ impl ProxyContext {
         Ok(false)
     }
 
+    async fn look_up_session(
+        &mut self,
+        gateway: &'static Gateway,
+        facts: &Facts<'_>,
+        query: SessionQuery,
+    ) -> Result<(), Refusal> {
+        // The gate knows each cookie afterwards, unless it has had to forget it at once.
+        self.sessions_asked += 1;
+        if self.sessions_asked > facts.sessions.len() {
+            return Err(Refusal::unavailable(Check::Login));
+        }
+        // A click goes ahead of the many pages that only load.
+        let priority = if facts.method == "POST" { Priority::Admitted } else { Priority::Other };
+        let admit = || gateway.service.gate.may_ask_for_session(&self.rules, facts, self.exchange.started);
+        let asked = Box::pin(gateway.service.look_up_session(&self.rules.config, query, priority, admit)).await;
+        // The sale may have opened or closed meanwhile.
+        self.exchange.started.wall = clock::wall();
+        asked
+    }
+
     /// The value of `X-Drop-Orders`, on a route that has it.
     async fn held_orders(
-        &self,
-        gateway: &Gateway,
+        &mut self,
+        gateway: &'static Gateway,
         facts: &Facts<'_>,
         route: &Route,
     ) -> Result<Option<String>, Refusal> {
         let Some(sale) = &route.orders else { return Ok(None) };
+        while let Identity::UnknownSession(query) =
+            gateway.service.gate.identify(&self.rules, facts, self.exchange.started)
+        {
+            self.look_up_session(gateway, facts, query).await?;
+        }
         let held = match gateway.service.gate.order_look_up(&self.rules, facts, sale, self.exchange.started)? {
             Some((live, user, _permit)) => Box::pin(gateway.service.held_orders(&live, &user)).await?,
             None => None,

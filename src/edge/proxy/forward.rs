@@ -9,7 +9,7 @@ use pingora::http::RequestHeader;
 
 use crate::config::Config;
 use crate::config::cache::PASS_COOKIE;
-use crate::edge::origins::SECRET_HEADER;
+use crate::config::site::SECRET_HEADER;
 use crate::gate::request::cookies;
 
 const ORDERS_HEADER: &str = "x-drop-orders";

@@ -43,7 +43,7 @@ pub async fn respond(
     session: &mut ServerSession,
 ) -> Result<bool> {
     let reply = match outcome {
-        Outcome::Proxy => return Ok(false),
+        Outcome::Proxy | Outcome::UnknownSession(_) => return Ok(false),
         Outcome::Reply(reply) => reply,
         Outcome::Prepared(reply) => return write_prepared(exchange, reply, session).await.map(|()| true),
         Outcome::Store(request) if request.is_stream() => {

@@ -9,16 +9,18 @@ use serde_json::value::RawValue;
 
 use crate::config::auth::Auth;
 use crate::domain::ids::UserId;
+use crate::telemetry::counts::LoginFailure;
 
 /// Borrowed from the token unless it has escapes.
 #[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// The user, if the claims are in date and meant for us.
-pub fn user(json: &[u8], auth: &Auth, now_seconds: f64) -> Option<UserId> {
-    let mut parser = serde_json::Deserializer::from_str(std::str::from_utf8(json).ok()?);
-    let user = parser.deserialize_map(Claims { auth, now_seconds }).ok()?;
-    parser.end().ok().and(user)
+pub fn user(json: &[u8], auth: &Auth, now_seconds: f64) -> Result<UserId, LoginFailure> {
+    let mut parser =
+        serde_json::Deserializer::from_str(std::str::from_utf8(json).map_err(|_| LoginFailure::Malformed)?);
+    let user = parser.deserialize_map(Claims { auth, now_seconds });
+    user.and_then(|user| parser.end().map(|()| user)).unwrap_or(Err(LoginFailure::Malformed))
 }
 
 struct Claims<'a> {
@@ -27,20 +29,20 @@ struct Claims<'a> {
 }
 
 impl<'de> Visitor<'de> for Claims<'_> {
-    type Value = Option<UserId>;
+    type Value = Result<UserId, LoginFailure>;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str("claims")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Option<UserId>, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let Claims { auth, now_seconds } = self;
-        let (mut user, mut nested, mut unexpired, mut started) = (None, None, false, true);
+        let (mut user, mut nested, mut unexpired, mut started) = (None, None, None, true);
         let (mut from_issuer, mut for_us) = (auth.issuer.is_none(), auth.audience.is_none());
         while let Some(Text(name)) = map.next_key()? {
             match (&*name, &auth.issuer, &auth.audience) {
                 (name, ..) if name == auth.user_claim => user = Some(map.next_value::<User>()?.0),
-                ("exp", ..) => unexpired = now_seconds < map.next_value::<f64>()? + auth.leeway_seconds,
+                ("exp", ..) => unexpired = Some(now_seconds < map.next_value::<f64>()? + auth.leeway_seconds),
                 ("nbf", ..) => started = map.next_value::<f64>()? - auth.leeway_seconds <= now_seconds,
                 ("iss", Some(issuer), _) => from_issuer = map.next_value::<Text<'_>>()?.0 == **issuer,
                 ("aud", _, Some(audience)) => for_us = map.next_value_seed(Audience(audience))?,
@@ -50,8 +52,15 @@ impl<'de> Visitor<'de> for Claims<'_> {
                 },
             }
         }
-        let user = user.unwrap_or_else(|| serde_json::from_str::<User>(nested?.get()).ok()?.0);
-        Ok(user.filter(|_| unexpired && started && from_issuer && for_us))
+        let user = user.unwrap_or_else(|| Claim(nested?.get()).user());
+        Ok(match unexpired {
+            _ if !from_issuer => Err(LoginFailure::Issuer),
+            _ if !for_us => Err(LoginFailure::Audience),
+            None => Err(LoginFailure::NoExpiry),
+            Some(false) => Err(LoginFailure::Expired),
+            Some(true) if !started => Err(LoginFailure::NotYetValid),
+            Some(true) => user.ok_or(LoginFailure::NoUser),
+        })
     }
 }
 
@@ -140,6 +149,10 @@ impl<'a> Claim<'a> {
         self.number().map(|_| self.0.into())
     }
 
+    pub fn user(self) -> Option<UserId> {
+        serde_json::from_str::<User>(self.0).ok()?.0
+    }
+
     /// Some providers send a flag as text.
     pub fn is_true(self) -> bool {
         matches!(self.0, "true" | "\"true\"")
@@ -163,8 +176,8 @@ impl<'de> DeserializeSeed<'de> for Lookup<'_> {
 }
 
 macro_rules! holds_no_claims {
-    ($($context:ident($($kind:ty)?)),+) => {
-        $(fn $context<E>(self $(, _: $kind)?) -> Result<Self::Value, E> { Ok(None) })+
+    ($($visit:ident($($kind:ty)?)),+) => {
+        $(fn $visit<E>(self $(, _: $kind)?) -> Result<Self::Value, E> { Ok(None) })+
     };
 }
 

@@ -18,6 +18,7 @@ use super::signer::keyed;
 use crate::config::Config;
 use crate::config::auth::Auth;
 use crate::config::keys::PublicKey;
+use crate::telemetry::counts::LoginFailure;
 
 /// About 60 bytes each.
 const MOST_REMEMBERED: usize = 2_000_000;
@@ -92,11 +93,16 @@ impl Secrets {
     }
 
     #[inline]
-    fn have_signed(&self, jwt: &Jwt<'_>, algorithm: Algorithm) -> bool {
-        self.shop.iter().any(|keys| match algorithm {
+    fn have_signed(&self, jwt: &Jwt<'_>, algorithm: Algorithm) -> Result<(), LoginFailure> {
+        let is_signed = self.shop.iter().any(|keys| match algorithm {
             Algorithm::HS256 => jwt.is_signed_with(&keys.0),
             Algorithm::HS384 => jwt.is_signed_with(&keys.1),
             _ => jwt.is_signed_with(&keys.2),
+        });
+        is_signed.then_some(()).ok_or(if self.shop.is_empty() {
+            LoginFailure::UnknownKey
+        } else {
+            LoginFailure::Signature
         })
     }
 
@@ -143,21 +149,21 @@ struct ParsedHeader {
 
 impl Verifier {
     /// The header chooses among keys of its own family only, so a public key never serves as a secret.
-    pub fn verify(&self, jwt: &Jwt<'_>, secrets: &Secrets, auth: &Auth) -> bool {
+    pub fn verify(&self, jwt: &Jwt<'_>, secrets: &Secrets, auth: &Auth) -> Result<(), LoginFailure> {
         if USUAL_HEADERS.contains(&jwt.header) {
             return secrets.have_signed(jwt, Algorithm::HS256);
         }
         let (fetched, digest) = (self.jwks.keys(), self.hasher.hash(jwt.whole).as_u128());
         let keys = || auth.keys.iter().chain(fetched.iter());
         if self.remembered.get(&digest).is_some_and(|by| keys().any(|key| key.fingerprint == by)) {
-            return true;
+            return Ok(());
         }
         let header = decoded(jwt.header, |json| serde_json::from_slice::<ParsedHeader>(json).ok());
-        let Some(header) = header.filter(|header| header.crit.is_none()) else { return false };
+        let Some(header) = header.filter(|header| header.crit.is_none()) else { return Err(LoginFailure::Malformed) };
         if matches!(header.alg, Algorithm::HS256 | Algorithm::HS384 | Algorithm::HS512) {
             return secrets.have_signed(jwt, header.alg);
         }
-        let Ok(signature) = std::str::from_utf8(jwt.signature) else { return false };
+        let Ok(signature) = std::str::from_utf8(jwt.signature) else { return Err(LoginFailure::Malformed) };
         let is_named =
             |key: &PublicKey| key.id.is_none() || header.kid.is_none() || key.id.as_deref() == header.kid.as_deref();
         let suits = |key: &PublicKey| {
@@ -172,6 +178,7 @@ impl Verifier {
             None if !fetched.iter().any(is_named) => self.jwks.refresh_wanted.raise(),
             None => {}
         }
-        signer.is_some()
+        let has_key = || keys().any(|key| is_named(key) && suits(key));
+        signer.map(drop).ok_or_else(|| if has_key() { LoginFailure::Signature } else { LoginFailure::UnknownKey })
     }
 }

@@ -28,13 +28,13 @@ pub fn check(sale: &Sale, caller: &Caller<'_>, now: Now) -> Result<(), Refusal> 
             && rules.verified.0.iter().all(|name| claim(name).is_true())
             && sale.one_per.iter().all(|name| claim(name).text().is_some_and(|text| !text.trim().is_empty()))
     };
-    caller.jwt.with_claims(|json| eligible(json).then_some(())).ok_or(NOT_ELIGIBLE)
+    caller.login.with_claims(|json| eligible(json).then_some(())).ok_or(NOT_ELIGIBLE)
 }
 
 /// The digests of the caller's `one_per` claims, so that no phone number is stored.
 pub fn digests(sale: &Sale, caller: &Caller<'_>) -> Result<String, Refusal> {
     let digest = |name: &String| {
-        caller.jwt.with_claims(|json| {
+        caller.login.with_claims(|json| {
             let named = format!("{}\n{name}\n{}", sale.id, Claim::find(json, name).text()?.trim());
             Some(hex::encode(&Sha256::digest(named)[..16]))
         })

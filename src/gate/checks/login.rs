@@ -1,32 +1,73 @@
 //! Step 5: who is calling.
 
+use std::sync::Arc;
+
 use crate::config::lists::UserSet;
 use crate::domain::codes::{Check, Code};
 use crate::domain::ids::{UserId, stable_hash};
 use crate::gate::auth::claims;
 use crate::gate::auth::jwt::Jwt;
+use crate::gate::auth::sessions::{Session, SessionQuery};
 use crate::gate::decide::RequestContext;
 use crate::gate::reply::Refusal;
+use crate::telemetry::counts::{LoginFailure, REQUESTS};
 
 pub struct Caller<'a> {
     pub user: UserId,
     /// The same on every gateway.
     pub hash: u64,
-    pub jwt: Jwt<'a>,
+    pub login: Login<'a>,
     /// Skips the limits and the random drop.
     pub allowed: bool,
 }
 
+#[derive(Clone, Copy)]
+pub enum Login<'a> {
+    Jwt(Jwt<'a>),
+    Session(&'a Session),
+}
+
+impl Login<'_> {
+    pub fn with_claims<T>(&self, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
+        match self {
+            Login::Jwt(jwt) => jwt.with_claims(read),
+            Login::Session(session) => read(&session.claims),
+        }
+    }
+}
+
 impl<'a> RequestContext<'a> {
-    pub fn login(&self) -> Result<Caller<'a>, Refusal> {
-        const UNAUTHENTICATED: Refusal = Refusal::new(Code::Unauthenticated, Check::Login);
-        let (jwt, user, hash) = self.verified().ok_or(UNAUTHENTICATED)?;
+    pub fn login(&self) -> Result<Caller<'_>, Refusal> {
+        let (login, user, hash) = self.verified().map_err(|failure| {
+            REQUESTS.own().login_failures[failure as usize].add(1);
+            Refusal::new(Code::Unauthenticated, Check::Login)
+        })?;
         if self.facts.bearer.is_none() && self.facts.method == "POST" && self.is_cross_site() {
             return Err(Refusal::new(Code::Denied, Check::Login));
         }
         self.deny_user(&user)?;
         self.live.iter().for_each(|live| live.tally.saw(hash));
-        Ok(Caller { allowed: self.config.policy.allowed_users.contains(&user), user, hash, jwt })
+        Ok(Caller { allowed: self.config.policy.allowed_users.contains(&user), user, hash, login })
+    }
+
+    /// Finds what is remembered of the request's session. Returns what to ask the shop if that is nothing, and no JWT
+    /// of the request's will do instead.
+    pub fn recall_session(&mut self) -> Option<SessionQuery> {
+        let settings = self.config.auth.session.as_ref()?;
+        let mut unknown = None;
+        for cookie in self.facts.sessions.into_iter().flatten() {
+            let key = self.gate.sessions.key(settings.url.as_str(), cookie);
+            match self.gate.sessions.get(key, settings.ttl.nanos(), self.now) {
+                Some(Ok(session)) => {
+                    self.session = Ok(session);
+                    return None;
+                }
+                Some(Err(failure)) => self.session = Err(failure),
+                None => unknown = unknown.or(Some((key, cookie))),
+            }
+        }
+        let (key, cookie) = unknown.filter(|_| self.verified().is_err())?;
+        Some(SessionQuery { key, cookie: cookie.into(), host: self.facts.host.into(), https: self.facts.https })
     }
 
     /// For steps that come before the login. Only a token that claims to be listed costs a verification.
@@ -35,12 +76,13 @@ impl<'a> RequestContext<'a> {
     }
 
     pub fn verified_user_if(&self, wanted: impl Fn(&str) -> bool) -> Option<UserId> {
-        self.claims_to_be(&wanted).then(|| self.verified())?.map(|(_, user, _)| user).filter(|user| wanted(user))
+        self.claims_to_be(&wanted).then(|| self.verified().ok())?.map(|(_, user, _)| user).filter(|user| wanted(user))
     }
 
-    /// Takes the login at its word, without a look at the signature.
+    /// Believes a JWT's claims without checking its signature.
     pub fn claims_to_be(&self, wanted: impl Fn(&str) -> bool) -> bool {
-        self.jwts().filter_map(|jwt| self.claimed_user(&jwt)).any(|user| wanted(&user))
+        self.jwts().filter_map(|jwt| self.claimed_user(&jwt).ok()).any(|user| wanted(&user))
+            || self.session.as_ref().is_ok_and(|session| wanted(&session.user))
     }
 
     pub fn jwts(&self) -> impl Iterator<Item = Jwt<'a>> + use<'a> {
@@ -48,28 +90,39 @@ impl<'a> RequestContext<'a> {
         facts.logins().filter_map(Jwt::split)
     }
 
-    /// The first login that is good, with its user and their hash.
+    /// The first login that is good, with its user and their hash. Otherwise, why the last one is not.
     #[inline]
-    fn verified(&self) -> Option<(Jwt<'a>, UserId, u64)> {
-        self.jwts().find_map(|jwt| {
-            let user = self.claimed_user(&jwt)?;
-            // The user's counters load while the signature is checked.
-            let hash = stable_hash(&user);
-            self.gate.users.expect(hash);
-            self.is_genuine(&jwt).then_some((jwt, user, hash))
-        })
-    }
-
-    fn is_genuine(&self, jwt: &Jwt<'_>) -> bool {
-        if self.rehearsal {
-            return self.rules.secrets.is_rehearsal(jwt);
+    pub fn verified(&self) -> Result<(Login<'_>, UserId, u64), LoginFailure> {
+        let mut failure = None;
+        for token in self.facts.logins() {
+            match self.verified_jwt(token) {
+                Ok(verified) => return Ok(verified),
+                Err(why) => failure = Some(why),
+            }
         }
-        self.gate.verifier.verify(jwt, &self.rules.secrets, &self.config.auth)
+        let session: &Arc<Session> = self.session.as_ref().map_err(|why| failure.unwrap_or(*why))?;
+        Ok((Login::Session(session), session.user.clone(), stable_hash(&session.user)))
     }
 
-    fn claimed_user(&self, jwt: &Jwt<'_>) -> Option<UserId> {
+    #[inline]
+    fn verified_jwt(&self, token: &'a [u8]) -> Result<(Login<'a>, UserId, u64), LoginFailure> {
+        let jwt = Jwt::split(token).ok_or(LoginFailure::Malformed)?;
+        let user = self.claimed_user(&jwt)?;
+        // The user's counters are fetched from memory while the signature is checked.
+        let hash = stable_hash(&user);
+        self.gate.users.prefetch(hash);
+        if self.rehearsal {
+            self.rules.secrets.is_rehearsal(&jwt).then_some(()).ok_or(LoginFailure::Signature)?;
+        } else {
+            self.gate.verifier.verify(&jwt, &self.rules.secrets, &self.config.auth)?;
+        }
+        Ok((Login::Jwt(jwt), user, hash))
+    }
+
+    fn claimed_user(&self, jwt: &Jwt<'_>) -> Result<UserId, LoginFailure> {
         let auth = if self.rehearsal { &self.rules.rehearsal_auth } else { &self.config.auth };
-        jwt.with_claims(|json| claims::user(json, auth, self.now.wall as f64 / 1000.0))
+        let user = jwt.with_claims(|json| Some(claims::user(json, auth, self.now.wall as f64 / 1000.0)));
+        user.unwrap_or(Err(LoginFailure::Malformed))
     }
 
     /// A browser attaches cookies to requests that other sites make, but it also says who made them.

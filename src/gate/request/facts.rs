@@ -26,6 +26,8 @@ pub struct Facts<'a> {
     pub agent: &'a [u8],
     pub bearer: Option<&'a [u8]>,
     pub login_cookies: LoginCookies<'a>,
+    /// The first and the last `name=value` of the session's cookie, since frameworks differ in which they read.
+    pub sessions: [Option<&'a [u8]>; 2],
     pub token: Option<&'a [u8]>,
     pub receipt: Option<&'a [u8]>,
     pub solution: Option<&'a [u8]>,
@@ -54,6 +56,7 @@ impl<'a> Facts<'a> {
             agent: b"",
             bearer: None,
             login_cookies: LoginCookies::default(),
+            sessions: [None; 2],
             token: None,
             receipt: None,
             solution: None,
@@ -71,6 +74,11 @@ impl<'a> Facts<'a> {
                 6 if is_named(name, "origin") => facts.origin = Some(value),
                 6 if is_named(name, "cookie") => {
                     config.auth.cookie.iter().for_each(|name| cookies.read(value, name));
+                    if let Some(session) = &config.auth.session {
+                        for pair in cookies::pairs(value).filter(|pair| session.is_session(pair)) {
+                            facts.sessions[usize::from(facts.sessions[0].is_some())] = Some(pair);
+                        }
+                    }
                 }
                 10 if is_named(name, "user-agent") => facts.agent = value,
                 12 if is_named(name, "x-drop-token") => facts.token = Some(value),

@@ -88,7 +88,8 @@ pub struct Wait {
 
 impl Gate {
     pub fn rank(&self, rules: &Arc<Rules>, facts: &Facts<'_>, visitor: &Visitor, route: &Route, now: Now) -> Rank {
-        let request = RequestContext::new(self, rules, facts, now);
+        let mut request = RequestContext::new(self, rules, facts, now);
+        request.recall_session();
         let is_holder = |user: &str| {
             let mut views = rules.live_sales.values().map(|live| &live.view);
             views.any(|view| view.may_hold_any(user) && view.total().is_none_or(|level| level.unpaid))
@@ -145,7 +146,8 @@ impl Gate {
         sale: &SaleId,
         now: Now,
     ) -> Result<Option<(Arc<LiveSale>, UserId, Permit)>, Refusal> {
-        let request = RequestContext::new(self, rules, facts, now);
+        let mut request = RequestContext::new(self, rules, facts, now);
+        request.recall_session();
         let Some(user) = request.verified_user_if(|_| true) else { return Ok(None) };
         let is_tester = rules.config.policy.test_accounts.contains(&user);
         let live = if is_tester { rules.live_sales.get(&sale.practice()) } else { rules.live_sales.get(sale) };

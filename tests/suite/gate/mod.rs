@@ -5,8 +5,10 @@ mod keys;
 mod limits;
 mod lists;
 mod login;
+mod providers;
 mod proxies;
 mod requests;
+mod sessions;
 mod steps;
 mod token;
 
