@@ -60,6 +60,18 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} is turning connections away"}
 
+      - alert: DropgateOriginQueueFull
+        expr: sum by (job) (increase(dropgate_refusals_total{check="origin"}[30s])) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "Requests for the site get 503 because the origins are at their bound"}
+
+      - alert: DropgateRoomStaysOpen
+        expr: max by (job) (dropgate_room_waiting) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "The waiting room has been open for 15 minutes, and {{ $value }} visitors wait"}
+
       - alert: DropgatePaymentsLapsing
         expr: |
           sum by (job) (increase(dropgate_orders_total{status="expired"}[30m]))

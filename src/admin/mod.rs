@@ -1,28 +1,33 @@
 //! The operators' port: metrics, the operator API and the dashboard.
 
+mod auth;
 mod error;
 mod export;
 mod input;
 mod operations;
 mod probes;
+mod routes;
 mod scrape;
 mod server;
 mod status;
+mod tls;
 
 use axum::Router;
 use axum::extract::{Path, Request, State};
-use axum::http::{HeaderName, StatusCode, header};
+use axum::http::{HeaderName, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::get;
 use tokio::sync::{mpsc, oneshot};
 
+use self::auth::Caller;
 use self::error::ApiError;
-use self::input::{plain, takes};
+use self::routes::{Route, Spec};
 pub use self::server::Server;
 use crate::edge::Gateway;
 use crate::web::{self, Asset};
 
+const OPENAPI: &str = include_str!("../../conf/openapi.json");
 const POLICY: &str = "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'";
 /// Replies hold what buyers chose, such as their names: nothing may keep them or take them for a page.
 const REPLY_HEADERS: [(HeaderName, &str); 2] =
@@ -42,22 +47,11 @@ struct Admin {
 }
 
 fn router(admin: Admin) -> Router {
-    let openapi = Asset { content_type: "application/json", text: include_str!("../../conf/openapi.json") };
-    Router::new()
-        .route("/status", plain(get(status::status)))
-        .route("/orders/{order}/{step}", plain(post(operations::settle)))
-        .route("/sales/{sale}/pause", plain(post(operations::set_paused::<true>)))
-        .route("/sales/{sale}/resume", plain(post(operations::set_paused::<false>)))
-        .route("/sales/{sale}/audit", plain(get(operations::audit)))
-        .route("/sales/{sale}/orders", takes(&["format"], &[], get(export::orders)))
-        .route("/sales/{sale}/report", plain(get(operations::report)))
-        .route("/sales/{sale}/draw", takes(&[], &["public_value"], post(operations::mix)))
-        .route("/sales/{sale}/practice/reset", plain(post(operations::reset_practice)))
-        .route("/users/{user}", plain(get(operations::user)))
-        .route("/reload", takes(&["force"], &[], post(operations::reload)))
-        .route("/upgrade", plain(post(operations::upgrade)))
-        .route("/cache/purge", takes(&["prefix"], &[], post(operations::purge)))
-        .route_layer(middleware::from_fn_with_state(admin.clone(), authorise))
+    let openapi = Asset { content_type: "application/json", text: OPENAPI };
+    let add = |router: Router<Admin>, Route { spec, handler }| {
+        router.route(spec.path, handler.route_layer(middleware::from_fn_with_state((admin.clone(), spec), guard)))
+    };
+    (routes::table().into_iter().fold(Router::new(), add))
         .route("/metrics", get(scrape::scrape))
         .route("/healthz", get(probes::live))
         .route("/readyz", get(probes::ready))
@@ -79,19 +73,12 @@ pub fn page(asset: Option<Asset>) -> Response {
     (headers, asset.text).into_response()
 }
 
-async fn authorise(State(admin): State<Admin>, request: Request, next: Next) -> Response {
-    let given = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| crate::gate::request::facts::bearer(value.as_bytes()));
-    let token = admin.gateway.rules.load().config.admin.token.clone();
-    if given.is_none_or(|given| aws_lc_rs::constant_time::verify_slices_are_equal(given, token.as_ref()).is_err()) {
-        let refusal = ApiError::new(
-            StatusCode::UNAUTHORIZED,
-            "unauthenticated",
-            "send `Authorization: Bearer` and the admin token",
-        );
-        return ([(header::WWW_AUTHENTICATE, "Bearer")], refusal).into_response();
-    }
-    next.run(request).await
+/// What every call goes through before its handler.
+async fn guard(State((admin, spec)): State<(Admin, Spec)>, request: Request, next: Next) -> Result<Response, ApiError> {
+    let caller = Caller::identify(&admin.gateway.rules.load().config.admin, request.headers())?;
+    caller.require_one_of(spec.scopes)?;
+    let (mut head, body) = request.into_parts();
+    let body = input::check(&spec, &head.uri, body).await?;
+    head.extensions.insert(caller);
+    Ok(next.run(Request::from_parts(head, body.into())).await)
 }

@@ -47,13 +47,19 @@ pub(super) fn sale_id(text: &str) -> Result<SaleId, ApiError> {
     SaleId::new(text).ok_or_else(|| ApiError::no_sale(text))
 }
 
-pub async fn settle(State(admin): State<Admin>, Path((order, step)): Path<(String, String)>) -> Answer {
-    let wanted = match step.as_str() {
-        "pay" => Status::Paid,
-        "cancel" => Status::Cancelled,
-        "refund" => Status::Refunded,
-        _ => return Err(ApiError::not_found("the steps are pay, cancel and refund")),
-    };
+pub async fn pay(State(admin): State<Admin>, Path(order): Path<String>) -> Answer {
+    settle(admin, order, Status::Paid).await
+}
+
+pub async fn cancel(State(admin): State<Admin>, Path(order): Path<String>) -> Answer {
+    settle(admin, order, Status::Cancelled).await
+}
+
+pub async fn refund(State(admin): State<Admin>, Path(order): Path<String>) -> Answer {
+    settle(admin, order, Status::Refunded).await
+}
+
+async fn settle(admin: Admin, order: String, wanted: Status) -> Answer {
     let unknown = || {
         ApiError::not_found(format!("the ledger has no order `{order}`; a queued one is not there until it is held"))
     };

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
 use tokio::sync::{mpsc, watch};
 
-use super::{Admin, Command, router};
+use super::{Admin, Command, router, tls};
 use crate::edge::Gateway;
 use crate::semaphore::Semaphore;
 use crate::tasks::{AFTER_FAILURE, Task};
@@ -44,10 +45,20 @@ impl Server {
                     tracing::warn!("the admin port has {MOST_CONNECTIONS} connections, and refuses more");
                     continue;
                 };
-                let timeout = gateway.rules.load().config.timeouts.idle.0;
-                let serving = serve(stream, router.clone(), timeout, stopping.subscribe());
+                let rules = gateway.rules.load();
+                let (timeout, certificate) = (rules.config.timeouts.idle.0, rules.config.admin.certificate.clone());
+                let (router, stop) = (router.clone(), stopping.subscribe());
                 tokio::spawn(async move {
-                    serving.await;
+                    match certificate {
+                        None => serve(stream, router, timeout, stop).await,
+                        Some(certificate) => {
+                            if let Ok(Ok(stream)) =
+                                tokio::time::timeout(timeout, tls::accept(stream, certificate)).await
+                            {
+                                serve(stream, router, timeout, stop).await;
+                            }
+                        }
+                    }
                     drop(permit);
                 });
             }
@@ -63,7 +74,12 @@ impl Server {
 }
 
 /// `timeout` covers the wait for a request and its whole header.
-async fn serve(stream: TcpStream, router: axum::Router, timeout: Duration, mut stop: watch::Receiver<()>) {
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    router: axum::Router,
+    timeout: Duration,
+    mut stop: watch::Receiver<()>,
+) {
     let mut http = hyper::server::conn::http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(timeout);
     let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));

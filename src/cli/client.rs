@@ -8,14 +8,15 @@ use anyhow::{Context, Result, bail, ensure};
 use reqwest::{Method, RequestBuilder, Response, StatusCode};
 use serde_json::Value;
 
-use crate::config::Admin;
+use crate::config::admin::{Access, TOKEN_VARIABLE};
+use crate::loadgen::tls;
 
 /// For each wait on the process, which may be loading a large catalogue or starting its successor.
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Operator {
     http: reqwest::Client,
-    admin: Admin,
+    access: Access,
 }
 
 /// Where to reach a listener from its own machine.
@@ -28,21 +29,28 @@ pub fn reachable(mut address: SocketAddr) -> SocketAddr {
 
 impl Operator {
     pub fn new(config: &Path) -> Result<Operator> {
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).connect_timeout(Duration::from_secs(5));
-        Ok(Operator { http: http.read_timeout(TIMEOUT).build()?, admin: Admin::load(config)? })
+        let access = Access::load(config)?;
+        let http = reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(5)).read_timeout(TIMEOUT);
+        // The certificate need not name the listener's address, so the one in the file is pinned.
+        let http = match access.certificate.clone() {
+            Some(certificate) => http.tls_backend_preconfigured(tls::pinned(certificate)?),
+            None => http.tls_certs_only([]),
+        };
+        Ok(Operator { http: http.build()?, access })
     }
 
     /// The same calls, to another process of the deployment.
     pub fn at(mut self, address: Option<SocketAddr>) -> Operator {
-        self.admin.listen = address.unwrap_or(self.admin.listen);
+        self.access.address = address.unwrap_or(self.access.address);
         self
     }
 
     /// Each part of `path` is one segment, whatever it holds.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let segments = path.iter().map(|part| percent_encoding::utf8_percent_encode(part, SEGMENT).to_string());
-        let url = format!("http://{}/{}", reachable(self.admin.listen), segments.collect::<Vec<_>>().join("/"));
-        self.http.request(method, url).bearer_auth(self.admin.token.reveal())
+        let scheme = if self.access.certificate.is_some() { "https" } else { "http" };
+        let url = format!("{scheme}://{}/{}", reachable(self.access.address), segments.collect::<Vec<_>>().join("/"));
+        self.http.request(method, url).bearer_auth(self.access.token.reveal())
     }
 
     /// Any reply, a refusal too.
@@ -51,8 +59,9 @@ impl Operator {
             request.send().await.map_err(|error| anyhow::anyhow!("{}", anyhow::Error::from(error).root_cause()));
         reply.with_context(|| {
             format!(
-                "cannot reach the operator API at {}; is Dropgate running, and on this `admin.listen`?",
-                self.admin.listen
+                "cannot reach the operator API at {}; is Dropgate running, and on this `admin.listen`? \
+                 After a change to `admin.tls`, send it SIGHUP",
+                self.access.address
             )
         })
     }
@@ -81,7 +90,8 @@ pub async fn accepted(reply: Response, echo: bool) -> Result<Response> {
     }
     ensure!(
         status != StatusCode::UNAUTHORIZED,
-        "the running process has another `admin.token` than this file; to make it take a new one, send it SIGHUP"
+        "the running process does not know this token, which is {TOKEN_VARIABLE} or else the file's `admin.token`; \
+         to make it take a new one, send it SIGHUP"
     );
     bail!("{}", body["message"].as_str().unwrap_or(status.as_str()))
 }

@@ -85,7 +85,13 @@ section!(Https {
     #[serde(default)] more: Vec<CertPair>,
 });
 section!(CertPair { cert: PathBuf, key: PathBuf });
-section!(Admin { listen: SocketAddr = ([127, 0, 0, 1], 9090).into(), token: Option<SecretRef> = None });
+section!(Admin {
+    listen: SocketAddr = ([127, 0, 0, 1], 9090).into(),
+    token: Option<SecretRef> = None,
+    tokens: Vec<Token> = Vec::new(),
+    tls: Option<CertPair> = None,
+});
+section!(Token { name: String, secret: SecretRef, scopes: List<Scope> });
 section!(RedisGroup {
     cluster: List<SecretRef> = List::default(),
     sentinel: List<SecretRef> = List::default(),
@@ -250,6 +256,7 @@ macro_rules! choice {
 }
 
 choice!(LogFormat: Text, Json);
+choice!(Scope: Read, Checkout, Support, Operate);
 choice!(Shadowed: Deny, Flood, Ip, User, Global);
 choice!(ChallengeKind: Pow, Captcha);
 choice!(RouteCache: Shared);

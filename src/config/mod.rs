@@ -1,5 +1,6 @@
 //! YAML and CSV in, one validated and immutable [`Config`] out. A reload swaps it whole.
 
+pub mod admin;
 pub mod auth;
 pub mod cache;
 mod catalogue;
@@ -26,8 +27,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use serde_yaml::Value;
 
+pub use self::admin::Admin;
 pub use self::sale::Sale;
 pub use self::source::read_text;
 use self::source::{Settings, Source};
@@ -73,32 +74,6 @@ pub struct Listen {
     pub certificates: Vec<Arc<rustls::sign::CertifiedKey>>,
     pub redirect: bool,
     pub proxy_protocol: bool,
-}
-
-pub struct Admin {
-    pub listen: SocketAddr,
-    pub token: Secret,
-}
-
-impl Admin {
-    /// Reads only this section, so that operators can act while the rest of the file is being edited.
-    pub fn load(path: &Path) -> Result<Admin> {
-        let load = || {
-            #[derive(serde::Deserialize)]
-            struct Part {
-                #[serde(default)]
-                admin: file::Admin,
-            }
-            let Part { admin } = yaml::typed(yaml::read(path)?.settings)?;
-            Admin::build(&admin, &mut Source::new(path, &Value::Null)?)
-        };
-        load().with_context(|| path.display().to_string())
-    }
-
-    fn build(written: &file::Admin, source: &mut Source) -> Result<Admin> {
-        let token = written.token.as_ref().context("admin.token: required")?;
-        Ok(Admin { listen: written.listen, token: source.secret("admin.token", token, 16)? })
-    }
 }
 
 impl Config {

@@ -95,7 +95,7 @@ pub(super) fn certificates(https: &file::Https, source: &mut Source) -> Result<V
     pairs.map(|(section, cert, key)| certified_key(source, section, cert, key).map(Arc::new)).collect()
 }
 
-fn certified_key(source: &mut Source, section: &str, cert: &Path, key: &Path) -> Result<CertifiedKey> {
+pub(super) fn certified_key(source: &mut Source, section: &str, cert: &Path, key: &Path) -> Result<CertifiedKey> {
     let chain = pem::certificates(source, &format!("{section}.cert"), cert)?;
     let private = pem::private_key(source, &format!("{section}.key"), key)?;
     let (cert, key) = (cert.display(), key.display());

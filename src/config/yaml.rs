@@ -15,10 +15,11 @@ use serde_yaml::{Mapping, Value};
 use super::read_text;
 
 /// Sections and lists, which are left empty when all their lines are commented out.
-const MAY_BE_EMPTY: [&str; 26] = [
+const MAY_BE_EMPTY: &[&str] = &[
     "listen",
     "listen.https.more",
     "admin",
+    "admin.tokens",
     "log",
     "site",
     "cache",

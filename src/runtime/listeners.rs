@@ -16,6 +16,7 @@ const BACKLOG: i32 = 65_535;
 pub struct Listeners {
     pub public: Vec<Listener>,
     pub admin: TcpListener,
+    admin_scheme: &'static str,
 }
 
 impl Listeners {
@@ -35,7 +36,8 @@ impl Listeners {
                 public.push(Listener { socket: open(key, address)?, tls });
             }
         }
-        Ok(Listeners { public, admin: open("admin.listen", config.admin.listen)? })
+        let admin_scheme = if config.admin.certificate.is_some() { "https" } else { "http" };
+        Ok(Listeners { public, admin: open("admin.listen", config.admin.listen)?, admin_scheme })
     }
 
     pub fn all(&self) -> impl Iterator<Item = &TcpListener> {
@@ -60,6 +62,6 @@ impl fmt::Display for Listeners {
         for Listener { socket, tls } in &self.public {
             write!(out, "buyers at {}://{}, ", if *tls { "https" } else { "http" }, address(socket)?)?;
         }
-        write!(out, "operators at http://{}", address(&self.admin)?)
+        write!(out, "operators at {}://{}", self.admin_scheme, address(&self.admin)?)
     }
 }

@@ -175,3 +175,24 @@ tests:
       - expr: *firing
         eval_time: 5m
         exp_samples: [{labels: '{alertname="DropgateStockLow", job="dropgate-bad", sale="launch"}', value: 1}]
+
+  - name: requests keep being refused at the origin's bound
+    interval: 10s
+    input_series:
+      - {series: 'dropgate_refusals_total{job="dropgate-bad", check="origin"}', values: 0+1x30}
+      - {series: 'dropgate_refusals_total{job="dropgate-good", check="origin"}', values: 0+0x26 1+1x3}
+      - {series: 'dropgate_refusals_total{job="dropgate-good", check="sold_out"}', values: 0+100x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="DropgateOriginQueueFull", job="dropgate-bad"}', value: 1}]
+
+  - name: the waiting room stays open
+    interval: 10s
+    input_series:
+      - {series: 'dropgate_room_waiting{job="dropgate-bad"}', values: 40+0x96}
+      - {series: 'dropgate_room_waiting{job="dropgate-good"}', values: 0+0x11 40+0x84}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 16m
+        exp_samples: [{labels: '{alertname="DropgateRoomStaysOpen", job="dropgate-bad"}', value: 1}]

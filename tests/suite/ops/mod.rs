@@ -4,6 +4,7 @@ mod exports;
 mod monitoring;
 mod openapi;
 mod operator;
+mod scopes;
 mod shipped;
 
 use std::path::{Path, PathBuf};

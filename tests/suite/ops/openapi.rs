@@ -48,6 +48,7 @@ async fn play_buyers(node: &Node, recorder: &mut Recorder) -> [String; 2] {
     for sale in [SALE, "later", "pow-token", "unlucky"] {
         recorder.expect(200, ann.sale(sale).request(Method::GET, "")).await;
         recorder.expect(200, ann.sale(sale).request(Method::GET, "/details")).await;
+        recorder.expect(200, ann.sale(sale).sale_request(Method::GET, "")).await;
     }
     recorder.expect(404, ann.product("absent").request(Method::GET, "")).await;
     recorder.expect(409, ann.sale("later").request(Method::POST, "/token")).await;
@@ -72,6 +73,7 @@ async fn play_buyers(node: &Node, recorder: &mut Recorder) -> [String; 2] {
     let orders = [order, bob.hold().await];
     recorder.expect(409, cat.buy_request(&late)).await;
     recorder.expect(200, ann.request(Method::GET, "/orders")).await;
+    recorder.expect(200, ann.sale_request(Method::GET, "/orders")).await;
     recorder.expect(200, cat.request(Method::GET, "/events")).await;
     orders
 }
@@ -113,7 +115,9 @@ async fn play_operator(node: &Node, recorder: &mut Recorder, [first, second]: [S
 }
 
 async fn every_operation_answers_as_described(store: Store) {
-    let node = Node::start(store.config(json!({"sales": sales()}))).await;
+    let shop = Origin::start();
+    let node = Node::start(store.config(json!({"origin": shop.url(), "sales": sales()}))).await;
+    node.get("/").await.ok();
     let description = node.write("openapi.json", node.admin_get("/openapi.json").await.ok().text);
     let mut recorder = Recorder::default();
     let orders = play_buyers(&node, &mut recorder).await;
