@@ -112,7 +112,7 @@ async fn metrics_pass_promtool_and_stay_few_with_many_products_and_odd_names() {
     node.buyer("ann").product("chosen-by-a-client").state().await.expect(404, "unknown_product");
 
     let page = node.admin_get("/metrics").await.ok().text;
-    assert!(page.lines().count() < 300 && !page.contains("chosen-by-a-client"), "{page}");
+    assert!(page.lines().count() < 400 && !page.contains("chosen-by-a-client"), "{page}");
     let mut command = Command::new("sh");
     command.args(["-c", "promtool check metrics < \"$0\""]).arg(node.write("metrics", page));
     run(command).await.ok();

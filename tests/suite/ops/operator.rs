@@ -36,7 +36,7 @@ async fn reload_replaces_the_admin_token() {
 #[tokio::test]
 async fn public_port_has_no_operator_api() {
     let node = Node::start(config(json!({}))).await;
-    for path in ["/status", "/metrics", "/drop/status", "/drop/sales/launch/orders", "/drop/sales/launch/audit"] {
+    for path in ["/status", "/metrics", "/drop/status", "/drop/sales/launch/report", "/drop/sales/launch/audit"] {
         assert_eq!(send(node.http.get(node.url(path)).bearer_auth(ADMIN_TOKEN)).await.status, 404, "{path}");
     }
 }
