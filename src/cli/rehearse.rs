@@ -1,5 +1,6 @@
 //! `dropgate rehearse`: plays a crowd against the configured deployment, on practice stock, and judges the result.
 
+mod needs;
 mod verdict;
 
 use std::sync::Arc;
@@ -8,15 +9,18 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 
+use self::needs::{Needs, Usage};
 use self::verdict::{Payments, Verdict};
 use super::client::{Operator, reachable};
 use super::operate::Common;
 use super::say;
 use crate::config::{Config, Sale};
+use crate::domain::terms::Mode;
 use crate::domain::{ids, time};
-use crate::loadgen::{self, Client, Crowd, Goal, MAX_CONNECTIONS, MAX_USERS, Target, wire};
+use crate::loadgen::{self, Client, Crowd, Goal, Line, MAX_CONNECTIONS, MAX_USERS, SalePage, Target, wire};
 use crate::{clock, gate};
 
 const LONGEST: Duration = Duration::from_secs(3600);
@@ -24,8 +28,10 @@ const THINK: Duration = Duration::from_secs(1);
 /// One winner in this many never pays.
 const NEVER_PAYS: u32 = 10;
 const PAYMENTS_AT_ONCE: usize = 16;
-/// For the gateway to hear that the practice stock is back.
+/// How long the gateway may take to hear that the practice stock is back.
 const RESTOCK_WAIT: Duration = Duration::from_secs(30);
+/// Linux's default range of local ports holds this many.
+const USUAL_PORTS: u64 = 28_232;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,9 +51,9 @@ pub struct Args {
     /// Bots that come too, and click 100 times as often
     #[arg(long, value_name = "N", default_value_t = 10, value_parser = count(0, 10_000))]
     bots: u32,
-    /// Connections that the crowd shares
-    #[arg(long, value_name = "N", default_value_t = 256, value_parser = count(1, MAX_CONNECTIONS))]
-    connections: u32,
+    /// Most browsers at once, each with a connection; by default as many as this machine and the gateway allow
+    #[arg(long, value_name = "N", value_parser = count(1, MAX_CONNECTIONS))]
+    connections: Option<u32>,
     /// Time over which people arrive, most of them early
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
     within: Duration,
@@ -68,7 +74,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 pub async fn run(args: Args) -> Result<()> {
     let path = &args.common.file.config;
     let (config, operator) = (Config::load(path)?, Operator::new(path)?.at(args.worker));
-    let sale = practice_sale(&config, args.sale.as_deref())?;
+    let (real, sale) = sale_and_twin(&config, args.sale.as_deref())?;
     let target = target(&config)?;
     ensure!(
         !(config.listen.proxy_protocol && config.policy.trusted_proxies.contains(target.address.ip())),
@@ -80,7 +86,7 @@ pub async fn run(args: Args) -> Result<()> {
         operator.get(&["status"]).await?["role"] != "gateway",
         "a `gateway` has no ledger; name a worker's admin address with --worker"
     );
-    operator.post(&["sales", sale.id.trim_end_matches(ids::PRACTICE_SUFFIX), "practice", "reset"]).await?;
+    operator.post(&["sales", &real.id, "practice", "reset"]).await?;
     await_stock(&target, &config.prefix, sale).await?;
 
     let accounts = args.users + args.bots;
@@ -93,11 +99,11 @@ pub async fn run(args: Args) -> Result<()> {
         clicks: args.clicks,
         within: args.within,
         think: THINK,
-        connections: args.connections,
+        connections: connections(&config).min(args.connections.unwrap_or(MAX_CONNECTIONS)),
         timeout: args.timeout,
         seed: u64::from_le_bytes(ids::random()),
     };
-    // New names each time, or the last rehearsal's limits would still hold.
+    // The names are new each time, or the last rehearsal's limits would still hold.
     let expires_s = (clock::wall() + 2 * time::millis(LONGEST)) / 1000;
     let user = |account: u32| format!("rehearsal-{:06x}-{account}", crowd.seed >> 40);
     let login = |account| gate::rehearsal_login(config.secrets[0].as_ref(), &user(account), expires_s);
@@ -106,7 +112,9 @@ pub async fn run(args: Args) -> Result<()> {
     progress.set_style(ProgressStyle::with_template("{wide_bar} {human_pos} of {human_len} buyers done, {elapsed}")?);
     let (winners, to_pay) = mpsc::channel(accounts as usize);
     let (bar, mut wins) = (progress.clone(), 0);
-    let play = crowd.play(login, move |win| {
+    let page = SalePage::new(&config.prefix, &sale.id, line(real, &crowd));
+    let (gateway, traffic) = (Operator::new(path)?, Arc::default());
+    let play = crowd.play_in_browsers(&page, &traffic, login, move |win| {
         bar.inc(1);
         wins += u32::from(win.is_some());
         if let Some(win) = win.filter(|_| wins % NEVER_PAYS != 0) {
@@ -114,17 +122,18 @@ pub async fn run(args: Args) -> Result<()> {
             let _ = winners.try_send(win.order.clone());
         }
     });
-    let (tally, payments) = tokio::join!(play, pay(&operator, to_pay, args.timeout));
+    let ((tally, usage), payments) = tokio::join!(Usage::during(&gateway, play), pay(&operator, to_pay, args.timeout));
     progress.finish_and_clear();
 
     let audit = operator.get(&["sales", &sale.id, "audit"]).await?;
-    let verdict = Verdict::new(sale, &crowd, &tally, payments, serde_json::from_value(audit)?);
+    let needs = Needs::new(&crowd, &traffic, usage);
+    let verdict = Verdict::new(sale, &crowd, &tally, payments, serde_json::from_value(audit)?, needs);
     if args.common.json { say(serde_json::to_string(&verdict)?) } else { say(&verdict) }?;
     ensure!(verdict.pass, "the rehearsal failed");
     Ok(())
 }
 
-fn practice_sale<'a>(config: &'a Config, named: Option<&str>) -> Result<&'a Arc<Sale>> {
+fn sale_and_twin<'a>(config: &'a Config, named: Option<&str>) -> Result<(&'a Arc<Sale>, &'a Arc<Sale>)> {
     let real: Vec<&str> = config.sales.iter().filter(|sale| !sale.id.is_practice()).map(|sale| &*sale.id).collect();
     let id = match (named, &real[..]) {
         (_, []) => bail!("the configuration has no sale"),
@@ -133,7 +142,33 @@ fn practice_sale<'a>(config: &'a Config, named: Option<&str>) -> Result<&'a Arc<
         _ => bail!("name one of the sales: {}", real.join(", ")),
     };
     let twin = config.sale(&format!("{id}{}", ids::PRACTICE_SUFFIX));
-    twin.with_context(|| format!("a sale as large as `{id}` has practice stock only when `test_accounts` is set"))
+    let both = config.sale(id).zip(twin);
+    both.with_context(|| format!("a sale as large as `{id}` has practice stock only when `test_accounts` is set"))
+}
+
+/// Practice stock has no draw, so the crowd keeps the turns of a queue or a lottery by itself.
+fn line(sale: &Sale, crowd: &Crowd) -> Option<Line> {
+    let between_turns = match sale.terms.mode {
+        Mode::FirstCome => return None,
+        Mode::Queue => Duration::try_from_secs_f64(1.0 / sale.terms.admit_per_second).unwrap_or(LONGEST),
+        Mode::Lottery => Duration::ZERO,
+    };
+    let units = sale.catalogue.products().iter().take(crowd.goals.len()).map(|product| product.stock);
+    Some(Line { units: units.collect(), between_turns })
+}
+
+/// Nine tenths of what descriptors, local ports and the gateway's bound for one address allow.
+fn connections(config: &Config) -> u32 {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    // If the limit cannot be raised, the crowd keeps within the present one.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let ports = std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").ok().and_then(|range| {
+        let (first, last) = range.trim().split_once(char::is_whitespace)?;
+        last.parse::<u64>().ok()?.checked_sub(first.parse().ok()?)
+    });
+    let most = descriptors.min(ports.unwrap_or(USUAL_PORTS)).min(config.bounds.connections_per_address as u64);
+    (most * 9 / 10).max(1) as u32
 }
 
 /// The TLS listener if there is one, since that is where buyers come.

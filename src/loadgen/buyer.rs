@@ -1,4 +1,4 @@
-//! One buyer's journey, a request at a time: entry, waiting for the turn, token, purchase, confirmation.
+//! One buyer's requests, one at a time: entry, waiting for the turn, token, purchase, confirmation.
 
 use std::time::{Duration, Instant};
 
@@ -85,7 +85,7 @@ enum Stage {
     Confirm,
 }
 
-/// The fields of any reply that the journey reads.
+/// The fields of any reply that a buyer reads.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Answer {
@@ -99,6 +99,13 @@ struct Answer {
     state: CompactString,
     may_return: Option<bool>,
     poll_after: Option<f64>,
+}
+
+impl Answer {
+    fn read(body: &[u8]) -> Self {
+        let answer = serde_json::from_slice::<Self>(body).ok().filter(|answer| !answer.code.is_empty());
+        answer.unwrap_or_else(|| Self { code: NO_REPLY.into(), ..Self::default() })
+    }
 }
 
 #[derive(Debug)]
@@ -151,8 +158,7 @@ impl Buyer {
         let latency = started.elapsed();
         let retry_after = reply.as_ref().and_then(|reply| reply.retry_after).unwrap_or_default().min(LONGEST_WAIT);
         let body = reply.map(|reply| reply.body).unwrap_or_default();
-        let answer = serde_json::from_slice::<Answer>(&body).ok().filter(|answer| !answer.code.is_empty());
-        let answer = answer.unwrap_or_else(|| Answer { code: NO_REPLY.into(), ..Answer::default() });
+        let answer = Answer::read(&body);
         let code = answer.code.clone();
 
         let next = if self.challenged && code == "ok" {
@@ -161,6 +167,28 @@ impl Buyer {
             if self.solution.is_some() { Next::Now } else { Next::Done(Outcome::Lost("challenge_required".into())) }
         } else {
             self.hear(answer, retry_after)
+        };
+        Step { code, latency, next }
+    }
+
+    /// Makes one of the page's own requests, which leaves the purchase where it is. It is done once it has a reply
+    /// that is not worth repeating it for.
+    pub(super) async fn fetch(&mut self, method: &str, path: &str, client: &mut Client) -> Step {
+        let mut headers = vec![("Authorization", &*self.authorization)];
+        headers.extend(self.receipt.as_deref().map(|receipt| ("X-Drop-Entry", receipt)));
+        let started = Instant::now();
+        let reply = client.send(method, path, &headers).await.ok();
+        let latency = started.elapsed();
+        let answer = Answer::read(reply.as_ref().map_or(&[], |reply| &reply.body));
+        self.receipt = answer.receipt.or(self.receipt.take());
+        // A script, or a compressed reply, has no code to read.
+        let code = if reply.as_ref().is_some_and(|reply| reply.status == 200) { "ok".into() } else { answer.code };
+        let retry_after = reply.and_then(|reply| reply.retry_after).unwrap_or_default();
+        let next = match code.as_str() {
+            "unavailable" | "rate_limited" | "try_again" | NO_REPLY => {
+                Next::Wait(retry_after.clamp(SHORT_WAIT, LONGEST_WAIT))
+            }
+            _ => Next::Now,
         };
         Step { code, latency, next }
     }

@@ -1,4 +1,4 @@
-//! Plays a whole crowd over a fixed number of connections, bounded in count and time.
+//! A crowd, and how it is played over connections that it shares. It is bounded in count and time.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
@@ -12,7 +12,7 @@ use super::{Buyer, Client, Goal, Histogram, Next, Outcome, Step, Target};
 
 /// People, and bots, in one crowd. Each takes about 500 bytes while it shops.
 pub const MAX_USERS: u32 = 5_000_000;
-pub const MAX_CONNECTIONS: u32 = 10_000;
+pub const MAX_CONNECTIONS: u32 = 60_000;
 /// A bot clicks this many times as often as a person, and as many times more.
 const BOT_SPEED: u32 = 100;
 
@@ -55,17 +55,24 @@ pub struct Tally {
     pub elapsed: Duration,
 }
 
-struct Shopper {
+impl Tally {
+    pub(super) fn count(&mut self, step: &Step) {
+        *self.codes.entry(step.code.clone()).or_default() += 1;
+        self.latency.record(step.latency);
+    }
+}
+
+pub(super) struct Shopper {
     account: u32,
     clicks_left: u32,
-    buyer: Buyer,
+    pub(super) buyer: Buyer,
 }
 
 impl Crowd {
     /// `login` gives the JWT of an account. `watcher` hears of each account that finishes, with its win if it has
     /// one. Dropping the future stops the crowd.
     pub async fn play(&self, login: impl Fn(u32) -> String, mut watcher: impl FnMut(Option<&Win>)) -> Tally {
-        let accounts = self.bots.min(MAX_USERS) + self.people.min(MAX_USERS);
+        let accounts = self.accounts();
         let mut tally = Tally { unfinished: accounts, ..Tally::default() };
         if self.goals.is_empty() {
             return tally;
@@ -74,7 +81,7 @@ impl Crowd {
         let mut idle: Vec<Box<Client>> = (0..connections).map(|_| Client::new(self.target.clone()).into()).collect();
         let mut asking = FuturesUnordered::new();
         let mut resting: HashMap<u32, Box<Shopper>> = HashMap::new();
-        // Holds everyone who rests, and the one account that arrives next.
+        // This holds everyone who waits, and the one account that arrives next.
         let mut due: BinaryHeap<Reverse<(Duration, u32)>> = BinaryHeap::new();
         due.extend((accounts > 0).then_some(Reverse((Duration::ZERO, 0))));
         let mut random = fastrand::Rng::with_seed(self.seed);
@@ -100,8 +107,7 @@ impl Crowd {
                 Some(answered) = asking.next() => answered,
                 () = tokio::time::sleep_until(wake) => continue,
             };
-            *tally.codes.entry(step.code).or_default() += 1;
-            tally.latency.record(step.latency);
+            tally.count(&step);
             if step.next == Next::Now {
                 asking.push(self.ask(shopper, client));
                 continue;
@@ -114,10 +120,7 @@ impl Crowd {
                 continue;
             }
             tally.unfinished -= 1;
-            let win = match step.next {
-                Next::Done(Outcome::Won(order)) => Some(Win { account, bot: account < self.bots, order }),
-                _ => None,
-            };
+            let win = self.win(account, step.next);
             watcher(win.as_ref());
             tally.wins.extend(win);
         }
@@ -125,20 +128,31 @@ impl Crowd {
         tally
     }
 
-    fn goal(&self, account: u32) -> &Goal {
+    pub(super) fn accounts(&self) -> u32 {
+        self.bots.min(MAX_USERS) + self.people.min(MAX_USERS)
+    }
+
+    pub(super) fn win(&self, account: u32, last: Next) -> Option<Win> {
+        match last {
+            Next::Done(Outcome::Won(order)) => Some(Win { account, bot: account < self.bots, order }),
+            _ => None,
+        }
+    }
+
+    pub(super) fn goal(&self, account: u32) -> &Goal {
         &self.goals[account as usize % self.goals.len()]
     }
 
-    fn speed(&self, account: u32) -> u32 {
+    pub(super) fn speed(&self, account: u32) -> u32 {
         if account < self.bots { BOT_SPEED } else { 1 }
     }
 
-    fn arrival(&self, account: u32) -> Duration {
+    pub(super) fn arrival(&self, account: u32) -> Duration {
         let before = f64::from(account.saturating_sub(self.bots)) / f64::from(self.people.max(1));
         self.within.mul_f64(before.powi(3))
     }
 
-    fn shopper(&self, account: u32, login: &str) -> Box<Shopper> {
+    pub(super) fn shopper(&self, account: u32, login: &str) -> Box<Shopper> {
         let clicks_left = self.clicks.saturating_mul(self.speed(account));
         Box::new(Shopper { account, clicks_left, buyer: Buyer::new(self.goal(account), login) })
     }
@@ -149,7 +163,7 @@ impl Crowd {
     }
 
     /// How long until the shopper's next request; `None` if there is none.
-    fn rest(&self, shopper: &mut Shopper, next: &Next, random: &mut fastrand::Rng) -> Option<Duration> {
+    pub(super) fn rest(&self, shopper: &mut Shopper, next: &Next, random: &mut fastrand::Rng) -> Option<Duration> {
         let rest = match next {
             Next::Now => Duration::ZERO,
             Next::Wait(wait) => wait.mul_f64(1.0 + random.f64() / 4.0),

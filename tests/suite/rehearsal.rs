@@ -8,7 +8,7 @@ const SMALL_CROWD: [&str; 8] = [
     "--bots=2",
     "--clicks=2",
     "--within=200ms",
-    "--connections=8",
+    "--connections=150",
     "--timeout=2m",
     "--json",
 ];
@@ -20,9 +20,9 @@ fn failures(result: &Value) -> Vec<&str> {
 }
 
 async fn each_rehearsal_sells_the_practice_stock_and_no_real_unit(store: Store) {
-    let lottery = merged(sale(20), json!({"mode": "lottery", "opens": time_in(3600.0)}));
+    let upcoming = merged(sale(20), json!({"opens": time_in(3600.0)}));
     let limits = json!({"ip": "2/min", "user": "1/5s"});
-    let node = Node::start(store.config(json!({"sales": [lottery], "limits": limits}))).await;
+    let node = Node::start(store.config(json!({"sales": [upcoming], "limits": limits}))).await;
     for _ in 0..2 {
         let output = node.cli(&SMALL_CROWD).await;
         let result = output.json();
@@ -35,6 +35,35 @@ async fn each_rehearsal_sells_the_practice_stock_and_no_real_unit(store: Store) 
     assert_eq!(node.ledger_orders(SALE).await, [Value::Null; 0]);
 }
 on_both_stores!(each_rehearsal_sells_the_practice_stock_and_no_real_unit);
+
+async fn in_a_queue_or_a_lottery_everyone_enters_and_only_those_with_a_turn_buy(store: Store) {
+    let of_mode = |mode| merged(sale(20), json!({"id": mode, "mode": mode, "opens": time_in(3600.0)}));
+    let limits = json!({"ip": "2/min", "user": "1/5s"});
+    let node =
+        Node::start(store.config(json!({"sales": [of_mode("queue"), of_mode("lottery")], "limits": limits}))).await;
+    for mode in ["queue", "lottery"] {
+        let result = node.cli(&["rehearse", mode, "--users=100", "--bots=0", "--within=200ms", "--json"]).await.json();
+        assert_eq!((failures(&result), &result["orders"]), (vec![], &json!(20)), "{result}");
+        let codes: Vec<_> = result["codes"].as_object().unwrap().keys().collect();
+        assert_eq!(codes, ["ok", "ordered"], "{result}");
+        // Each buyer loads three things, enters and reads their entry. Each winner also gets a token.
+        assert!(result["codes"]["ok"].as_u64().unwrap() >= 100 * 5 + 20, "{result}");
+        assert_eq!(node.ledger_orders(mode).await, [Value::Null; 0]);
+    }
+}
+on_both_stores!(in_a_queue_or_a_lottery_everyone_enters_and_only_those_with_a_turn_buy);
+
+#[tokio::test]
+async fn rehearsal_gives_each_browser_a_connection_and_says_what_the_crowd_needs() {
+    // Nobody leaves this queue for five seconds, so all are connected at once.
+    let queue = merged(sale(10), json!({"mode": "queue", "opens": time_in(3600.0), "admit": "2/s"}));
+    let node = Node::start(config(json!({"sales": [queue]}))).await;
+    let result = node.cli(&["rehearse", "--users=60", "--bots=0", "--within=0s", "--json"]).await.json();
+    let need = |name: &str| result["needs"][name].as_f64().unwrap();
+    assert!(need("connections") >= 50.0, "{result}");
+    assert!(need("cores") > 0.0 && need("memory_mib") > 1.0, "{result}");
+    assert!(need("megabits_a_second") > 0.0 && need("kilobytes_a_buyer") > 5.0, "{result}");
+}
 
 #[tokio::test]
 async fn rehearsal_over_tls_trusts_only_the_configured_certificate() {
@@ -61,7 +90,7 @@ async fn rehearsal_that_runs_out_of_time_fails() {
 #[tokio::test]
 async fn rehearsal_is_bounded_and_needs_one_known_sale() {
     let node = Node::new(config(json!({"sales": [sale(1), merged(sale(1), json!({"id": "second"}))]})));
-    for beyond in ["--users=5000001", "--users=0", "--connections=10001", "--timeout=2h", "--within=-1s"] {
+    for beyond in ["--users=5000001", "--users=0", "--connections=60001", "--timeout=2h", "--within=-1s"] {
         assert_eq!(node.cli(&["rehearse", beyond]).await.code, 2, "{beyond}");
     }
     for args in [&["rehearse"][..], &["rehearse", "third"]] {

@@ -6,6 +6,7 @@ use std::fmt;
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
+use super::needs::Needs;
 use crate::config::Sale;
 use crate::loadgen::{Crowd, NO_REPLY, Tally};
 
@@ -64,12 +65,13 @@ pub struct Verdict {
     payments: Payments,
     units: Units,
     problems: Vec<String>,
+    needs: Needs,
     checks: Vec<Check>,
     pub pass: bool,
 }
 
 impl Verdict {
-    pub fn new(sale: &Sale, crowd: &Crowd, tally: &Tally, payments: Payments, audit: Audit) -> Self {
+    pub fn new(sale: &Sale, crowd: &Crowd, tally: &Tally, payments: Payments, audit: Audit, needs: Needs) -> Self {
         let sum = |field: fn(&Units) -> u64| audit.products.iter().map(field).sum();
         let units = Units {
             stock: sum(|units| units.stock),
@@ -83,9 +85,9 @@ impl Verdict {
         let replies = |code: &str| tally.codes.get(code).copied().unwrap_or(0);
         let (requests, orders, taken) = (tally.latency.count(), tally.wins.len() as u64, units.held + units.paid);
         let distinct = tally.wins.iter().map(|win| &win.order).collect::<HashSet<_>>().len() == tally.wins.len();
-        // In a rehearsal that outlasts `pay_within`, unpaid orders have lapsed and their units may have sold again.
-        let lapsed = crate::domain::time::millis(tally.elapsed) >= sale.terms.pay_within;
-        let recorded = units.paid == payments.accepted && if lapsed { taken <= orders } else { taken == orders };
+        // In a rehearsal that outlasts `pay_within`, unpaid orders have expired and their units may have sold again.
+        let expired = crate::domain::time::millis(tally.elapsed) >= sale.terms.pay_within;
+        let recorded = units.paid == payments.accepted && if expired { taken <= orders } else { taken == orders };
         // The random drop and the global limit may turn a small crowd away with stock left.
         let sold = orders >= demand_met(sale, crowd) || (replies("try_again") > 0 && orders > 0);
         let errors = replies("unavailable") + replies(NO_REPLY);
@@ -113,6 +115,7 @@ impl Verdict {
             payments,
             units,
             problems: audit.problems,
+            needs,
             pass: checks.iter().all(|(_, ok)| *ok),
             checks: checks.into_iter().map(|(what, ok)| Check { what, ok }).collect(),
         }
@@ -149,6 +152,7 @@ impl fmt::Display for Verdict {
         for Check { what, ok } in &self.checks {
             writeln!(out, "  {:<8}{what}", if *ok { "ok" } else { "FAILED" })?;
         }
+        writeln!(out, "\n{}", self.needs)?;
         write!(out, "\n{}", if self.pass { "PASS" } else { "FAIL" })
     }
 }
