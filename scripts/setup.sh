@@ -11,7 +11,8 @@ PATH=$PATH:/usr/sbin:/sbin
 build=(make gcc libc6-dev g++ cmake pkg-config ca-certificates)
 kafka=(libssl-dev zlib1g-dev)
 stores=(redis-server postgresql)
-peers=(nginx libnginx-mod-http-lua lua-resty-core lua-resty-lrucache lua-nginx-redis lua-cjson haproxy)
+peers=(nginx libnginx-mod-http-lua lua-resty-core lua-resty-lrucache lua-nginx-redis lua-cjson haproxy
+  libnginx-mod-http-brotli-static brotli)
 clients=(curl kcat nghttp2-client chromium)
 tooling=(python3-venv nodejs npm)
 
@@ -25,6 +26,7 @@ present() {
     postgresql) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' ;;
     mariadb-server) has mariadbd ;;
     libnginx-mod-http-lua) test -e /usr/lib/nginx/modules/ngx_http_lua_module.so ;;
+    libnginx-mod-http-brotli-static) test -e /usr/lib/nginx/modules/ngx_http_brotli_static_module.so ;;
     lua-resty-* | lua-nginx-redis | lua-cjson) installed "$1" ;;
     nghttp2-client) has nghttp ;;
     prometheus) has prometheus && has promtool ;;

@@ -87,9 +87,17 @@ impl Standings {
 }
 
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {
+    quantile(values, 0.5)
+}
+
+pub fn range(values: impl Iterator<Item = f64> + Clone) -> (f64, f64) {
+    (quantile(values.clone(), 0.0), quantile(values, 1.0))
+}
+
+pub fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
+    values[((values.len() as f64 * share) as usize).min(values.len() - 1)]
 }
 
 pub fn run(round_count: u32, seconds: f64, entrants: &mut [Entrant]) -> Result<Standings> {
@@ -101,7 +109,7 @@ pub fn run(round_count: u32, seconds: f64, entrants: &mut [Entrant]) -> Result<S
     // A round that does not count warms each server, and finds a rate that all of them can keep.
     let mut slowest = f64::MAX;
     for index in 0..count {
-        slowest = slowest.min(turn(index, length.min(Duration::from_millis(500)), None)?.per_second);
+        slowest = slowest.min(turn(index, length.min(Duration::from_millis(400)), None)?.per_second);
     }
     let digit = 10_f64.powf((slowest / 2.0).log10().floor() - 1.0);
     let offered = (slowest / 2.0 / digit).floor() * digit;
@@ -121,7 +129,7 @@ fn standing(entrant: &Entrant, rounds: &[Round]) -> Standing {
     Standing {
         name: entrant.name.clone(),
         role: entrant.role,
-        cpu_range_us: (cpu().fold(f64::MAX, f64::min), cpu().fold(0.0, f64::max)),
+        cpu_range_us: range(cpu()),
         median: Round {
             cpu_us: median(cpu()),
             per_second: middle(&|round| round.per_second),

@@ -73,6 +73,18 @@ pub fn memory_bytes(pids: &[u32]) -> f64 {
     pids.iter().map(|pid| kib(pid, "Pss_Anon") + kib(pid, "Pss_Shmem")).sum::<u64>() as f64 * 1024.0
 }
 
+/// Runs `job`, and also gives the most memory that the processes had meanwhile.
+pub async fn peak_memory_during<T>(pids: &[u32], job: impl Future<Output = T>) -> (T, f64) {
+    let (mut job, mut peak) = (std::pin::pin!(job), 0_f64);
+    loop {
+        let ended = tokio::time::timeout(Duration::from_millis(200), &mut job).await;
+        peak = peak.max(memory_bytes(pids));
+        if let Ok(result) = ended {
+            return (result, peak);
+        }
+    }
+}
+
 /// User and kernel time of every thread of some processes, from the scheduler's own nanosecond count.
 pub struct CpuMeter<'a> {
     pids: &'a [u32],

@@ -1,5 +1,6 @@
 //! Dropgate beside nginx + Lua and HAProxy, through real sockets. docs/performance.md gives the method.
 
+mod browser;
 mod contest;
 mod load;
 mod machine;
@@ -12,7 +13,7 @@ mod subjects;
 
 use std::net::SocketAddr;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -23,6 +24,11 @@ use clap::builder::PossibleValuesParser;
 use machine::Core;
 use report::Report;
 use rows::{Fronts, ROWS};
+use subjects::Gateway;
+
+/// The floors run in this executable, and must have the allocator that Dropgate has.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Parser)]
 pub struct Options {
@@ -30,14 +36,17 @@ pub struct Options {
     #[arg(value_parser = PossibleValuesParser::new(ROWS.iter().map(|row| row.0)))]
     rows: Vec<String>,
     /// Rounds for each server in a compared row
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// Length of a round: five eighths at full speed, the rest at a fixed rate
-    #[arg(long, default_value_t = 0.64)]
+    #[arg(long, default_value_t = 0.48)]
     seconds: f64,
     /// The dropgate binary to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_dropgate"))]
     binary: PathBuf,
+    /// An earlier dropgate binary, to measure beside it
+    #[arg(long, value_name = "BINARY")]
+    before: Option<PathBuf>,
     /// Leave out the peers and floors, as when profiling
     #[arg(long)]
     alone: bool,
@@ -52,6 +61,9 @@ pub struct Options {
     floor: Option<SocketAddr>,
     #[arg(long, hide = true)]
     floor_tls: Option<subjects::TlsLibrary>,
+    /// Be bare Pingora in front of this origin
+    #[arg(long, hide = true)]
+    floor_origin: Option<SocketAddr>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -61,6 +73,11 @@ impl Options {
     /// A number of users, products or orders, after `--shrink`.
     fn size(&self, full: usize) -> usize {
         full / self.shrink as usize
+    }
+
+    /// The earlier Dropgate as `start` sets it up, if `--before` names one.
+    fn before(&self, start: impl FnOnce(&Path) -> Result<Gateway>) -> Result<Option<Gateway>> {
+        self.before.as_deref().map(|binary| start(binary).map(Gateway::earlier)).transpose()
     }
 }
 
@@ -74,6 +91,9 @@ pub struct Bench<'a> {
 fn main() -> Result<ExitCode> {
     let options = Options::parse();
     if let Some(address) = options.floor {
+        if let Some(origin) = options.floor_origin {
+            subjects::serve_pingora(address, origin);
+        }
         match subjects::serve_floor(address, options.floor_tls)? {}
     }
     machine::prepare()?;

@@ -12,6 +12,7 @@ use crate::load::{Expect, Request};
 pub const SALE: &str = "launch";
 pub const SECRET: &str = "the-benchmark-signs-purchase-tokens-with-this";
 pub const LOGIN_SECRET: &str = "the-benchmark-signs-its-logins-with-this";
+pub const LOGIN_COOKIE: &str = "session";
 pub const DENIED_USER: &str = "mallory";
 /// Limits are on and every request is counted, but no timed request reaches them.
 const WIDE_BURST: u32 = 100_000;
@@ -29,6 +30,18 @@ pub enum LoginMemory {
     SharedDictionary = 2,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Certificate {
+    Ecdsa,
+    Rsa,
+}
+
+impl Certificate {
+    pub fn name(self) -> &'static str {
+        if self == Self::Ecdsa { "ECDSA P-256" } else { "RSA 2048" }
+    }
+}
+
 #[derive(Clone)]
 pub struct Shop {
     /// Units of each product.
@@ -39,6 +52,7 @@ pub struct Shop {
     pub rsa_key: Option<String>,
     pub peers_remember: LoginMemory,
     pub origin: Option<SocketAddr>,
+    pub certificate: Certificate,
 }
 
 impl Shop {
@@ -49,6 +63,7 @@ impl Shop {
             rsa_key: None,
             peers_remember: LoginMemory::None,
             origin: None,
+            certificate: Certificate::Ecdsa,
         }
     }
 
@@ -101,7 +116,7 @@ impl User {
         Self { number, sale: SALE, product: 0 }
     }
 
-    fn id(self) -> String {
+    pub fn id(self) -> String {
         format!("user-{:08}", self.number)
     }
 
@@ -114,13 +129,25 @@ impl User {
         SIGNER.token(self.sale, &product_id(self.product), &self.id(), &ticket)
     }
 
-    /// As a CDN in front would pass it on.
-    pub fn visit(self, method: &'static str, path: String) -> Request {
-        let address = Ipv4Addr::from_bits(10 << 24 | self.number as u32);
-        Request { method, path, headers: vec![("x-forwarded-for", address.to_string())] }
+    pub fn address(self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(10 << 24 | self.number as u32)
     }
 
-    fn product_path(self) -> String {
+    /// An address that this user can connect from. It is not the trusted proxy's.
+    pub fn loopback_address(self) -> Ipv4Addr {
+        Ipv4Addr::from_bits(Ipv4Addr::new(127, 1, 0, 0).to_bits() + self.number as u32)
+    }
+
+    /// A request without a login, as a CDN in front would pass it on.
+    pub fn visit(self, method: &'static str, path: String) -> Request {
+        Request { method, path, headers: vec![("x-forwarded-for", self.address().to_string())] }
+    }
+
+    pub fn sale_path(self) -> String {
+        wire::sale_path("/drop", self.sale)
+    }
+
+    pub fn product_path(self) -> String {
         wire::product_path("/drop", self.sale, &product_id(self.product))
     }
 
@@ -145,7 +172,7 @@ impl User {
     }
 
     pub fn entry(self, method: &'static str) -> Request {
-        self.signed_in(method, wire::sale_path("/drop", self.sale) + "/entry")
+        self.signed_in(method, self.sale_path() + "/entry")
     }
 }
 

@@ -21,6 +21,7 @@ end
 local settings = cjson.decode(read("settings.json"))
 local PRODUCTS = "/drop/sales/" .. settings.sale .. "/products/"
 local SIGNED = "token\n" .. settings.sale .. "\n"
+local LOGIN_COOKIE = "cookie_" .. settings.login_cookie
 local LIMIT_SECONDS = 900
 local DENIED_USERS = { [settings.denied_user] = true }
 local token_key = crypto.hmac_key(settings.secret)
@@ -42,33 +43,42 @@ local function reply(status, body)
     return ngx.print(body)
 end
 
-local function claims_of(header)
-    local first = find(header, ".", 8, true)
-    local second = first and find(header, ".", first + 1, true)
-    local signature = second and sub(header, 1, 7) == "Bearer " and decode(sub(header, second + 1))
+-- A bearer token, or else the cookie of a request from the shop's own pages.
+local function jwt()
+    local header = var.http_authorization
+    if header then
+        return sub(header, 1, 7) == "Bearer " and sub(header, 8)
+    end
+    return var.http_sec_fetch_site == "same-origin" and var[LOGIN_COOKIE]
+end
+
+local function claims_of(text)
+    local first = find(text, ".", 1, true)
+    local second = first and find(text, ".", first + 1, true)
+    local signature = second and decode(sub(text, second + 1))
     -- One algorithm is configured, so the JWT's header need not be read.
-    if not signature or not verify_login(login_key, sub(header, 8, second - 1), signature) then
+    if not signature or not verify_login(login_key, sub(text, 1, second - 1), signature) then
         return nil
     end
-    local claims = cjson.decode(decode(sub(header, first + 1, second - 1)) or "")
+    local claims = cjson.decode(decode(sub(text, first + 1, second - 1)) or "")
     if type(claims) ~= "table" or type(claims.sub) ~= "string" or type(claims.exp) ~= "number" then
         return nil
     end
     if verified then
-        verified:set(header, claims)
+        verified:set(text, claims)
     end
     return claims
 end
 
 local function login(now)
-    local header = var.http_authorization
+    local text = jwt()
     -- A digest keeps the dictionary small, and its entry expires with the login.
-    local key = logins and header and crypto.sha256(header)
+    local key = logins and text and crypto.sha256(text)
     local user = key and logins:get(key)
     if user then
         return user
     end
-    local claims = header and (verified and verified:get(header) or claims_of(header))
+    local claims = text and (verified and verified:get(text) or claims_of(text))
     user = claims and claims.exp > now and (tonumber(claims.nbf) or 0) <= now and claims.sub
     if key and user then
         logins:set(key, user, claims.exp - now)

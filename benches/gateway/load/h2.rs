@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use anyhow::{Context, Result, bail};
 
 use super::script::{BROWSER, HOST, Request};
+use crate::browser::hpack::write_integer;
 
 const DATA: u8 = 0;
 const HEADERS: u8 = 1;
@@ -19,13 +20,14 @@ const WINDOW_UPDATE: u8 = 8;
 const END_STREAM: u8 = 1;
 const ACK: u8 = 1;
 const END_HEADERS: u8 = 4;
+const PRIORITY: u8 = 0x20;
 const FRAME_HEAD: usize = 9;
 
 const FIRST_DYNAMIC: usize = 62;
 /// Entries 8 to 14 of the static table.
 const STATIC_STATUSES: [u16; 7] = [200, 204, 206, 304, 400, 404, 500];
-/// A table of 4,096 bytes holds no more entries than this.
-const TABLE_ENTRIES: usize = 128;
+/// A table of 64 KiB, as Chromium allows, holds no more entries than this.
+const TABLE_ENTRIES: usize = 2048;
 
 fn write_frame(out: &mut Vec<u8>, kind: u8, flags: u8, stream: u32, parts: &[&[u8]]) {
     let length = parts.iter().map(|part| part.len() as u32).sum::<u32>();
@@ -36,14 +38,7 @@ fn write_frame(out: &mut Vec<u8>, kind: u8, flags: u8, stream: u32, parts: &[&[u
 }
 
 fn write_string(out: &mut Vec<u8>, text: &str) {
-    out.push(text.len().min(127) as u8);
-    if let Some(mut rest) = text.len().checked_sub(127) {
-        while rest >= 128 {
-            out.push(rest as u8 | 128);
-            rest >>= 7;
-        }
-        out.push(rest as u8);
-    }
+    write_integer(out, 0, 7, text.len());
     out.extend_from_slice(text.as_bytes());
 }
 
@@ -62,8 +57,11 @@ pub fn write_own_headers(out: &mut Vec<u8>, request: &Request) {
     }
 }
 
+#[derive(Default)]
 pub struct Session {
-    next_stream: u32,
+    requests: u32,
+    /// The server has sent GOAWAY.
+    pub closing: bool,
     /// The header block's part that every request shares. It starts with `:authority`.
     shared: Vec<u8>,
     /// The server's dynamic table, newest first: the value of each entry that is a status.
@@ -86,17 +84,27 @@ impl Session {
             write_string(&mut shared, name);
             write_string(&mut shared, value);
         }
-        Self { next_stream: 1, shared, table: VecDeque::new(), status: 0, body: Vec::new() }
+        Self { shared, ..Self::default() }
+    }
+
+    fn next_stream(&mut self) -> u32 {
+        self.requests += 1;
+        2 * self.requests - 1
+    }
+
+    /// Writes a whole header block with a priority, as Chromium does when no other stream is open.
+    pub fn write_weighted(&mut self, out: &mut Vec<u8>, weight: u8, block: &[u8]) {
+        let flags = END_STREAM | END_HEADERS | PRIORITY;
+        write_frame(out, HEADERS, flags, self.next_stream(), &[&[0x80, 0, 0, 0, weight], block]);
     }
 
     /// `own` comes from `write_own_headers`.
     pub fn write_request(&mut self, out: &mut Vec<u8>, own: &[u8]) {
         let (pseudo, others) = own[2..].split_at(u16::from_be_bytes([own[0], own[1]]).into());
-        write_frame(out, HEADERS, END_STREAM | END_HEADERS, self.next_stream, &[pseudo, &self.shared, others]);
-        if self.next_stream == 1 {
+        write_frame(out, HEADERS, END_STREAM | END_HEADERS, self.next_stream(), &[pseudo, &self.shared, others]);
+        if self.requests == 1 {
             self.shared = (0..=BROWSER.len()).rev().map(|age| 0x80 | (FIRST_DYNAMIC + age) as u8).collect();
         }
-        self.next_stream += 2;
     }
 
     /// Takes whole frames off `input`, up to the end of a reply.
@@ -113,6 +121,12 @@ impl Session {
                 DATA if flags & !END_STREAM == 0 => self.body.extend_from_slice(payload),
                 SETTINGS if flags & ACK == 0 => write_frame(out, SETTINGS, ACK, 0, &[]),
                 PING if flags & ACK == 0 => write_frame(out, PING, ACK, 0, &[payload]),
+                // A stream above the last one that the server names will get no reply (RFC 9113, section 6.8).
+                GOAWAY
+                    if payload.first_chunk().is_some_and(|last| u32::from_be_bytes(*last) + 1 >= 2 * self.requests) =>
+                {
+                    self.closing = true;
+                }
                 HEADERS | DATA | RST_STREAM | GOAWAY => bail!("HTTP/2 frame {kind} with flags {flags}: {payload:x?}"),
                 _ => {}
             }

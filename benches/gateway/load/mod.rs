@@ -1,6 +1,6 @@
 //! The load generator: one thread that replays a script over many connections and checks every reply.
 
-mod h2;
+pub mod h2;
 mod link;
 mod script;
 
@@ -18,7 +18,7 @@ pub use script::{Expect, HOST, Request, Script};
 pub const CONNECTIONS: usize = 256;
 /// Requests sent together on a connection while filling a server's tables. Nothing timed is pipelined.
 const FILL_DEPTH: usize = 16;
-const STALL: Duration = Duration::from_secs(20);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A script aimed at a server. Each run goes on where the last one stopped.
 pub struct Load {
@@ -34,7 +34,7 @@ pub struct Load {
 pub enum Pace {
     /// Each connection asks again as soon as it has its reply.
     Full,
-    /// Requests a second. Latency counts from when a request was due, so a stall cannot hide behind itself.
+    /// Requests a second. Latency counts from when a request was due, so a pause of the server counts for every request that it delays.
     Fixed(f64),
     /// As fast as can be, with pipelining.
     Fill,
@@ -162,7 +162,7 @@ impl Pool<'_> {
             // Never asleep, so no server pays for waking this core. Yielding lets an origin share it.
             self.poll.poll(&mut events, Some(Duration::ZERO))?;
             if events.is_empty() {
-                ensure!(now - heard < STALL, "no reply for {STALL:?}");
+                ensure!(now - heard < REPLY_TIMEOUT, "no reply for {REPLY_TIMEOUT:?}");
                 std::thread::yield_now();
                 continue;
             }

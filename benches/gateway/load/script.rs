@@ -9,12 +9,12 @@ use memchr::memmem::Finder;
 use super::h2;
 
 pub const HOST: &str = "shop.example";
-/// What a browser adds to every request.
+/// What a browser adds to every request. Asking for no compression makes every server send the same bytes.
 pub const BROWSER: [(&str, &str); 5] = [
     ("user-agent", "Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 Chrome/130.0.0.0 Mobile Safari/537.36"),
     ("accept", "*/*"),
     ("accept-language", "en-GB,en;q=0.9"),
-    ("accept-encoding", "gzip, deflate, br"),
+    ("accept-encoding", "identity"),
     ("sec-fetch-site", "same-origin"),
 ];
 

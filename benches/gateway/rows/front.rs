@@ -16,6 +16,7 @@ pub const FEW_USERS: usize = 1000;
 
 pub struct Front {
     gateway: Gateway,
+    before: Option<Gateway>,
     peers: Vec<Subject>,
 }
 
@@ -24,7 +25,7 @@ impl Front {
     pub fn beside(options: &Options, gateway: Gateway, shop: &Shop) -> Result<Self> {
         let shop = Shop { stock: vec![0; shop.stock.len()], ..shop.clone() };
         let peers = if options.alone { Vec::new() } else { vec![subjects::nginx(&shop)?, subjects::haproxy(&shop)?] };
-        Ok(Self { gateway, peers })
+        Ok(Self { gateway, before: None, peers })
     }
 
     pub fn sold_out(options: &Options, shop: &Shop) -> Result<Self> {
@@ -32,7 +33,7 @@ impl Front {
     }
 
     pub fn subjects(&self) -> impl Iterator<Item = &Subject> {
-        [&self.gateway.subject].into_iter().chain(&self.peers)
+        [&self.gateway].into_iter().chain(&self.before).map(|gateway| &gateway.subject).chain(&self.peers)
     }
 
     /// Puts every user of a script into each server's tables.
@@ -50,7 +51,7 @@ pub struct Large {
     pub front: Front,
     /// Those users' purchases of the first product.
     pub refusals: Rc<Script>,
-    _origin: Subject,
+    pub origin: Subject,
 }
 
 #[derive(Default)]
@@ -67,10 +68,11 @@ impl Bench<'_> {
         let origin = subjects::origin(&PAGE_SIZES)?;
         let mut shop = Shop { origin: Some(origin.http.address), ..Shop::new(self.options.size(CATALOGUE), 1) };
         shop.stock[0] = 1000;
-        let front = Front::sold_out(self.options, &shop)?;
+        let before = self.options.before(|binary| Gateway::sold_out(binary, &shop, &subjects::settings(&shop)))?;
+        let front = Front { before, ..Front::sold_out(self.options, &shop)? };
         let refusals = Script::http1(shop::sold_out(), users(0..self.options.size(CROWD), 1).map(User::buy));
         front.warm(&refusals)?;
-        Ok(self.fronts.large.insert(Rc::new(Large { front, refusals, _origin: origin })).clone())
+        Ok(self.fronts.large.insert(Rc::new(Large { front, refusals, origin })).clone())
     }
 
     /// Dropgate alone, with one product.

@@ -4,13 +4,15 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::CATALOGUE;
 use super::front::FEW_USERS;
+use super::{CATALOGUE, MILLION};
 use crate::Bench;
 use crate::load::{Expect, Load, Script};
+use crate::machine::Core;
 use crate::report::{Goal, count};
+use crate::servers::Redis;
 use crate::shop::{Shop, User, users};
-use crate::subjects::{self, Gateway};
+use crate::subjects::{self, Gateway, ask};
 
 const TOKENS_A_SECOND: f64 = 5000.0;
 
@@ -46,6 +48,29 @@ pub fn row(bench: &mut Bench) -> Result<()> {
         ] {
             bench.report.figure(&what, took.as_secs_f64() * 1e3, " ms", goal);
         }
+    }
+    Ok(())
+}
+
+/// From the first start until the last product can be bought.
+pub fn million_products(bench: &mut Bench) -> Result<()> {
+    bench.clear_the_core();
+    let shop = Shop::new(bench.options.size(MILLION), 10);
+    let last = User { product: shop.stock.len() - 1, ..User::new(0) };
+    for (stores, redis) in [("SQLite", None), ("Redis and SQLite", Some(Core::Server.host(Redis::start)))] {
+        let mut settings = subjects::settings(&shop);
+        if let Some(redis) = &redis {
+            settings["redis"] = redis.url().into();
+        }
+        let mut gateway = Gateway::prepare(&bench.options.binary, &shop, &settings)?;
+        let started = Instant::now();
+        gateway.start("all")?;
+        // The status adds up every product, so it is not asked for until the end is near.
+        let is_stocked = || Ok((ask(&gateway.subject.http, &last.state())?.json()["left"] == 10).then_some(()));
+        gateway.until("the last product is on sale", is_stocked)?;
+        gateway.await_left(shop.units())?;
+        let what = format!("From a first start until {} products are on sale, on {stores}", count(shop.stock.len()));
+        bench.report.figure(&what, started.elapsed().as_secs_f64(), " s", Goal::AtMost(10.0));
     }
     Ok(())
 }

@@ -40,7 +40,7 @@ pub fn limiter(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
     let shop = Shop::new(1, 1000);
     let mut settings = subjects::settings(&shop);
-    // No key may lapse while the row runs.
+    // No key may expire while the row runs.
     for limit in ["ip", "user"] {
         settings["limits"][limit] = "1/h".into();
     }

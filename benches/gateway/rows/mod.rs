@@ -3,6 +3,7 @@
 mod aftermath;
 mod agreement;
 mod bots;
+mod browsers;
 mod entries;
 mod front;
 mod ledger;
@@ -11,6 +12,7 @@ mod memory;
 mod purchase;
 mod refusal;
 mod rs256;
+mod site;
 mod transport;
 
 use anyhow::Result;
@@ -29,6 +31,14 @@ const LONG: f64 = 3.0;
 type Row = fn(&mut Bench) -> Result<()>;
 
 pub const ROWS: &[(&str, Row)] = &[
+    ("visit", browsers::visit::row),
+    ("polling", browsers::polling::row),
+    ("cdn", browsers::cdn::row),
+    ("crowd", site::crowd::row),
+    ("waiting-page", site::costs::waiting_page),
+    ("session", site::costs::session),
+    ("folder", site::costs::folder),
+    ("threads", transport::threads),
     ("agreement", agreement::row),
     ("refusal", refusal::sold_out),
     ("forged", refusal::forged),
@@ -56,6 +66,7 @@ pub const ROWS: &[(&str, Row)] = &[
     ("idle", memory::idle_connections),
     ("limiter", memory::limiter),
     ("reload", lifecycle::row),
+    ("catalogue", lifecycle::million_products),
     ("entries", entries::queue),
     ("challenge", entries::challenge),
     ("bots", bots::row),
@@ -71,9 +82,9 @@ impl Bench<'_> {
         self.contest_of(self.options.rounds, LONG, title, entrants)
     }
 
-    /// For a row whose p99 is judged. A few milliseconds of stall, from any cause, spoil a round's.
+    /// For a row whose p99 is judged. A pause of a few milliseconds, from any cause, spoils a round's.
     fn headline_contest(&mut self, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
-        self.contest_of(2 * self.options.rounds + 1, LONG, title, entrants)
+        self.contest_of(self.options.rounds + 2, LONG, title, entrants)
     }
 
     fn contest_of(&mut self, rounds: u32, stretch: f64, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {

@@ -1,5 +1,7 @@
 //! Purchases that win, each by a new user. Redis shares the gateway's core, and its CPU and memory count.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use serde_json::Value;
 
@@ -26,7 +28,11 @@ pub fn catalogue(bench: &mut Bench) -> Result<()> {
 
 /// A gateway, and the worker that stocked its Redis and then stopped, so that orders stay in the queue.
 pub fn gateway_and_resting_worker(bench: &Bench, shop: &Shop, settings: &Value) -> Result<(Gateway, Gateway)> {
-    let prepare = || Gateway::prepare(&bench.options.binary, shop, settings);
+    with_stopped_worker(&bench.options.binary, shop, settings)
+}
+
+fn with_stopped_worker(binary: &Path, shop: &Shop, settings: &Value) -> Result<(Gateway, Gateway)> {
+    let prepare = || Gateway::prepare(binary, shop, settings);
     let (mut gateway, mut worker) = (prepare()?, prepare()?);
     worker.start("worker")?;
     gateway.start("gateway")?;
@@ -38,7 +44,7 @@ pub fn gateway_and_resting_worker(bench: &Bench, shop: &Shop, settings: &Value) 
 fn row(bench: &mut Bench, what: &str, shop: &Shop) -> Result<()> {
     bench.clear_the_core();
     let options = bench.options;
-    let buyers = if options.shrink == 1 { MILLION } else { MILLION / 10 };
+    let buyers = if options.shrink == 1 { MILLION / 2 } else { MILLION / 10 };
     let script = Script::http1(shop::ordered(), users(0..buyers, shop.stock.len()).map(User::buy));
     let entrant = |subject: &Subject, stores: &[Redis]| -> Result<Entrant> {
         let mut entrant = Entrant::new(subject, Load::new(&subject.http, &script).once());
@@ -56,6 +62,10 @@ fn row(bench: &mut Bench, what: &str, shop: &Shop) -> Result<()> {
     let [ours, theirs, shared, whole] = [(); 4].map(|()| [Core::Server.host(Redis::start)]);
     let (gateway, _) = gateway_and_resting_worker(bench, shop, &on(ours[0].url().into()))?;
     let mut entrants = vec![entrant(&gateway.subject, &ours)?.named("Dropgate, a lone gateway + Redis", Role::Ours)];
+
+    let earlier = [Core::Server.host(Redis::start)];
+    let before = options.before(|binary| Ok(with_stopped_worker(binary, shop, &on(earlier[0].url().into()))?.0))?;
+    entrants.extend(before.as_ref().map(|before| entrant(&before.subject, &earlier)).transpose()?);
 
     let nginx = (!options.alone).then(|| subjects::nginx_with_redis(shop, &theirs[0])).transpose()?;
     entrants.extend(nginx.as_ref().map(|nginx| entrant(nginx, &theirs)).transpose()?);

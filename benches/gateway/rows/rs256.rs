@@ -8,7 +8,6 @@ use aws_lc_rs::signature::{KeyPair as _, RSA_PKCS1_SHA256};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 
-use super::CROWD;
 use super::front::Front;
 use crate::Bench;
 use crate::contest::{Entrant, Standings};
@@ -19,6 +18,7 @@ use crate::shop::{self, LoginMemory, Shop, users};
 use crate::subjects::{self, Gateway, Role};
 
 const FEW_USERS: usize = 5000;
+const MANY_USERS: usize = 50_000;
 const FORGETFUL: &str = "verifying each time";
 
 pub fn row(bench: &mut Bench) -> Result<()> {
@@ -30,7 +30,7 @@ pub fn row(bench: &mut Bench) -> Result<()> {
     let shop = Shop { rsa_key: Some(pem), ..Shop::new(1, 0) };
 
     // Signing takes longer than the rest of the row, so both cores do it.
-    let crowd = bench.options.size(CROWD);
+    let crowd = bench.options.size(MANY_USERS);
     let (first, second) = std::thread::scope(|scope| {
         let first = Core::Server.host(|| scope.spawn(|| purchases(&key, 0..crowd / 2)));
         (purchases(&key, crowd / 2..crowd), first.join().ok().context("signing panicked"))

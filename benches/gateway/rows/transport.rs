@@ -10,8 +10,8 @@ use crate::Bench;
 use crate::contest::{Entrant, Standings};
 use crate::load::{Expect, Load, Request, Script};
 use crate::report::{Goal, count};
-use crate::shop::{self, User, users};
-use crate::subjects::{self, PAGE_MARK, PAGE_TAG, Subject, TlsLibrary};
+use crate::shop::{self, Shop, User, users};
+use crate::subjects::{self, BARE_PINGORA, Gateway, PAGE_MARK, PAGE_TAG, Role, Subject, TlsLibrary};
 
 /// `load` aims the refusals at one server.
 fn compare(
@@ -51,7 +51,7 @@ pub fn tls(bench: &mut Bench) -> Result<()> {
 pub fn http2(bench: &mut Bench) -> Result<()> {
     let script = Script::build(shop::sold_out(), users(0..bench.options.size(CROWD), 1).map(User::buy), true);
     let load = |one: &Subject, _: &Rc<Script>| Ok(Load::new(&one.https("h2")?, &script));
-    let standings = compare(bench, "Refusal over HTTP/2 with TLS", Goal::AtLeast(1.3), load)?;
+    let standings = compare(bench, "Refusal over HTTP/2 with TLS", Goal::AtLeast(2.0), load)?;
     bench.report.project("A refusal over HTTP/2 with TLS", &standings);
     Ok(())
 }
@@ -86,14 +86,14 @@ pub fn tls_libraries(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-fn visits(kind: &str, size: usize) -> impl Iterator<Item = Request> {
+fn page_views(kind: &str, size: usize) -> impl Iterator<Item = Request> {
     users(0..FEW_USERS, 1).map(move |user| user.visit("GET", format!("/{kind}/{size}.html")))
 }
 
-fn pages(bench: &mut Bench, kind: &str, http2: bool, goal: Goal) -> Result<()> {
+fn cached_pages(bench: &mut Bench, http2: bool, goal: Goal) -> Result<()> {
     for size in PAGE_SIZES {
-        let script = Script::build(Expect::text(200, PAGE_MARK, size), visits(kind, size), http2);
-        let title = format!("A {kind} page of {} KiB{}", size >> 10, if http2 { " over HTTP/2 with TLS" } else { "" });
+        let script = Script::build(Expect::text(200, PAGE_MARK, size), page_views("cached", size), http2);
+        let title = format!("A cached page of {} KiB{}", size >> 10, if http2 { " over HTTP/2 with TLS" } else { "" });
         let target = |one: &Subject| if http2 { one.https("h2") } else { Ok(one.http.clone()) };
         compare(bench, &title, goal, |one, _| Ok(Load::new(&target(one)?, &script).over(64)))?;
     }
@@ -101,14 +101,47 @@ fn pages(bench: &mut Bench, kind: &str, http2: bool, goal: Goal) -> Result<()> {
 }
 
 pub fn cached_page(bench: &mut Bench) -> Result<()> {
-    pages(bench, "cached", false, Goal::AtLeast(1.0))?;
-    pages(bench, "cached", true, Goal::AtLeast(1.0))?;
-    let refreshes = visits("cached", PAGE_SIZES[0]).map(|visit| visit.with("if-none-match", PAGE_TAG));
+    cached_pages(bench, false, Goal::AtLeast(1.0))?;
+    cached_pages(bench, true, Goal::AtLeast(1.5))?;
+    let refreshes = page_views("cached", PAGE_SIZES[0]).map(|view| view.with("if-none-match", PAGE_TAG));
     let script = Script::http1(Expect::text(304, "", 0), refreshes);
     let title = "A refresh of a cached page, answered with 304";
     compare(bench, title, Goal::AtLeast(1.0), |one, _| Ok(Load::new(&one.http, &script).over(64))).map(drop)
 }
 
 pub fn proxied_page(bench: &mut Bench) -> Result<()> {
-    pages(bench, "proxied", false, Goal::None)
+    let large = bench.large()?;
+    let floor = (!bench.options.alone).then(|| subjects::bare_pingora(large.origin.http.address)).transpose()?;
+    for size in PAGE_SIZES {
+        let script = Script::http1(Expect::text(200, PAGE_MARK, size), page_views("proxied", size));
+        let subjects = large.front.subjects().chain(&floor);
+        let mut entrants: Vec<_> =
+            subjects.map(|one| Entrant::new(one, Load::new(&one.http, &script).over(64))).collect();
+        let standings = bench.contest(&format!("a proxied page of {} KiB", size >> 10), &mut entrants)?;
+        bench.report.lead(&format!("A proxied page of {} KiB", size >> 10), &standings, Goal::None);
+        if let Some(floor) = standings.all.iter().find(|one| one.name == BARE_PINGORA) {
+            let ratio = standings.ours().cpu_us / floor.median.cpu_us;
+            bench.report.figure("Its CPU, over that of bare Pingora", ratio, "×", Goal::AtMost(1.1));
+        }
+    }
+    Ok(())
+}
+
+/// Connections come one at a time, so that each finds the threads asleep. All the threads share one core.
+pub fn threads(bench: &mut Bench) -> Result<()> {
+    bench.clear_the_core();
+    let (shop, script) = (Shop::new(1, 10), Script::http1(shop::sold_out(), users(0..FEW_USERS, 1).map(User::buy)));
+    let (mut gateways, mut entrants) = (Vec::new(), Vec::new());
+    for (threads, name) in [(16, "Dropgate, 16 threads"), (1, "Dropgate, one thread")] {
+        let mut settings = subjects::settings(&shop);
+        settings["threads"] = threads.into();
+        let gateway = Gateway::sold_out(&bench.options.binary, &shop, &settings)?;
+        let load = Load::new(&gateway.subject.http, &script).over(1).reconnecting();
+        entrants.push(Entrant::new(&gateway.subject, load).named(name, Role::Aside));
+        gateways.push(gateway);
+    }
+    let standings = bench.contest("a new connection for each refusal, one at a time", &mut entrants)?;
+    let ratio = standings.ours().cpu_us / standings.all[1].median.cpu_us;
+    bench.report.figure("CPU for a new connection at 16 threads, over that at one", ratio, "×", Goal::AtMost(1.2));
+    Ok(())
 }

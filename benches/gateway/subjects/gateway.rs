@@ -54,7 +54,7 @@ pub struct Gateway {
 impl Gateway {
     /// Writes the files and starts nothing.
     pub fn prepare(binary: &Path, shop: &Shop, settings: &Value) -> Result<Self> {
-        let subject = Subject::new("Dropgate", Role::Ours)?;
+        let subject = Subject::new("Dropgate", Role::Ours)?.with_certificate(shop.certificate)?;
         let gateway = Self { subject, admin: Target::plain(free_address()), binary: binary.canonicalize()? };
         gateway.configure(shop, settings)?;
         Ok(gateway)
@@ -86,6 +86,12 @@ impl Gateway {
         Load::new(&gateway.subject.http, &Script::http1(shop::ordered(), winners.map(User::buy))).fill()?;
         gateway.await_left(0)?;
         Ok(gateway)
+    }
+
+    /// Marks this as the Dropgate that `--before` names.
+    pub fn earlier(mut self) -> Self {
+        (self.subject.name, self.subject.role) = ("Dropgate, before", Role::Before);
+        self
     }
 
     /// Returns the time until it was ready.

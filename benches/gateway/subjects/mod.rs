@@ -3,6 +3,7 @@
 mod floor;
 mod gateway;
 mod peers;
+mod pingora;
 
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
@@ -12,24 +13,37 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::Result;
 use dropgate::loadgen::{Client, Reply, Target, tls};
+use openssl::{pkey::PKey, rsa::Rsa};
 use rustls::client::Resumption;
 use rustls::crypto::aws_lc_rs::{self, cipher_suite, kx_group};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tempfile::TempDir;
 
+use crate::browser::RECORDING;
 use crate::load::{HOST, Request};
 use crate::machine::{self, Core};
 use crate::servers::{Process, free_address};
+use crate::shop::Certificate;
 pub use floor::{TlsLibrary, floor, serve_floor};
 pub use gateway::{Gateway, sale, settings};
-pub use peers::{PAGE_MARK, PAGE_TAG, haproxy, nginx, nginx_return, nginx_with_redis, origin};
+pub use peers::*;
+pub use pingora::{BARE_PINGORA, bare_pingora, serve_pingora};
 
-/// An ECDSA P-256 certificate and its key, in PEM.
-static IDENTITY: LazyLock<(String, String)> = LazyLock::new(|| {
-    // rcgen's default is P-384, which OpenSSL signs with many times more slowly.
-    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("P-256 is supported");
-    let cert = rcgen::CertificateParams::new([HOST.to_owned()]).and_then(|params| params.self_signed(&key));
-    (cert.expect("the name is valid").pem(), key.serialize_pem())
+/// Each kind of certificate and its key, in PEM.
+static IDENTITIES: LazyLock<[(String, String); 2]> = LazyLock::new(|| {
+    let generate = || {
+        // rcgen's default is P-384, which OpenSSL signs with many times more slowly.
+        let ecdsa = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+        let rsa = PKey::from_rsa(Rsa::generate(2048)?)?.private_key_to_pem_pkcs8()?;
+        let signed = |key: rcgen::KeyPair| {
+            anyhow::Ok((
+                rcgen::CertificateParams::new([HOST.to_owned()])?.self_signed(&key)?.pem(),
+                key.serialize_pem(),
+            ))
+        };
+        anyhow::Ok([signed(ecdsa)?, signed(rcgen::KeyPair::from_pem(str::from_utf8(&rsa)?)?)?])
+    };
+    generate().expect("both kinds of key are supported")
 });
 
 /// How a server's figures are used.
@@ -37,6 +51,8 @@ static IDENTITY: LazyLock<(String, String)> = LazyLock::new(|| {
 pub enum Role {
     Ours,
     Peer,
+    /// The Dropgate that `--before` names.
+    Before,
     /// A floor, or Dropgate in another setting.
     Aside,
 }
@@ -58,14 +74,25 @@ impl Subject {
         fs::set_permissions(&dir, fs::Permissions::from_mode(0o755))?;
         let subject =
             Self { name, role, http: Target::plain(free_address()), https: free_address(), process: None, dir };
-        let (cert, key) = &*IDENTITY;
-        subject.write("cert.pem", cert)?;
-        subject.write("key.pem", key)?;
-        Ok(subject)
+        subject.with_certificate(Certificate::Ecdsa)
+    }
+
+    fn with_certificate(self, kind: Certificate) -> Result<Self> {
+        let (cert, key) = &IDENTITIES[kind as usize];
+        self.write("cert.pem", cert)?;
+        self.write("key.pem", key)?;
+        self.write("both.pem", &format!("{cert}{key}"))?;
+        Ok(self)
+    }
+
+    pub fn read(&self, name: &str) -> Result<String> {
+        Ok(fs::read_to_string(self.dir.path().join(name))?)
     }
 
     pub fn write(&self, name: &str, text: &str) -> Result<()> {
-        Ok(fs::write(self.dir.path().join(name), text)?)
+        let path = self.dir.path().join(name);
+        path.parent().map(fs::create_dir_all).transpose()?;
+        Ok(fs::write(path, text)?)
     }
 
     fn spawn(&mut self, core: Core, mut command: Command) -> &mut Process {
@@ -90,10 +117,21 @@ impl Subject {
         let mut provider = aws_lc_rs::default_provider();
         provider.cipher_suites = vec![cipher_suite::TLS13_AES_128_GCM_SHA256];
         provider.kx_groups = vec![kx_group::X25519];
-        let mut config = tls::pinned_with(CertificateDer::from_pem_slice(IDENTITY.0.as_bytes())?, provider)?;
+        let mut config = self.pinned(provider)?;
         config.alpn_protocols = vec![protocol.into()];
         config.resumption = Resumption::disabled();
         Ok(Target { address: self.https, tls: Some(Arc::new(config)) })
+    }
+
+    /// TLS with Chromium's offers, or with X25519 as the only group.
+    pub fn https_as_chromium(&self, post_quantum: bool) -> Result<Target> {
+        let mut provider = RECORDING.provider();
+        provider.kx_groups.retain(|group| post_quantum || group.name() == rustls::NamedGroup::X25519);
+        Ok(Target { address: self.https, tls: Some(Arc::new(self.pinned(provider)?)) })
+    }
+
+    fn pinned(&self, provider: rustls::crypto::CryptoProvider) -> Result<rustls::ClientConfig> {
+        Ok(tls::pinned_with(CertificateDer::from_pem_slice(self.read("cert.pem")?.as_bytes())?, provider)?)
     }
 }
 
