@@ -109,6 +109,15 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "The order queue held messages that could not be read"}
 
+      - alert: DropgateCertificateExpiring
+        # ACME renews with a third of the life left, so at a fifth it has been failing for long.
+        expr: >-
+          dropgate_certificate_expiry_timestamp_seconds - time()
+            < clamp_max(dropgate_certificate_lifetime_seconds / 5, 21 * 86400)
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The certificate for {{ $labels.name }} on {{ $labels.instance }} expires soon, or is missing"}
+
       - alert: DropgateStockLow
         expr: max by (job, sale) (dropgate_stock_left) / max by (job, sale) (dropgate_stock_units) < 0.1
         labels: {severity: info}

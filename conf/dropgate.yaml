@@ -7,6 +7,8 @@ listen:
   # Loopback only. To face the public, use "[::]:80" or "0.0.0.0:80".
   http: 127.0.0.1:8080
   #https: {address: "0.0.0.0:443", cert: cert.pem, key: key.pem}
+  # Or, in place of cert and key, get a certificate from Let's Encrypt: see docs/certificates.md.
+  #   acme: {domains: [shop.example], email: ops@shop.example}
   #redirect: true
 
 # The dashboard, metrics and operator API. Keep this port private.
@@ -14,10 +16,10 @@ admin:
   listen: 127.0.0.1:9090
   token: {file: admin.token}
 
-# Your site. Every path outside /drop goes there; without it they get 404.
+# Your site: a URL, or a folder such as ./public. Every path outside /drop goes there; without it they get 404.
 #origin: http://127.0.0.1:3000
 
-# Without a guard, anyone can buy the sale's product through your ordinary basket: see docs/crowd.md.
+# Without a guard, anyone can buy the sale's product through your ordinary basket: see docs/first-drop.md.
 #site:
   #routes:
     #- {path: /basket/add/17/, orders: launch, holders_only: true}

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target lacks, saying so first. Where there is no apt, it names what to install.
-# Usage: scripts/setup.sh build|test|bench|chaos|lint|deb|check-install
+# Usage: scripts/setup.sh build|oscar|test|bench|chaos|lint|deb|check-install
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
@@ -93,13 +93,17 @@ need_mysql() {
   micromamba create --yes --quiet --prefix "$PWD/target/mysql" --override-channels --channel conda-forge 'mysql-server>=8'
 }
 
-need_python_tools() {
-  cmp -s tests/requirements.txt target/venv/requirements.txt && return
-  say "Installing tests/requirements.txt into target/venv"
-  python3 -m venv target/venv
-  target/venv/bin/pip install --quiet --requirement tests/requirements.txt
-  cp tests/requirements.txt target/venv/
+need_venv() {
+  local requirements=$1 venv=$2
+  cmp -s "$requirements" "$venv/requirements.txt" && return
+  say "Installing $requirements into $venv"
+  python3 -m venv "$venv"
+  "$venv/bin/pip" install --quiet --requirement "$requirements"
+  cp "$requirements" "$venv/"
 }
+
+need_python_tools() { need_venv tests/requirements.txt target/venv; }
+need_oscar() { need_venv examples/oscar/requirements.txt target/oscar-venv; }
 
 need_node_modules() {
   [[ -d node_modules && ! package-lock.json -nt node_modules/.package-lock.json ]] && return
@@ -117,11 +121,16 @@ need_rust_linters() {
 has cargo || die "install Rust first: https://rustup.rs"
 case ${1:-} in
   build) need_packages "${build[@]}" ;;
+  oscar)
+    need_packages "${build[@]}" python3-venv
+    need_oscar
+    ;;
   test)
     need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${clients[@]}" "${tooling[@]}" \
-      redis-sentinel mariadb-server pgbouncer prometheus systemd openssl procps
+      redis-sentinel mariadb-server pgbouncer pebble prometheus systemd openssl procps
     need_mysql
     need_python_tools
+    need_oscar
     need_node_modules
     ;;
   bench) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${peers[@]}" mariadb-server ;;
@@ -134,5 +143,5 @@ case ${1:-} in
     ;;
   deb) need_packages "${build[@]}" "${kafka[@]}" dpkg-dev ;;
   check-install) need_packages "${build[@]}" "${kafka[@]}" dpkg-dev adduser procps git curl jq python3 ;;
-  *) die "usage: $0 build|test|bench|chaos|lint|deb|check-install" ;;
+  *) die "usage: $0 build|oscar|test|bench|chaos|lint|deb|check-install" ;;
 esac

@@ -120,6 +120,15 @@ impl Page {
             &[],
             gateway.service.gate.sessions.count() as f64,
         );
+        let mut validities = gateway.certificates.validities(&rules.config);
+        // Two certificates may have one name, and a series may appear only once.
+        validities.sort_by(|a, b| (&a.name, a.expires).cmp(&(&b.name, b.expires)));
+        validities.dedup_by(|a, b| a.name == b.name);
+        for validity in validities {
+            let (labels, starts, expires) = ([("name", validity.name.as_str())], validity.starts, validity.expires);
+            self.add("certificate_expiry_timestamp_seconds", "When a certificate expires.", &labels, expires as f64);
+            self.add("certificate_lifetime_seconds", "A certificate's whole life.", &labels, (expires - starts) as f64);
+        }
         self.add("connections", "Open connections from buyers.", &[], gateway.connections.count() as f64);
         for (table, limiter) in [("user", &gateway.service.gate.users), ("ip", &gateway.service.gate.addresses)] {
             let labels = [("table", table)];

@@ -21,6 +21,7 @@ use crate::config::{Config, Sale};
 use crate::domain::terms::Mode;
 use crate::domain::{ids, time};
 use crate::loadgen::{self, Client, Crowd, Goal, Line, MAX_CONNECTIONS, MAX_USERS, SalePage, Target, wire};
+use crate::service::acme::storage::Storage;
 use crate::{clock, gate};
 
 const LONGEST: Duration = Duration::from_secs(3600);
@@ -75,7 +76,7 @@ pub async fn run(args: Args) -> Result<()> {
     let path = &args.common.file.config;
     let (config, operator) = (Config::load(path)?, Operator::new(path)?.at(args.worker));
     let (real, sale) = sale_and_twin(&config, args.sale.as_deref())?;
-    let target = target(&config)?;
+    let target = target(&config).await?;
     ensure!(
         !(config.listen.proxy_protocol && config.policy.trusted_proxies.contains(target.address.ip())),
         "the gateway expects a PROXY header from {}, and the crowd sends none; take that address out of \
@@ -172,9 +173,13 @@ fn connections(config: &Config) -> u32 {
 }
 
 /// The TLS listener if there is one, since that is where buyers come.
-fn target(config: &Config) -> Result<Target> {
+async fn target(config: &Config) -> Result<Target> {
     let listen = &config.listen;
-    let certificate = listen.certificates.first().and_then(|pair| pair.cert.first());
+    let issued = match &listen.acme {
+        Some(acme) => Some(Storage::of(acme).certificate().await?.context("no certificate has been issued yet")?),
+        None => None,
+    };
+    let certificate = issued.as_ref().or(listen.certificates.first()).and_then(|pair| pair.cert.first());
     Ok(match (listen.https.zip(certificate), listen.http) {
         (Some((address, certificate)), _) => {
             Target { address: reachable(address), tls: Some(loadgen::tls::pinned(certificate.clone())?.into()) }

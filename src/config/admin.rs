@@ -12,7 +12,7 @@ use serde_yaml::Value;
 use super::file::{self, Scope};
 use super::source::Source;
 use super::values::{Secret, SecretRef};
-use super::{pem, site, yaml};
+use super::{https, pem, yaml};
 
 /// The commands present the token in this variable, if it is set.
 pub const TOKEN_VARIABLE: &str = "DROPGATE_TOKEN";
@@ -59,7 +59,8 @@ impl Admin {
             source.hide(&key, format!("{:?}", scopes.0).as_bytes());
             tokens.push(Token { name: name.clone(), secret, scopes: scopes.0.clone() });
         }
-        let certificate = written.tls.as_ref().map(|tls| site::certified_key(source, "admin.tls", &tls.cert, &tls.key));
+        let certificate =
+            written.tls.as_ref().map(|tls| https::certified_key(source, "admin.tls", &tls.cert, &tls.key));
         Ok(Admin { listen: written.listen, tokens, certificate: certificate.transpose()?.map(Arc::new) })
     }
 

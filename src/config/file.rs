@@ -80,9 +80,17 @@ section!(Listen {
 section!(Https {
     address: SocketAddr,
     public_port: Option<NonZeroU16>,
-    cert: PathBuf,
-    key: PathBuf,
+    cert: Option<PathBuf>,
+    key: Option<PathBuf>,
+    acme: Option<Acme>,
     #[serde(default)] more: Vec<CertPair>,
+});
+section!(Acme {
+    domains: List<String>,
+    email: Option<String>,
+    directory: Option<String>,
+    ca: Option<PathBuf>,
+    storage: Option<PathBuf>,
 });
 section!(CertPair { cert: PathBuf, key: PathBuf });
 section!(Admin {

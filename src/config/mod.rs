@@ -7,6 +7,8 @@ mod catalogue;
 mod changes;
 pub mod database;
 pub mod file;
+pub mod folder;
+pub mod https;
 pub mod keys;
 pub mod lists;
 pub mod money;
@@ -72,6 +74,7 @@ pub struct Listen {
     /// The port that the redirect to HTTPS names.
     pub https_public_port: Option<u16>,
     pub certificates: Vec<Arc<rustls::sign::CertifiedKey>>,
+    pub acme: Option<https::Acme>,
     pub redirect: bool,
     pub proxy_protocol: bool,
 }
@@ -86,6 +89,20 @@ impl Config {
         self.sales.iter().find(|sale| sale.id.as_str() == id)
     }
 
+    /// Comes last, when `source` knows every file.
+    fn check_folder(&mut self, data_dir: &Path, source: &Source) -> Result<()> {
+        let Some(folder) = self.site.folder.as_mut().and_then(Arc::get_mut) else { return Ok(()) };
+        let ledger = if let database::Database::Sqlite(path) = &self.database { Some(&**path) } else { None };
+        let data_dir = source.path(data_dir);
+        let own = [
+            ("the configuration", Some(&*self.path)),
+            ("`data_dir`", Some(&*data_dir)),
+            ("the ledger", ledger),
+            ("the certificate's key", self.listen.acme.as_ref().map(|acme| &*acme.folder)),
+        ];
+        folder.keep_out(&own, source)
+    }
+
     fn build(path: &Path) -> Result<Config> {
         let yaml = yaml::read(path)?.complete()?;
         let source = &mut Source::new(path, &yaml)?;
@@ -94,12 +111,14 @@ impl Config {
 
         let mut secrets = vec![source.secret("secret", file.secret.as_ref().context("secret: required")?, 32)?];
         secrets.extend(source.secrets("previous_secrets", &file.previous_secrets.0, 32)?);
+        let database = database::Database::build(file.ledger.as_ref(), &file.data_dir, source)?;
         let https = file.listen.https.as_ref();
         let listen = Listen {
             http: file.listen.http.or(https.is_none().then(|| ([127, 0, 0, 1], 8080).into())),
             https: https.map(|https| https.address),
             https_public_port: https.and_then(|https| https.public_port).map(u16::from),
-            certificates: https.map(|https| site::certificates(https, source)).transpose()?.unwrap_or_default(),
+            certificates: https.map(|https| https::certificates(https, source)).transpose()?.unwrap_or_default(),
+            acme: https::Acme::build(&file, &database, source)?,
             redirect: file.listen.redirect,
             proxy_protocol: file.listen.proxy_protocol,
         };
@@ -112,7 +131,7 @@ impl Config {
             redis: redis.transpose()?,
             admin: Admin::build(&file.admin, source)?,
             threads: file.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
-            database: database::Database::build(file.ledger.as_ref(), &file.data_dir, source)?,
+            database,
             secrets,
             token_ttl: file.token_ttl,
             prefix: file.prefix.trim_end_matches('/').into(),
@@ -130,6 +149,7 @@ impl Config {
             unused: std::mem::take(&mut source.unused),
             settings: std::mem::take(&mut source.settings),
         };
+        config.check_folder(&file.data_dir, source)?;
         config.hash = config.rules_hash();
         Ok(config)
     }

@@ -59,6 +59,11 @@ impl Routes {
         Ok(Routes(routes, Route::default()))
     }
 
+    /// For a site whose pages are the same for everyone.
+    pub(super) fn share_unguarded(&mut self) {
+        self.0.iter_mut().chain([&mut self.1]).for_each(|route| route.is_shared = route.orders.is_none());
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Route> {
         self.0.iter()
     }

@@ -1,15 +1,15 @@
-//! The public listeners' certificates, and the site behind them.
+//! The site behind the gateway.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use http::HeaderValue;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::sign::CertifiedKey;
 
+use super::folder::Folder;
 use super::routes::Routes;
 use super::source::Source;
 use super::template::Template;
@@ -20,7 +20,9 @@ use super::{file, pem};
 pub const SECRET_HEADER: &str = "x-drop-origin-secret";
 
 pub struct Site {
+    /// Empty if the origin is a folder.
     pub origins: Vec<reqwest::Url>,
+    pub folder: Option<Arc<Folder>>,
     pub host: Option<HeaderValue>,
     pub ca: Option<PathBuf>,
     pub health_path: Option<String>,
@@ -49,7 +51,7 @@ impl Room {
 
 impl Site {
     pub fn has_origin(&self) -> bool {
-        !self.origins.is_empty()
+        !self.origins.is_empty() || self.folder.is_some()
     }
 
     pub(super) fn build(
@@ -59,7 +61,8 @@ impl Site {
         source: &mut Source,
     ) -> Result<Site> {
         let origin = |text: &String| {
-            let url = super::http_url(text)?;
+            let url =
+                super::http_url(text).map_err(|error| anyhow::anyhow!("{error}, or a folder such as ./public"))?;
             let bare =
                 url.path() == "/" && url.query().is_none() && url.username().is_empty() && url.password().is_none();
             ensure!(bare, "give only the scheme, host and port");
@@ -73,8 +76,14 @@ impl Site {
         if let Some(path) = &written.ca {
             check_authorities(source, path)?;
         }
+        let (folder, mut routes) = (Folder::named_by(origins, source)?, Routes::build(written.routes, sales)?);
+        if folder.is_some() {
+            routes.share_unguarded();
+        }
+        let urls = origins.iter().filter(|_| folder.is_none());
         Ok(Site {
-            origins: origins.iter().map(origin).collect::<Result<_>>().context("origin")?,
+            origins: urls.map(origin).collect::<Result<_>>().context("origin")?,
+            folder: folder.map(Arc::new),
             host: written.host.map(|host| header("site.host", &host)).transpose()?,
             ca: written.ca.map(|path| source.path(&path)),
             health_path: written.health_path,
@@ -83,36 +92,9 @@ impl Site {
             maintenance: written.maintenance,
             concurrency: written.concurrency,
             room: Room::build(written.room, source)?,
-            routes: Routes::build(written.routes, sales)?,
+            routes,
         })
     }
-}
-
-/// The default certificate comes first.
-pub(super) fn certificates(https: &file::Https, source: &mut Source) -> Result<Vec<Arc<CertifiedKey>>> {
-    let more = https.more.iter().map(|pair| ("listen.https.more", &pair.cert, &pair.key));
-    let pairs = std::iter::once(("listen.https", &https.cert, &https.key)).chain(more);
-    pairs.map(|(section, cert, key)| certified_key(source, section, cert, key).map(Arc::new)).collect()
-}
-
-pub(super) fn certified_key(source: &mut Source, section: &str, cert: &Path, key: &Path) -> Result<CertifiedKey> {
-    let chain = pem::certificates(source, &format!("{section}.cert"), cert)?;
-    let private = pem::private_key(source, &format!("{section}.key"), key)?;
-    let (cert, key) = (cert.display(), key.display());
-    let signer = rustls::crypto::aws_lc_rs::default_provider().key_provider.load_private_key(private).ok();
-    let signer = signer.with_context(|| {
-        format!("{section}.key: {key} is not RSA of 2048 bits or more, ECDSA on a NIST curve, or Ed25519")
-    })?;
-    let matches = |one: &CertificateDer<'static>| CertifiedKey::new(vec![one.clone()], signer.clone()).keys_match();
-    if let Err(cause) = matches(&chain[0]) {
-        ensure!(
-            !chain.iter().any(|one| matches(one).is_ok()),
-            "{section}.cert: the chain in {cert} is reversed or out of order; \
-             put the server's own certificate first, then each one's issuer"
-        );
-        bail!("{section}: {cert} and {key} are not a pair: {cause}");
-    }
-    Ok(CertifiedKey::new(chain, signer))
 }
 
 /// The proxy reads this file itself, so it must find every certificate that we do.

@@ -24,12 +24,14 @@ pub struct Source {
     folder: PathBuf,
     pub settings: Settings,
     pub unused: Vec<String>,
+    /// Every file that was read, and the key that named it.
+    pub files: Vec<(String, PathBuf)>,
 }
 
 impl Source {
     pub fn new(file: &Path, yaml: &Value) -> Result<Source> {
         let folder = std::path::absolute(file)?.parent().map(Path::to_path_buf).unwrap_or_default();
-        let mut source = Source { folder, settings: Settings::new(), unused: Vec::new() };
+        let mut source = Source { folder, settings: Settings::new(), unused: Vec::new(), files: Vec::new() };
         source.flatten("", yaml);
         Ok(source)
     }
@@ -55,6 +57,11 @@ impl Source {
         self.folder.join(path)
     }
 
+    fn note_file(&mut self, key: &str, path: &Path) -> PathBuf {
+        self.files.push((key.into(), self.path(path)));
+        self.path(path)
+    }
+
     /// Records `content` as the setting's value, in place of whatever the file says there.
     pub fn hide(&mut self, key: &str, content: &[u8]) {
         self.settings.retain(|other, _| !other.strip_prefix(key).is_some_and(|rest| rest.starts_with('.')));
@@ -73,17 +80,17 @@ impl Source {
 
     pub fn read_as(&mut self, key: &str, path: &Path, encoding: Option<&'static Encoding>) -> Result<String> {
         self.settings.remove(key);
-        decode(&self.path(path), encoding).context(key.to_owned())
+        decode(&self.note_file(key, path), encoding).context(key.to_owned())
     }
 
     pub fn bytes(&mut self, key: &str, path: &Path) -> Result<Vec<u8>> {
-        let bytes = read_bytes(&self.path(path)).context(key.to_owned())?;
+        let bytes = read_bytes(&self.note_file(key, path)).context(key.to_owned())?;
         self.hide(key, &bytes);
         Ok(bytes)
     }
 
     pub fn text(&mut self, key: &str, path: &Path) -> Result<String> {
-        let text = read_text(&self.path(path)).context(key.to_owned())?;
+        let text = read_text(&self.note_file(key, path)).context(key.to_owned())?;
         self.hide(key, text.as_bytes());
         Ok(text)
     }
@@ -94,7 +101,7 @@ impl Source {
                 bail!("{key}: variables are not expanded in this file; write `{{env: NAME}}` to read one")
             }
             SecretRef::Inline(text) => text.clone(),
-            SecretRef::File(path) => read_text(&self.path(path)).context(key.to_owned())?,
+            SecretRef::File(path) => read_text(&self.note_file(key, path)).context(key.to_owned())?,
             SecretRef::Env(name) => {
                 std::env::var(name).map_err(|_| anyhow!("{key}: the environment variable {name} is not set"))?
             }

@@ -11,12 +11,14 @@ use super::origins::Origins;
 use crate::deduct::Store;
 use crate::gate::Rules;
 use crate::service::Service;
+use crate::service::acme::Certificates;
 
 pub struct Gateway {
     pub rules: ArcSwap<Rules>,
     pub service: Service,
     pub cache: Cache,
     pub origins: Origins,
+    pub certificates: Certificates,
     pub connections: Connections,
     draining: AtomicBool,
 }
@@ -29,6 +31,7 @@ impl Gateway {
             service: Service::new(store, &rules.config)?,
             rules: ArcSwap::new(Arc::new(rules)),
             origins: Origins::default(),
+            certificates: Certificates::default(),
             connections: Connections::new(),
             draining: false.into(),
         })))

@@ -7,6 +7,7 @@ mod assets;
 pub mod cache;
 mod connections;
 mod exchange;
+mod folder;
 mod gateway;
 pub mod http1;
 mod http2;

@@ -82,7 +82,11 @@ impl Origins {
             }
             let backends = gateway.origins.0.load_full();
             join_all(backends.iter().map(async |backend| backend.mark(backend.probe(&config).await))).await;
-            METRICS.origins_healthy.set(backends.iter().filter(|backend| backend.healthy.load(Relaxed)).count() as i64);
+            let healthy = match &config.site.folder {
+                Some(folder) => tokio::fs::metadata(&folder.path).await.is_ok().into(),
+                None => backends.iter().filter(|backend| backend.healthy.load(Relaxed)).count(),
+            };
+            METRICS.origins_healthy.set(healthy as i64);
             tokio::time::sleep(CHECK_EVERY).await;
         }
     }

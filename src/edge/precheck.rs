@@ -49,6 +49,14 @@ pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
     if facts.method == "TRACE" {
         return Outcome::Reply(exchange.refuse(Refusal::bad_request("the method is TRACE"), body));
     }
+    if config.listen.acme.is_some()
+        && let Some(answer) = gateway.certificates.http_answer(facts.target)
+    {
+        return at_site(
+            exchange,
+            own_page(200, (header::CONTENT_TYPE, HeaderValue::from_static("text/plain")), answer.into()),
+        );
+    }
     // A balancer's health check may name no host to redirect to.
     if config.listen.redirect && !facts.https && !(facts.host.is_empty() && facts.method == "OPTIONS") {
         return match https_location(&config.listen, facts.host, facts.target) {
@@ -142,8 +150,8 @@ fn own_page(status: u16, extra: (HeaderName, HeaderValue), body: Bytes) -> Prepa
     head.headers.extend([
         (header::CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8")),
         (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),
-        extra,
     ]);
+    head.headers.insert(extra.0, extra.1);
     PreparedReply::whole(Prepared::for_one_client(&ResponseHeader::from(head), body))
 }
 

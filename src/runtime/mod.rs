@@ -106,6 +106,7 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     if role != Role::Worker {
         tokio::spawn(supervise("watching the origins", move || Origins::watch(gateway)));
         crate::service::room::spawn(&gateway.service, &gateway.rules);
+        tokio::spawn(supervise("renewing the certificate", move || gateway.certificates.keep_fresh(&gateway.rules)));
         tokio::spawn(supervise("renewing sessions", move || gateway.service.renew_sessions(&gateway.rules)));
     }
     tracing::info!("ready as `{}`: {listeners}", role.name());
@@ -165,6 +166,7 @@ async fn start(
     let gateway = Gateway::new(crate::service::rules(config.clone(), &store, None), store)?;
     services.start(prepared, config, gateway).await;
     if role != Role::Worker {
+        gateway.certificates.load(config).await;
         background::join_fleet(gateway).await;
     }
     if is_joined {

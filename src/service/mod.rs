@@ -1,6 +1,7 @@
 //! Does what the gate asks for, and what it needs from outside: the store, the captcha's provider, login keys and
 //! sessions, and a turn at the origin.
 
+pub mod acme;
 mod captcha;
 pub mod key_set;
 mod orders;

@@ -146,6 +146,9 @@ impl ProxyHttp for Hooks {
                 context.unanswered.as_ref().and_then(|_| connections.to_origins.try_acquire(client));
         }
         context.origin_connection.as_ref().ok_or_else(|| Error::new_up(OVER_ITS_SHARE))?;
+        if let Some(folder) = &context.rules.config.site.folder {
+            return Ok(crate::edge::folder::peer(&context.rules.config, folder));
+        }
         let is_empty = session.is_body_empty();
         let is_repeatable = is_empty && session.req_header().method.is_idempotent();
         let backend = self.0.origins.pick().ok_or_else(|| Error::new_up(ErrorType::ConnectNoRoute))?;

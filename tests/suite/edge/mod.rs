@@ -1,11 +1,13 @@
 //! The public port and the process around it: protocols, bounds, the site, the cache, signals and telemetry.
 
+mod acme;
 mod addresses;
 mod bounds;
 mod browsers;
 mod cache;
 mod cache_rules;
 mod clients;
+mod folder;
 mod framing;
 mod fuzz;
 mod http2;

@@ -164,6 +164,18 @@ tests:
         eval_time: 5m
         exp_samples: [{labels: '{alertname="DropgateMessagesSetAside", job="dropgate-bad"}', value: 1}]
 
+  - name: a certificate of 90 days has under 18 left, while one of 6 days is fine with 2
+    interval: 10s
+    input_series:
+      - {series: 'dropgate_certificate_expiry_timestamp_seconds{job="dropgate-bad"}', values: 1555000+0x36}
+      - {series: 'dropgate_certificate_lifetime_seconds{job="dropgate-bad"}', values: 7776000+0x36}
+      - {series: 'dropgate_certificate_expiry_timestamp_seconds{job="dropgate-good"}', values: 172800+0x36}
+      - {series: 'dropgate_certificate_lifetime_seconds{job="dropgate-good"}', values: 518400+0x36}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 6m
+        exp_samples: [{labels: '{alertname="DropgateCertificateExpiring", job="dropgate-bad"}', value: 1}]
+
   - name: stock under 10%
     interval: 10s
     input_series:

@@ -78,7 +78,12 @@ fn each_alert_has_a_case_and_a_row_in_the_runbook() {
 async fn prometheus_answers_every_dashboard_query_and_has_every_series_that_alerts_read() {
     let (store, shop) = (Store::redis(), Origin::start());
     let webhook = json!({"url": shop.url(), "secret": WEBHOOK_SECRET});
-    let node = Node::start(store.config(json!({"origin": shop.url(), "events": {"webhook": webhook}}))).await;
+    let authority = Authority::generate();
+    let Certificate { cert, key } = authority.issue(&["shop.test"]);
+    let listen = json!({"https": {"address": free_address(), "cert": cert, "key": key}});
+    let node =
+        Node::start(store.config(json!({"listen": listen, "origin": shop.url(), "events": {"webhook": webhook}})))
+            .await;
     let prometheus = Prometheus::watch(&node).await;
 
     // Before anything has happened: a counter that first appears at 1 shows no increase.

@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports, reason = "the tests and the benchmark each use a part")]
 
 mod certs;
+mod pebble;
 mod pgbouncer;
 mod ports;
 mod postgres_pair;
@@ -12,4 +13,6 @@ mod redis;
 mod redis_groups;
 mod sql;
 
-pub use self::{certs::*, pgbouncer::*, ports::*, postgres_pair::*, process::*, redis::*, redis_groups::*, sql::*};
+pub use self::{
+    certs::*, pebble::*, pgbouncer::*, ports::*, postgres_pair::*, process::*, redis::*, redis_groups::*, sql::*,
+};
