@@ -2,6 +2,7 @@
 
 mod rounds;
 mod shop;
+mod slow_page;
 mod visitors;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -25,7 +26,7 @@ pub struct Args {
     /// The shop's port; 0 picks free ports for the shop and the dashboard [default: 8080, or any free one]
     #[arg(long)]
     port: Option<u16>,
-    /// Simulated buyers for each sale
+    /// Simulated buyers for each sale; also adds a slow page that shows the waiting room
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=1_000_000))]
     crowd: u32,
 }
@@ -71,10 +72,12 @@ fn remove_keys(url: &str, prefix: &str) -> Result<()> {
 fn welcome(demo: &Demo) -> String {
     let rounds::Addresses { public, admin, .. } = demo.addresses;
     let product = format!("http://{public}/drop/sales/launch/products/phone");
+    let room =
+        if demo.crowd > 0 { format!("\nA waiting room: http://{public}{}", slow_page::RUSH) } else { String::new() };
     format!(
         r#"
 The shop:       http://{public}/
-The dashboard:  http://{admin}/#token={token}
+The dashboard:  http://{admin}/#token={token}{room}
 
 Or buy a unit from a shell:
 

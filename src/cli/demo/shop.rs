@@ -26,6 +26,7 @@ pub async fn serve(socket: std::net::TcpListener, demo: Arc<Demo>) -> anyhow::Re
         .route("/demo/logout", post(async || session("; Max-Age=0")))
         .route("/demo/orders/{order}/{step}", post(settle))
         .route("/demo/round/{mode}", post(round))
+        .merge(super::slow_page::routes(&demo))
         .fallback(async |uri: Uri| crate::admin::page(crate::web::shop(uri.path())))
         .with_state(demo);
     socket.set_nonblocking(true)?;
