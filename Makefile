@@ -7,7 +7,7 @@ VENV = target/venv/bin
 # The project's files that match the given patterns, committed or not.
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard -- $(1)))
 
-.PHONY: help demo test bench chaos mutants lint deb check-install
+.PHONY: help demo oscar test bench chaos mutants lint deb check-install
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -15,6 +15,11 @@ help: ## List the targets
 demo: ## Run a demo shop with an open sale; ARGS='--crowd 5000' adds buyers
 	@scripts/setup.sh build
 	cargo run --locked -- demo $(ARGS)
+
+oscar: ## Run a django-oscar shop with a drop
+	@scripts/setup.sh oscar
+	cargo build --locked
+	examples/oscar/run.sh
 
 test: ## Run every test, on real servers and a real browser
 	@scripts/setup.sh test

@@ -61,7 +61,8 @@ impl Certificates {
             let issued = self.covering(acme).unwrap_or_default();
             Validity { name: acme.domains[0].clone(), ..issued }
         });
-        ordered.into_iter().chain(config.listen.certificates.iter().filter_map(|pair| Validity::of(pair))).collect()
+        let from_files = config.listen.certificates.iter().chain(&config.admin.certificate);
+        ordered.into_iter().chain(from_files.filter_map(|pair| Validity::of(pair))).collect()
     }
 
     fn covering(&self, acme: &Acme) -> Option<Validity> {
