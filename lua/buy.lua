@@ -5,14 +5,14 @@
 --       run's product field, each order's record, and each run's terms.
 --       A run is purchases in a row with the same product and terms: their count, quantity, per-user limit,
 --       buckets, the number of an earlier purchase by the same buyer or 0, and claims. A product's runs are
---       neighbours. All this spares Lua strings and tables, which are most of what a script costs.
+--       neighbours. This layout saves Lua strings and tables, which are most of a script's cost.
 -- Result: {the stock that changed, and per refusal {number from 1, why, buyer's orders, figure, may return}},
 --         or nil while the shelf is not open.
 -- Safe to repeat: an id that the buyer already has changes nothing.
 local ARGV, OWN_FIELDS = ARGV, 4
 local backlog, most_orders, cap, together = ARGV[2] + 0, ARGV[3] + 0, ARGV[4] + 0, ARGV[5] == '1'
 local purchases, runs = ARGV[7] + 0, ARGV[8] + 0
--- Each column starts after its index.
+-- ARGV holds four lists. Each starts just after the index named here.
 local BUYERS = 8
 local PRODUCTS = BUYERS + purchases
 local RECORDS = PRODUCTS + runs
@@ -84,7 +84,7 @@ for run = 1, runs do
     elseif hold > 0 and shelf.wait(hold) > 0 then
       why, figure = 'wait', shelf.wait(hold)
     elseif queued + admitted >= backlog then
-      why = 'unavailable'
+      why = 'full'
     end
 
     if not why then

@@ -1,8 +1,8 @@
 -- Notes that a gateway is serving, and counts those that are.
--- KEYS: the roll
--- ARGV: the gateway's name, milliseconds after which a silent one is struck off
+-- KEYS: the set of gateways
+-- ARGV: the gateway's name, milliseconds after which a silent one is removed
 -- Result: the number of gateways, this one included.
--- Safe to repeat: a name is on the roll once.
+-- Safe to repeat: a name is in the set once.
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 redis.call('ZADD', KEYS[1], now, ARGV[1])

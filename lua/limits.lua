@@ -11,7 +11,7 @@ local span, in_hand, spare = ARGV[1] + 0, ARGV[8] + 0, ARGV[9] + 0
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2]
 
--- Two tables that take turns forget old keys without an expiry on each.
+-- The current table replaces the previous one at intervals, so old keys go without an expiry on each.
 local since = tonumber(redis.call('HGET', KEYS[1], 'since'))
 if since and now - since > span then
   redis.call('UNLINK', KEYS[2])

@@ -2,8 +2,8 @@
 -- the log, and one that may have lost writes is closed.
 -- KEYS: shelf, feed, queue, entries
 -- ARGV: ledger id, epoch, the log entry after which the sale starts
--- Result: {ledger, epoch, applied, server or '' while it must stay closed, is open, was emptied, queued orders,
---          messages in the queue, age of the oldest in ms, pause, line, entries copied}
+-- Result: names and values, as at the end. `server` is empty while the shelf must stay closed, `messages` and `age`
+--         (in ms, of the oldest) describe the queue, and `entries` is how many have been copied.
 -- Safe to repeat: a shelf of this epoch is never emptied.
 local LONGEST_DRAIN = 10000
 shelf.load({ 'ledger', 'epoch', 'applied', 'server', 'queued', 'pause', 'line', 'emptied' })
@@ -31,7 +31,8 @@ end
 local since_emptied = shelf.now() - shelf.number('emptied')
 local draining = length > 0 and age >= since_emptied and since_emptied < LONGEST_DRAIN
 return {
-  shelf.get('ledger'), shelf.number('epoch'), shelf.number('applied'), draining and '' or shelf.server(),
-  open and 1 or 0, emptied and 1 or 0, shelf.number('queued'), length, age, shelf.number('pause'),
-  shelf.get('line') or '', tonumber(redis.call('HGET', KEYS[4], '#')) or 0,
+  'ledger', shelf.get('ledger'), 'epoch', shelf.number('epoch'), 'applied', shelf.number('applied'),
+  'server', draining and '' or shelf.server(), 'open', open and 1 or 0, 'emptied', emptied and 1 or 0,
+  'queued', shelf.number('queued'), 'messages', length, 'age', age, 'pause', shelf.number('pause'),
+  'line', shelf.get('line') or '', 'entries', tonumber(redis.call('HGET', KEYS[4], '#')) or 0,
 }

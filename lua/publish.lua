@@ -1,4 +1,4 @@
--- Gives a shelf the sale's pause and line, and opens it if it is level with the ledger.
+-- Gives a shelf the sale's pause and line, and opens it if it has caught up with the ledger.
 -- KEYS: shelf
 -- ARGV: epoch, the ledger's last entry, the server seen before that was read, a fresh generation,
 --       pause, the line's version, the line, milliseconds for which the shelf must have been closed

@@ -8,7 +8,7 @@ local shelf = {}
 local CHUNK = 2000 -- `unpack` fails at 8,000 values
 local FEED_LENGTH = '10000'
 local STOCK, STOCK_TEXT = '^(%S+) (%S+) (%S+) (%S+) (%S+) (%S+) (%S+)$', '%d %d %d %d %d %d %s'
--- Growing a table is dear, so there are few.
+-- Growing a Lua table is slow, so the script uses only a few.
 local values, stocks, writes, write_count, restocks, restock_count = {}, {}, {}, 0, {}, 0
 local now_ms, server_id
 
@@ -64,7 +64,7 @@ function shelf.set(field, value)
   values[field] = value
 end
 
--- A worker has brought the shelf level with the ledger on this very server.
+-- True if a worker has brought the shelf up to date with the ledger since this server last started or took over.
 function shelf.is_current()
   return shelf.get('server') == shelf.server()
 end

@@ -1,7 +1,7 @@
 -- Tells a gateway what changed on a shelf.
 -- KEYS: shelf, feed
--- ARGV: the generation and the number of the last news that the gateway has
--- Result: {generation, number of the latest news, pause, line, news after the gateway's}, or nil while the
+-- ARGV: the generation and the number of the last feed item that the gateway has
+-- Result: {generation, number of the latest item, pause, line, the items after the gateway's}, or nil while the
 --         shelf is not open.
 -- Safe to repeat: it writes nothing.
 local MOST_NEWS = 256

@@ -53,11 +53,11 @@ mutant() {
   fi
 }
 
-mutant "the ledger's stock guard" oversold src/ledger/admit.rs \
+mutant "the ledger's stock guard" oversold src/domain/book.rs \
   'product.available() < quantity' 'false'
 mutant "the script's repeat check" doubled lua/buy.lua \
   "orders ~= '' and string.find(orders, id, 1, true)" 'false'
-mutant "the stopping of a hold's clock" 'could not pay' src/ledger/holds.rs \
+mutant "the stopping of a hold's clock" 'could not pay' src/ledger/orders/holds.rs \
   'gap > LONGEST_GAP' 'false'
 
 exit $((survivors > 0))

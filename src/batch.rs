@@ -2,13 +2,14 @@
 
 use tokio::sync::{mpsc, oneshot};
 
+use crate::domain::store_error::{StoreError, StoreResult};
 use crate::tasks::catch_panic;
 
-/// Callers that may wait for one batcher. Further ones get no answer at once.
+/// Callers that may wait for one batcher. Further ones fail at once, as overload.
 const MOST_WAITING: usize = 1 << 16;
 
 pub struct Batcher<Ask, Answer> {
-    queue: mpsc::Sender<(Ask, oneshot::Sender<Answer>)>,
+    queue: mpsc::Sender<(Ask, oneshot::Sender<StoreResult<Answer>>)>,
 }
 
 impl<Ask: Send + 'static, Answer: Send + 'static> Batcher<Ask, Answer> {
@@ -20,7 +21,7 @@ impl<Ask: Send + 'static, Answer: Send + 'static> Batcher<Ask, Answer> {
         Work: Fn(With, Vec<Ask>) -> Done + Send + 'static,
         Done: Future<Output = anyhow::Result<Vec<Answer>>> + Send,
     {
-        let (queue, mut waiting) = mpsc::channel::<(Ask, oneshot::Sender<Answer>)>(MOST_WAITING);
+        let (queue, mut waiting) = mpsc::channel::<(Ask, oneshot::Sender<StoreResult<Answer>>)>(MOST_WAITING);
         tokio::spawn(async move {
             let mut gathered = Vec::new();
             while waiting.recv_many(&mut gathered, most_per_batch).await > 0 {
@@ -37,36 +38,52 @@ impl<Ask: Send + 'static, Answer: Send + 'static> Batcher<Ask, Answer> {
                     Ok(answers) => {
                         for (caller, answer) in callers.into_iter().zip(answers) {
                             // A caller that gave up has told its client to ask again.
-                            let _ = caller.send(answer);
+                            let _ = caller.send(Ok(answer));
                         }
                     }
-                    Err(error) => tracing::warn!("a batch of {} failed: {error:#}", callers.len()),
+                    Err(error) => {
+                        let error = logged(&error, callers.len());
+                        callers.into_iter().for_each(|caller| _ = caller.send(Err(error.clone())));
+                    }
                 }
             }
         });
         Batcher { queue }
     }
 
-    /// `None` means that the outcome is unknown.
-    pub async fn ask(&self, ask: Ask) -> Option<Answer> {
+    /// For an ask whose answer nobody waits for. Under overload it is dropped.
+    pub fn tell(&self, ask: Ask) {
         let (caller, answer) = oneshot::channel();
-        self.queue.try_send((ask, caller)).ok()?;
-        answer.await.ok()
+        if self.queue.try_send((ask, caller)).is_ok() {
+            // An ask whose caller has gone would be skipped.
+            tokio::spawn(answer);
+        }
+    }
+
+    pub async fn ask(&self, ask: Ask) -> StoreResult<Answer> {
+        let (caller, answer) = oneshot::channel();
+        self.queue.try_send((ask, caller)).map_err(|_| StoreError::Overloaded)?;
+        answer.await.unwrap_or_else(|_| Err(StoreError::Failed("the batch ended without an answer".into())))
     }
 }
 
+fn logged(error: &anyhow::Error, size: usize) -> StoreError {
+    tracing::warn!("a batch of {size} failed: {error:#}");
+    StoreError::of(error)
+}
+
 /// Works on the asks of each key together, all keys at once, and returns the answers in the asks' order.
-/// The asks of a key that fails, or gets too few answers, are left without one.
+/// A key that fails gives its error to each of its asks. One that gets no answers has a closed shelf.
 pub async fn in_groups<Ask, Answer, Key, Done>(
     asks: Vec<Ask>,
     key: impl Fn(&Ask) -> Key,
     work: impl Fn(Vec<Ask>) -> Done,
-) -> anyhow::Result<Vec<Option<Answer>>>
+) -> anyhow::Result<Vec<StoreResult<Answer>>>
 where
     Key: std::hash::Hash + Eq,
     Done: Future<Output = anyhow::Result<Vec<Answer>>>,
 {
-    let mut answers: Vec<Option<Answer>> = asks.iter().map(|_| None).collect();
+    let mut answers: Vec<Option<StoreResult<Answer>>> = asks.iter().map(|_| None).collect();
     let mut groups: foldhash::HashMap<Key, (Vec<usize>, Vec<Ask>)> = Default::default();
     for (at, ask) in asks.into_iter().enumerate() {
         let (places, members) = groups.entry(key(&ask)).or_default();
@@ -76,15 +93,33 @@ where
     let (places, calls): (Vec<_>, Vec<_>) =
         groups.into_values().map(|(places, members)| (places, work(members))).unzip();
     for (places, result) in places.into_iter().zip(futures_util::future::join_all(calls).await) {
-        let group = result.inspect_err(|error| tracing::warn!("a batch of {} failed: {error:#}", places.len()));
-        places.into_iter().zip(group.unwrap_or_default()).for_each(|(at, answer)| answers[at] = Some(answer));
+        match result.map_err(|error| logged(&error, places.len())) {
+            Ok(group) => places.into_iter().zip(group).for_each(|(at, answer)| answers[at] = Some(Ok(answer))),
+            Err(error) => places.into_iter().for_each(|at| answers[at] = Some(Err(error.clone()))),
+        }
     }
-    Ok(answers)
+    Ok(answers.into_iter().map(|answer| answer.unwrap_or_else(|| Err(StoreError::shelf_closed()))).collect())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test]
+    async fn each_caller_learns_why_its_batch_failed() {
+        let batcher: Batcher<StoreError, ()> =
+            Batcher::on(
+                (),
+                1,
+                |(), mut asks| async move { Err(anyhow::Error::from(asks.remove(0)).context("ledger")) },
+            );
+        for error in [StoreError::Timeout, StoreError::Outage("down".into()), StoreError::Corrupt("page 7".into())] {
+            assert_eq!(batcher.ask(error.clone()).await, Err(error));
+        }
+        let flood = (0..=MOST_WAITING).map(|_| batcher.ask(StoreError::Timeout));
+        let flood = tokio::task::unconstrained(futures_util::future::join_all(flood)).await;
+        assert_eq!(flood[MOST_WAITING], Err(StoreError::Overloaded));
+    }
 
     #[tokio::test]
     async fn a_panic_fails_one_batch_and_is_reported() {
@@ -95,7 +130,10 @@ mod tests {
                 Ok(asks)
             }
         });
-        assert_eq!([batcher.ask(1).await, batcher.ask(2).await, batcher.ask(3).await], [None, None, Some(3)]);
+        assert_eq!(
+            [batcher.ask(1).await, batcher.ask(2).await, batcher.ask(3).await].map(Result::ok),
+            [None, None, Some(3)]
+        );
         assert!(crate::health::problems().contains(&"answering a batch: the task panicked".into()));
     }
 }

@@ -21,3 +21,4 @@ pub mod service;
 pub mod tasks;
 pub mod telemetry;
 pub mod web;
+pub mod worker;

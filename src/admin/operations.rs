@@ -17,7 +17,7 @@ use crate::config::money;
 use crate::domain::ids::{OrderId, SaleId, UserId};
 use crate::domain::order::Status;
 use crate::ledger::Batchers;
-use crate::ledger::audit::Audit;
+use crate::ledger::reports::audit::Audit;
 
 /// How long a call waits for an order that may still be in the queue.
 const WAIT_FOR_QUEUED: Duration = Duration::from_secs(1);
@@ -96,7 +96,7 @@ pub async fn set_paused<const ON: bool>(State(admin): State<Admin>, Path(sale): 
 }
 
 pub async fn audit(State(admin): State<Admin>, Path(sale): Path<String>) -> Result<Json<Audit>, ApiError> {
-    let audit = admin.gateway.service.store.audit(&admin.batchers()?.ledger, &sale_id(&sale)?).await?;
+    let audit = crate::worker::audit(&admin.gateway.service.store, &admin.batchers()?.ledger, &sale_id(&sale)?).await?;
     audit.map(Json).ok_or_else(|| ApiError::no_sale(&sale))
 }
 

@@ -1,5 +1,6 @@
 //! One validated sale, and its practice twin.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -196,6 +197,16 @@ impl Sale {
     pub fn proof_before(&self, step: Before) -> Option<&Proof> {
         self.challenge.as_ref().filter(|challenge| challenge.before == step).map(|challenge| &challenge.proof)
     }
+}
+
+/// Covers all that the ledger takes from these sales. Two lists with one digest are the same sales to it.
+pub fn digest(sales: &[Arc<Sale>]) -> i64 {
+    let mut hasher = siphasher::sip::SipHasher13::new();
+    for sale in sales {
+        (&sale.id, serde_json::to_string(&sale.terms).unwrap_or_default(), sale.catalogue.shape).hash(&mut hasher);
+        sale.catalogue.products().iter().for_each(|one| (one.stock, one.per_user, one.price).hash(&mut hasher));
+    }
+    hasher.finish() as i64
 }
 
 fn layout(sale: &SaleId, together: bool, catalogue: &Catalogue) -> Layout {

@@ -1,39 +1,26 @@
 //! The store behind the gate: Redis in front of the ledger, or the ledger alone.
 
-mod audit;
-mod board;
-mod buckets;
-mod buy;
 mod client;
-mod connect;
-mod consumer;
-pub mod fleet_limits;
 mod follow;
-mod link;
-mod pace;
-mod preflight;
-mod redis_client;
-mod replicator;
-mod scripts;
-mod wire;
+pub mod pace;
+pub mod redis;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU16;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use thread_local::ThreadLocal;
 
-use self::fleet_limits::FleetLimits;
-use self::link::Link;
-use self::wire::Message;
+use self::redis::fleet_limits::{self, FleetLimits};
+use self::redis::follow::ShelfFollower;
+use self::redis::link::Link;
+use self::redis::wire::Message;
+use self::redis::{is_foreign, placement, preflight, scripts};
 use crate::clock;
 use crate::config::services::Redis;
 use crate::config::{Config, Sale};
 use crate::domain::ids::OrderId;
-use crate::domain::layout::PARTITIONS;
 use crate::domain::view::View;
-use crate::ledger::audit::Audit;
 use crate::ledger::{Batchers, Ledger};
 use crate::live_sale::LiveSale;
 use crate::tasks::{Task, supervise};
@@ -76,21 +63,18 @@ impl Store {
         self.batchers.as_ref().map(|batchers| &batchers.ledger)
     }
 
-    /// Starts the worker's tasks, if this process has the ledger.
-    pub fn start_worker(&self) {
-        let Some(batchers) = &self.batchers else { return };
-        crate::ledger::timers::spawn(&batchers.ledger, !self.has_redis());
-        if let Backend::Redis { link, .. } = &self.backend {
-            let in_use = Arc::new(AtomicU16::default());
-            let (own_link, ledger, used) = (link.clone(), batchers.ledger.clone(), Arc::clone(&in_use));
-            let replicate = move || replicator::run(own_link.clone(), ledger.clone(), used.clone());
-            tokio::spawn(supervise("listing the sales for Redis", replicate));
-            for partition in 0..PARTITIONS {
-                let (link, batchers, in_use) = (link.clone(), batchers.clone(), Arc::clone(&in_use));
-                let consume = move || consumer::run(link.clone(), batchers.clone(), partition, in_use.clone());
-                tokio::spawn(supervise("taking orders to the ledger", consume));
-            }
+    /// The connection for background work, if there is a Redis.
+    pub fn link(&self) -> Option<&Arc<Link>> {
+        match &self.backend {
+            Backend::Redis { link, .. } => Some(link),
+            Backend::Ledger(_) => None,
         }
+    }
+
+    /// Applies the configuration's sales to the ledger, if this process has it.
+    pub async fn sync(&self, config: &Config) -> Result<()> {
+        let Some(ledger) = self.ledger() else { return Ok(()) };
+        ledger.sync(&config.sales, placement::next_terms).await
     }
 
     /// Keeps what it can of `before`, the same sale under the previous configuration.
@@ -100,7 +84,7 @@ impl Store {
             return LiveSale { sale, tally, view: before.view.clone(), followers: before.followers.clone() };
         }
         let view = Arc::new(View::new(&sale.catalogue, &sale.terms.layout));
-        before.iter().for_each(|before| view.hear_pause(before.view.pause()));
+        before.iter().for_each(|before| view.merge_pause(before.view.pause()));
         let followers: Vec<Task> = match &self.backend {
             Backend::Ledger(batchers) => {
                 let (ledger, view, id) = (batchers.ledger.clone(), view.clone(), sale.id.clone());
@@ -110,7 +94,7 @@ impl Store {
             Backend::Redis { link, .. } => (sale.terms.layout.partitions())
                 .map(|partition| {
                     let (link, view, id) = (link.clone(), view.clone(), sale.id.clone());
-                    let follow = move || follow::ShelfFollower::run(link.clone(), view.clone(), id.clone(), partition);
+                    let follow = move || ShelfFollower::run(link.clone(), view.clone(), id.clone(), partition);
                     Task::spawn(supervise("following the stock", follow))
                 })
                 .collect(),
@@ -118,7 +102,7 @@ impl Store {
         LiveSale { sale, view, tally, followers: Arc::new(followers) }
     }
 
-    /// With Redis this works while the ledger is away, and the other way round.
+    /// With Redis this works while the ledger is down, and the other way round.
     pub async fn set_paused(&self, live: &LiveSale, on: bool) -> Result<()> {
         let (sale, pause) = (&live.sale, live.view.pause().then(on, clock::wall()));
         let in_ledger = async {
@@ -140,11 +124,11 @@ impl Store {
         } else {
             in_ledger.await?;
         }
-        live.view.hear_pause(pause);
+        live.view.merge_pause(pause);
         Ok(())
     }
 
-    /// Tells the fleet that this gateway serves, if its limits concern others. Returns whether any do.
+    /// Tells the fleet that this gateway is serving, if any rate limit is shared. Returns whether others are serving.
     pub async fn heartbeat(&self, config: &Config, name: OrderId) -> Result<bool> {
         let is_selling = config.sales.iter().any(|sale| sale.terms.closes > clock::wall());
         match &self.backend {
@@ -161,33 +145,23 @@ impl Store {
             (Some(ledger), _) => ledger.store_tally(&sale.id, source.as_str(), sheet).await,
             (None, Backend::Redis { link, .. }) => {
                 let queue = link.keys.queue(sale.terms.layout.home);
-                let waiting: usize = link.query(redis::cmd("XLEN").arg(&queue)).await?;
+                let waiting: usize = link.query(::redis::cmd("XLEN").arg(&queue)).await?;
                 ensure!(waiting < MOST_QUEUED_FOR_TALLY, "the queue is long, so the tally waits");
                 let body = format!("{source}\n{sheet}");
-                link.query(redis::cmd("XADD").arg(&queue).arg(&Message::arguments("tally", &sale.id, &body))).await
+                link.query(::redis::cmd("XADD").arg(&queue).arg(&Message::arguments("tally", &sale.id, &body))).await
             }
             (None, Backend::Ledger(_)) => Ok(()),
         }
-    }
-
-    /// If only Redis is wrong, this also has it rebuilt. `None` if the ledger has no such sale.
-    pub async fn audit(&self, ledger: &Ledger, sale: &str) -> Result<Option<Audit>> {
-        let Backend::Redis { link, .. } = &self.backend else { return ledger.audit(sale).await };
-        let Some((audit, redis_is_wrong)) = audit::audit(link, ledger, sale).await? else { return Ok(None) };
-        if redis_is_wrong {
-            replicator::raise_epoch(ledger, sale, audit.sale.state.epoch).await?;
-        }
-        Ok(Some(audit))
     }
 }
 
 /// Keeps tallies from piling up in Redis while no worker is running.
 const MOST_QUEUED_FOR_TALLY: usize = 1000;
 
-/// If Redis is away now, the worker's tasks keep off such shelves later.
+/// If Redis is down now this passes, and the worker's tasks make the same check later.
 async fn refuse_foreign_shelves(link: &Link, ledger: &Ledger, config: &Config) -> Result<()> {
     for sale in &config.sales {
-        let Ok(foreign) = consumer::is_foreign(link, ledger, &sale.id, sale.terms.layout.home).await else { break };
+        let Ok(foreign) = is_foreign(link, ledger, &sale.id, sale.terms.layout.home).await else { break };
         ensure!(
             !foreign,
             "redis: the keys of `{}` belong to another ledger. Processes that share a sale must share `ledger`; \

@@ -1,6 +1,7 @@
 //! The types and arithmetic that every layer shares. Nothing here does I/O or reads a clock.
 
 pub mod arrivals;
+pub mod book;
 pub mod catalogue;
 pub mod codes;
 pub mod concurrency;
@@ -11,6 +12,8 @@ pub mod line;
 pub mod order;
 pub mod pause;
 pub mod signal;
+pub mod stock;
+pub mod store_error;
 pub mod terms;
 pub mod time;
 pub mod view;

@@ -40,17 +40,6 @@ impl Status {
             Status::Refunded => Status::Paid,
         }
     }
-
-    /// What reaching this state adds to the ledger's held and paid units, for each unit ordered.
-    pub fn effect(self) -> (i64, i64) {
-        match self {
-            Status::Queued | Status::Rejected => (0, 0),
-            Status::Held => (1, 0),
-            Status::Paid => (-1, 1),
-            Status::Expired | Status::Cancelled => (-1, 0),
-            Status::Refunded => (0, -1),
-        }
-    }
 }
 
 /// A purchase that passed the gate.
@@ -66,7 +55,14 @@ pub struct Purchase {
     pub claims: String,
 }
 
-/// Whose allowance a purchase spends. Each is a hash that every gateway computes alike.
+impl Purchase {
+    /// The order as it is from Redis's admission until the ledger's commit.
+    pub fn queued(&self) -> Brief {
+        Brief { id: self.id, status: Status::Queued, quantity: self.quantity, pay_by: 0 }
+    }
+}
+
+/// Whose rate limits a purchase counts against. Each is a hash that is the same on every gateway.
 #[derive(Clone, Copy)]
 pub struct Spender {
     pub user: u64,

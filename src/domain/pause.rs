@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::time::Millis;
 
 /// Twice the time of the last pause or resume, plus one for a pause. The larger of two is the later,
-/// so copies agree whatever order they hear things in.
+/// so copies agree in whatever order they receive the decisions.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Pause(pub i64);
 

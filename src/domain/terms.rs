@@ -61,8 +61,3 @@ impl Terms {
         (now - self.opens).max(0) / waves.every + 1
     }
 }
-
-/// Rounds up, so that a product of one unit is in the first wave.
-pub fn released_units(stock: i64, parts: i64) -> i64 {
-    (stock * parts + WHOLE - 1) / WHOLE
-}

@@ -9,6 +9,8 @@ pub type Millis = i64;
 pub const ALWAYS: Millis = 0;
 /// Stands for an end that is not set.
 pub const NEVER: Millis = i64::MAX;
+/// A little less than a 503's `Retry-After`, as timers may fire early.
+pub const RETRY_NS: u64 = 900_000_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {

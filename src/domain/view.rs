@@ -20,8 +20,8 @@ use super::time::{self, Now};
 
 /// "Sold out" is said from memory only this long after asking the store.
 const TRUST: Duration = Duration::from_millis(500);
-/// Stock that reappears in Redis waits this long, until no gateway can still be trusting its absence.
-pub const HOLD: Duration = Duration::from_millis(550);
+/// Stock that reappears is not sold for this long, until no gateway can still be saying "sold out" from memory.
+pub const RESTOCK_DELAY: Duration = Duration::from_millis(550);
 
 /// No product has this id.
 const ANY_PRODUCT: &str = "";
@@ -39,7 +39,7 @@ struct Cell {
 }
 
 pub struct View {
-    /// Only ids and buckets are read, which every configuration that shares this view has alike.
+    /// Only ids and buckets are read, and they are the same in every configuration that shares this view.
     catalogue: Arc<Catalogue>,
     layout: Layout,
     cells: Box<[Cell]>,
@@ -51,8 +51,8 @@ pub struct View {
     line: ArcSwapOption<LineView>,
     /// For each product, its purchases in this second and the last.
     demand: Box<[AtomicU64]>,
-    /// Raised when a purchase shows that a partition has changed.
-    pub nudges: [Signal; PARTITIONS],
+    /// Wakes a partition's follower when a purchase shows that its stock has changed.
+    pub changed: [Signal; PARTITIONS],
 }
 
 pub struct LineView {
@@ -90,7 +90,7 @@ impl View {
             pause: 0.into(),
             line: ArcSwapOption::empty(),
             demand: (0..catalogue.cells).map(|_| 0.into()).collect(),
-            nudges: Default::default(),
+            changed: Default::default(),
         }
     }
 
@@ -124,8 +124,8 @@ impl View {
 
     /// Over all products, for display.
     pub fn total(&self) -> Option<Level> {
-        let heard = self.layout.partitions().all(|partition| self.trusted_until_ns[partition].load(Acquire) > 0);
-        heard.then(|| Level { left: self.left.load(Relaxed).max(0), unpaid: self.unpaid.load(Relaxed) > 0 })
+        let known = self.layout.partitions().all(|partition| self.trusted_until_ns[partition].load(Acquire) > 0);
+        known.then(|| Level { left: self.left.load(Relaxed).max(0), unpaid: self.unpaid.load(Relaxed) > 0 })
     }
 
     /// `Some` only when it is certain that the product is sold out and that `user` has no order for it.
@@ -216,7 +216,7 @@ impl View {
         self.trusted_until_ns[partition].store(asked_ns + time::nanos(TRUST), Release);
     }
 
-    pub fn hear_pause(&self, pause: Pause) {
+    pub fn merge_pause(&self, pause: Pause) {
         if pause > self.pause() {
             self.pause.fetch_max(pause.0, Relaxed);
         }

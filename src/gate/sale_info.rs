@@ -57,7 +57,7 @@ fn write_product<'b>(json: Json<'b>, product: &Product) -> Json<'b> {
 fn write_state<'b>(json: Json<'b>, live: &LiveSale, level: Option<Level>, now: Now) -> Json<'b> {
     let terms = &live.sale.terms;
     let next_wave = terms.next_wave(now.wall);
-    json.plain("state", product::state(live, level, now).as_bytes())
+    json.plain("state", product::state(live, level, now).name().as_bytes())
         .number("left", level.map(|level| level.left))
         .flag("may_return", may_return(level.is_some_and(|level| level.unpaid), next_wave))
         .time("now", now.wall)

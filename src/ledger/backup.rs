@@ -11,14 +11,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use futures_util::TryStreamExt;
 
-use super::db::connection::Connection;
-use super::db::{Int, Row, Text};
-use super::sales::SaleRow;
-use super::schema::{self, RESTORED_AT};
-use super::sqlite::{self, Lock, folder_of, with_suffix};
-use super::writer::Ledger;
 use crate::clock;
 use crate::config::database::Database;
+use crate::ledger::db::connection::Connection;
+use crate::ledger::db::schema::{self, RESTORED_AT};
+use crate::ledger::db::sqlite::{self, Lock, folder_of, with_suffix};
+use crate::ledger::db::{Int, Row, Text};
+use crate::ledger::sales::SaleRow;
+use crate::ledger::writer::Ledger;
 
 /// Safe while the ledger is in use. `to` appears only once it is whole, checked and on disk.
 pub async fn back_up(ledger: &Path, to: &Path) -> Result<()> {

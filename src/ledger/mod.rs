@@ -1,37 +1,21 @@
-//! The ledger, which alone decides who holds an order, and all that flows from it.
+//! The SQL ledger, which alone decides who holds an order.
 
-mod admit;
-pub mod audit;
 pub mod backup;
 mod db;
-mod entries;
-mod holds;
-#[cfg(feature = "kafka")]
-mod kafka;
 pub mod log;
-mod order_rows;
-pub mod outbox;
-pub mod queries;
-pub mod report;
-mod restocks;
+pub mod orders;
+pub mod reports;
 pub mod sales;
-mod schema;
-mod settle;
-mod settler;
-pub mod sinks;
-mod sqlite;
-mod stock;
-pub mod timers;
 mod writer;
 
 use std::sync::Arc;
 
-pub use self::admit::Submission;
-pub use self::db::error::Outage;
-pub use self::entries::Entrant;
-use self::queries::Buyer;
-pub use self::restocks::RESTOCK_DELAY;
-use self::settler::Settler;
+pub use self::db::schema::Identity;
+pub use self::orders::admit::Submission;
+pub use self::orders::holds::HEARTBEAT;
+use self::orders::queries::Buyer;
+use self::orders::settler::Settler;
+pub use self::sales::entries::Entrant;
 pub use self::writer::Ledger;
 use crate::batch::Batcher;
 use crate::domain::order::{Brief, Outcome};

@@ -1,6 +1,6 @@
 //! The ledger and its transactions.
 //!
-//! Writers take turns on one row lock, in every database and across processes. So a transaction reads,
+//! Writers queue for one row lock, in every database and across processes. So a transaction reads,
 //! decides in plain Rust and writes, with no deadlock and no anomaly. Batching gives the throughput.
 
 use std::path::PathBuf;
@@ -12,22 +12,23 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::db::error::Outage;
-use super::db::pool::{Hosts, Pool};
-use super::db::{Db, Int};
-use super::log::{LogEntry, LoggedOrder, Tail};
-use super::restocks::Sightings;
-use super::sales::{ProductRow, SaleRow};
-use super::schema::{self, Identity};
-use super::settler::Arrivals;
-use super::sqlite::{self, Lock};
 use crate::clock;
 use crate::config::database::Database;
 use crate::domain::ids::{ProductId, SaleId};
 use crate::domain::order::Order;
 use crate::domain::pause::Pause;
+use crate::domain::stock::{Change, Stock};
+use crate::domain::store_error::{StoreError, is_transient};
 use crate::domain::terms::WHOLE;
 use crate::domain::time::Millis;
+use crate::ledger::db::pool::{Hosts, Pool};
+use crate::ledger::db::schema::{self, Identity};
+use crate::ledger::db::sqlite::{self, Lock};
+use crate::ledger::db::{Db, Int};
+use crate::ledger::log::{LogEntry, LoggedOrder, Tail};
+use crate::ledger::orders::restocks::SeenCommits;
+use crate::ledger::orders::settler::Arrivals;
+use crate::ledger::sales::SaleRow;
 use crate::telemetry::metrics::METRICS;
 
 const READERS: u32 = 4;
@@ -36,16 +37,16 @@ pub struct Ledger {
     /// Set once the database has been reached and found fit. Until then every call fails.
     identity: OnceLock<Identity>,
     /// This process has applied its file's sales.
-    pub(super) has_synced: AtomicBool,
-    /// One connection, whose queue is the line of this process's writers.
+    pub(crate) has_synced: AtomicBool,
+    /// One connection, for which this process's writers queue.
     writer: Arc<Pool>,
     readers: Arc<Pool>,
     /// For SQLite.
     file: Option<(PathBuf, Lock)>,
     commits: Mutex<HashMap<SaleId, watch::Sender<()>>>,
     tail: Mutex<Tail>,
-    pub(super) sightings: Mutex<Sightings>,
-    pub(super) arrivals: Arrivals,
+    pub(crate) seen_commits: Mutex<SeenCommits>,
+    pub(crate) arrivals: Arrivals,
 }
 
 impl Ledger {
@@ -53,13 +54,13 @@ impl Ledger {
     pub async fn open(database: &Database) -> Result<Ledger> {
         let ledger = Ledger::new(database)?;
         match ledger.join().await {
-            Err(error) if error.is::<Outage>() => tracing::warn!("{error:#}"),
+            Err(error) if is_transient(&error) => tracing::warn!("{error:#}"),
             joined => joined?,
         }
         Ok(ledger)
     }
 
-    pub(super) fn new(database: &Database) -> Result<Ledger> {
+    pub(crate) fn new(database: &Database) -> Result<Ledger> {
         let file = match database {
             Database::Sqlite(path) => Some((path.clone(), Lock::shared(path)?)),
             _ => None,
@@ -73,7 +74,7 @@ impl Ledger {
             file,
             commits: Mutex::default(),
             tail: Mutex::default(),
-            sightings: Mutex::default(),
+            seen_commits: Mutex::default(),
             arrivals: Arrivals::default(),
         })
     }
@@ -99,8 +100,11 @@ impl Ledger {
         Ok(())
     }
 
-    pub(super) fn identity(&self) -> Result<&Identity> {
-        Ok(self.identity.get().ok_or_else(|| Outage("the ledger has not been reached since the start".into()))?)
+    pub(crate) fn identity(&self) -> Result<&Identity> {
+        Ok(self
+            .identity
+            .get()
+            .ok_or_else(|| StoreError::Outage("the ledger has not been reached since the start".into()))?)
     }
 
     /// The number that tells this ledger from any other.
@@ -139,7 +143,7 @@ impl Ledger {
 
     pub async fn sale(&self, id: &str) -> Result<Option<SaleRow>> {
         let sale = SaleRow::find(&mut self.read().await?, id).await?;
-        sale.iter().for_each(|sale| self.sightings.lock().add(sale.state.last_seq));
+        sale.iter().for_each(|sale| self.seen_commits.lock().add(sale.state.last_seq, clock::steady_ns()));
         Ok(sale)
     }
 
@@ -161,7 +165,7 @@ impl Ledger {
     }
 
     /// For purchases and entries, which must not be judged by the terms of an earlier file.
-    pub(super) async fn write_for_buyers(&self) -> Result<Writer<'_>> {
+    pub(crate) async fn write_for_buyers(&self) -> Result<Writer<'_>> {
         ensure!(self.has_synced.load(Relaxed), "the ledger does not have this process's sales yet");
         self.write().await
     }
@@ -180,9 +184,14 @@ impl Ledger {
         Ok(writer)
     }
 
-    /// Of two decisions the later stands, whichever arrives first. `None` if there is no such sale.
+    /// The later of two pause decisions wins, whichever arrives first. `None` if there is no such sale.
     pub async fn set_pause(&self, id: &str, pause: Pause) -> Result<Option<()>> {
         self.update_sale(id, |sale, _| sale.state.pause = sale.state.pause.max(pause)).await
+    }
+
+    /// Marks a finished sale as no longer active. Has no effect on any other.
+    pub async fn retire(&self, id: &str) -> Result<()> {
+        self.update_sale(id, |sale, _| sale.active = false).await.map(drop)
     }
 
     /// Changes one sale's row. `None` if there is no such sale.
@@ -200,11 +209,11 @@ impl Ledger {
 
 /// Holds the write lock. Dropped without `commit`, it changes nothing.
 pub struct Writer<'a> {
-    pub(super) ledger: &'a Ledger,
+    pub(crate) ledger: &'a Ledger,
     pub db: Db,
     pub now: Millis,
     /// When the ledger last took a write.
-    pub(super) alive_at: Millis,
+    pub(crate) alive_at: Millis,
     /// The number of the last log entry.
     pub seq: i64,
     log: Vec<LogEntry>,
@@ -213,15 +222,13 @@ pub struct Writer<'a> {
 
 impl Writer<'_> {
     /// Accounts for an order that has just reached its status.
-    pub fn record(&mut self, sale: &mut SaleRow, product: &mut ProductRow, order: &Order, claims: &str) {
-        let (held, paid) = order.status.effect();
-        let quantity = i64::from(order.quantity);
-        product.held += held * quantity;
-        product.paid += paid * quantity;
+    pub fn record(&mut self, sale: &mut SaleRow, product: &mut Stock, order: &Order, claims: &str) {
+        let change = Change::of(order.status, order.quantity);
+        product.apply(change);
         sale.state.orders.add(order.status.comes_from(), -1);
         sale.state.orders.add(order.status, 1);
         sale.state.first_order_at.get_or_insert(self.now);
-        self.append(sale, &product.id, order.status.name(), -(held + paid) * quantity, Some(order.logged(claims)));
+        self.append(sale, &product.id, order.status.name(), change.available(), Some(order.logged(claims)));
         if sale.state.available == 0 && sale.state.released_parts == WHOLE {
             sale.state.sold_out_at.get_or_insert(self.now);
         }
@@ -253,7 +260,7 @@ impl Writer<'_> {
     }
 
     /// Stores the entries so far, which keeps a long transaction from holding them all in memory.
-    pub(super) async fn flush_log(&mut self) -> Result<Vec<LogEntry>> {
+    pub(crate) async fn flush_log(&mut self) -> Result<Vec<LogEntry>> {
         let log = std::mem::take(&mut self.log);
         if !log.is_empty() {
             LogEntry::append(&mut self.db, &log).await?;
@@ -270,7 +277,7 @@ impl Writer<'_> {
             entry.order.iter().for_each(|order| METRICS.orders[order.brief.status as usize].inc());
         }
         self.ledger.tail.lock().extend(log);
-        self.ledger.sightings.lock().add(self.seq);
+        self.ledger.seen_commits.lock().add(self.seq, clock::steady_ns());
         let commits = self.ledger.commits.lock();
         self.changed.iter().filter_map(|sale| commits.get(sale)).for_each(|sender| sender.send_replace(()));
         Ok(())

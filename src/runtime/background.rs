@@ -1,4 +1,4 @@
-//! Periodic work that needs both the rules and the store: the audit, the fleet's roll call, and sending
+//! Periodic work that needs both the rules and the store: the audit, the fleet's heartbeat, and sending
 //! tallies for reports. Also the return of freed memory.
 
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use crate::deduct::fleet_limits::{ALONE_FOR, HEARTBEAT_EVERY};
+use crate::deduct::redis::fleet_limits::{ALONE_FOR, HEARTBEAT_EVERY};
 use crate::domain::ids::{OrderId, SaleId};
 use crate::edge::Gateway;
 use crate::tasks::{repeat, supervise};
@@ -47,7 +47,7 @@ pub async fn join_fleet(gateway: &'static Gateway) {
     let name = OrderId::generate(crate::clock::wall());
     let call = move || async move { gateway.service.store.heartbeat(&gateway.rules.load_full().config, name).await };
     let has_company = call().await.unwrap_or(false);
-    tokio::spawn(repeat("the roll call", HEARTBEAT_EVERY, move || async move { call().await.map(drop) }));
+    tokio::spawn(repeat("the fleet's heartbeat", HEARTBEAT_EVERY, move || async move { call().await.map(drop) }));
     if has_company {
         tokio::time::sleep(ALONE_FOR).await;
     }
@@ -81,7 +81,7 @@ async fn audit(gateway: &'static Gateway) {
     let audit_all = async || {
         let mut results = Vec::new();
         for sale in ledger.active_sales().await? {
-            match gateway.service.store.audit(ledger, &sale.id).await {
+            match crate::worker::audit(&gateway.service.store, ledger, &sale.id).await {
                 Ok(audit) => results.extend(audit),
                 Err(error) => tracing::warn!("cannot audit `{}`: {error:#}", sale.id),
             }

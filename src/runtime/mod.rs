@@ -25,9 +25,10 @@ use self::upgrade::{Predecessor, Successor};
 use crate::admin::{self, Command};
 use crate::config::Config;
 use crate::deduct::Store;
+use crate::domain::store_error::is_transient;
+use crate::domain::view::RESTOCK_DELAY;
 use crate::edge::origins::Origins;
 use crate::edge::{Gateway, Threads};
-use crate::ledger::{Outage, RESTOCK_DELAY};
 use crate::tasks::supervise;
 use crate::telemetry::log;
 
@@ -157,7 +158,7 @@ async fn start(
         Ok(()) => true,
         // The URL may be wrong, and the old process still has one that works.
         Err(error) if is_upgrade => return Err(error).context("an upgrade needs the ledger"),
-        Err(error) if error.is::<Outage>() => {
+        Err(error) if is_transient(&error) => {
             tracing::warn!("starting without the ledger, to join it when it answers: {error:#}");
             false
         }

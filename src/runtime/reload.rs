@@ -8,16 +8,17 @@ use tokio::time::Instant;
 
 use super::Role;
 use crate::config::auth::PublicKey;
-use crate::config::{Config, Sale};
+use crate::config::{Config, sale};
 use crate::deduct::Store;
+use crate::domain::store_error::is_transient;
 use crate::edge::Gateway;
 use crate::gate::Rules;
-use crate::ledger::outbox::Outbox;
-use crate::ledger::sinks::Sink;
-use crate::ledger::{Ledger, Outage};
+use crate::ledger::Ledger;
 use crate::service::key_set;
 use crate::tasks::{AFTER_FAILURE, Task, supervise};
 use crate::telemetry::metrics::METRICS;
+use crate::worker::outbox::Outbox;
+use crate::worker::sinks::Sink;
 use crate::{clock, health};
 
 /// New rules wait this long to learn the stock. Without it they still work, by asking the store.
@@ -52,8 +53,8 @@ impl Services {
         let Some(ledger) = store.ledger() else { return Ok(()) };
         ledger.join().await?;
         self.start_outboxes(open_outboxes(ledger, config).await?);
-        sync(ledger, config).await?;
-        store.start_worker();
+        sync(store, config).await?;
+        crate::worker::start(store);
         self.join_at = None;
         Ok(())
     }
@@ -74,7 +75,7 @@ impl Services {
                 tracing::info!("joined the ledger");
                 health::clear(JOINING);
             }
-            Err(error) if error.is::<Outage>() => {
+            Err(error) if is_transient(&error) => {
                 tracing::warn!("{error:#}");
                 self.join_at = Some(Instant::now() + AFTER_FAILURE);
             }
@@ -114,16 +115,12 @@ impl Services {
         if before.webhook != config.webhook || before.kafka != config.kafka {
             prepared.outboxes = Some(open_outboxes(ledger, config).await?);
         }
-        let alike = |(a, b): (&Arc<Sale>, &Arc<Sale>)| {
-            a.id == b.id && a.terms == b.terms && a.catalogue.products() == b.catalogue.products()
-        };
-        let is_unchanged =
-            before.sales.len() == config.sales.len() && before.sales.iter().zip(&config.sales).all(alike);
+        let is_unchanged = sale::digest(&before.sales) == sale::digest(&config.sales);
         // Another process may have applied another file. But limits must be changeable while the ledger is away.
         let differs =
             async || matches!(tokio::time::timeout(ASK_LEDGER, ledger.is_in_sync(&config.sales)).await, Ok(Ok(false)));
         if !is_unchanged || differs().await {
-            sync(ledger, config).await?;
+            sync(store, config).await?;
         }
         Ok(prepared)
     }
@@ -195,8 +192,8 @@ async fn open_outboxes(ledger: &Arc<Ledger>, config: &Config) -> Result<Vec<Outb
     futures_util::future::try_join_all(opening).await
 }
 
-async fn sync(ledger: &Ledger, config: &Config) -> Result<()> {
-    ledger.sync(&config.sales).await.with_context(|| config.path.display().to_string())
+async fn sync(store: &Store, config: &Config) -> Result<()> {
+    store.sync(config).await.with_context(|| config.path.display().to_string())
 }
 
 pub async fn wait_for_stock(rules: &Rules) {

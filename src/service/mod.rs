@@ -20,9 +20,11 @@ use crate::config::sale::Proof;
 use crate::deduct::Store;
 use crate::domain::codes::{Check, Code};
 use crate::domain::ids::UserId;
+use crate::domain::store_error::{StoreError, StoreResult};
 use crate::gate::reply::{Refusal, Reply};
 use crate::gate::store_request::{Job, UNKNOWN};
 use crate::gate::{Gate, Rules, StoreRequest};
+use crate::telemetry::metrics::METRICS;
 
 /// A buyer has an answer within a second, even if it is "unknown".
 const DEADLINE: Duration = Duration::from_millis(900);
@@ -32,6 +34,14 @@ const ENTRY_DEADLINE: Duration = Duration::from_secs(3);
 /// Makes a configuration ready to serve, and starts to follow the stock of its new sales.
 pub fn rules(config: std::sync::Arc<Config>, store: &Store, before: Option<&Rules>) -> Rules {
     Rules::new(config, before, crate::clock::wall(), |sale, earlier| store.follow(sale, earlier))
+}
+
+/// A call to the store. Whatever its failure, the buyer is told that the outcome is unknown.
+async fn within<T>(deadline: Duration, call: impl Future<Output = StoreResult<T>>) -> Result<T, Refusal> {
+    tokio::time::timeout(deadline, call).await.unwrap_or(Err(StoreError::Timeout)).map_err(|error| {
+        METRICS.store_failures.with_label_values(&[error.cause()]).inc();
+        UNKNOWN
+    })
 }
 
 pub struct Service {
@@ -45,6 +55,8 @@ pub struct Service {
 
 impl Service {
     pub fn new(store: Store, config: &Config) -> anyhow::Result<Service> {
+        // So that an alert on a rate sees the first failure.
+        StoreError::CAUSES.iter().for_each(|cause| METRICS.store_failures.with_label_values(&[cause]).inc_by(0));
         Ok(Service {
             gate: Gate::default(),
             store,
@@ -84,7 +96,6 @@ impl Service {
     /// Returns the entry's number.
     async fn enter(&self, request: &StoreRequest, user: &UserId, may_join: bool) -> Result<u64, Refusal> {
         let entering = self.store.enter(&request.rules.config, &request.live, user, may_join);
-        let entered = tokio::time::timeout(ENTRY_DEADLINE, entering).await;
-        entered.ok().flatten().ok_or(UNKNOWN)?.ok_or(Refusal::new(Code::Closed, Check::Store))
+        within(ENTRY_DEADLINE, entering).await?.ok_or(Refusal::new(Code::Closed, Check::Store))
     }
 }

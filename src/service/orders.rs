@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use serde_json::json;
 
-use super::{DEADLINE, Service};
+use super::{DEADLINE, Service, within};
 use crate::clock;
 use crate::domain::catalogue::Product;
 use crate::domain::codes::{Check, Code};
@@ -102,10 +102,10 @@ impl Service {
         user: &UserId,
     ) -> Result<Vec<Brief>, Refusal> {
         let now = clock::now();
-        let found = tokio::time::timeout(DEADLINE, self.store.orders(live, product, user, now)).await.ok().flatten();
+        let found = within(DEADLINE, self.store.orders(live, product, user, now)).await;
         // A finished sale has left Redis, and a gateway alone cannot read the ledger.
         let is_gone = now.wall >= live.sale.terms.closes && self.store.ledger().is_none();
-        found.ok_or(if is_gone { SALE_IS_GONE } else { UNKNOWN })
+        found.map_err(|unknown| if is_gone { SALE_IS_GONE } else { unknown })
     }
 }
 

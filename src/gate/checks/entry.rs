@@ -1,7 +1,7 @@
 //! Receipts, places and turns. All of it is answered from this gateway's memory.
 
 use super::login::Caller;
-use super::product;
+use super::product::{self, State};
 use crate::domain::codes::{Check, Code};
 use crate::domain::terms::Mode;
 use crate::gate::decide::RequestContext;
@@ -49,7 +49,7 @@ impl RequestContext<'_> {
             let own = places.of(number);
             (place, turn, lapsed) = (Some(own), standing.has_turn(own), own <= standing.lapsed);
             let ahead = own.saturating_sub(standing.frontier);
-            let is_moving = terms.mode == Mode::Queue && state == "open" && ahead > 0;
+            let is_moving = terms.mode == Mode::Queue && state == State::Open && ahead > 0;
             wait =
                 if turn { Some(0) } else { is_moving.then(|| (ahead as f64 / terms.admit_per_second).ceil() as u64) };
         }
@@ -61,7 +61,7 @@ impl RequestContext<'_> {
             .flag("lapsed", lapsed)
             .number("wait", wait)
             .number("poll_after", Some(wait.map_or(unknown_wait, |wait| (wait / 2).clamp(1, LONGEST_POLL))))
-            .plain("state", state.as_bytes())
+            .plain("state", state.name().as_bytes())
             .flag("may_return", may_return(level.is_none_or(|level| level.unpaid), terms.next_wave(self.now.wall)))
             .end();
         Ok(Reply { priority: (turn && terms.has_line()).then_some(Priority::Turn), ..reply })

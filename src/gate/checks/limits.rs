@@ -5,14 +5,13 @@ use crate::config::file::Shadowed;
 use crate::config::policy::Limits;
 use crate::config::values::Rate;
 use crate::domain::codes::Check;
+use crate::domain::time::RETRY_NS;
 use crate::gate::Gate;
 use crate::gate::decide::RequestContext;
 use crate::gate::limiter::Meter;
 use crate::gate::reply::Refusal;
 use crate::semaphore::{KeyedPermit, Permit};
 
-/// A little less than a 503's `Retry-After`, as timers may fire early.
-const RETRY_NS: u64 = 900_000_000;
 const MOST_STREAMS_PER_USER: usize = 4;
 const STREAM_RETRY_NS: u64 = 5_000_000_000;
 

@@ -48,11 +48,17 @@ pub fn window(live: &LiveSale, now: Now) -> Result<(), Refusal> {
     shut(live, now).map_or(Ok(()), |code| Err(Refusal::new(code, Check::Window)))
 }
 
-pub fn state(live: &LiveSale, level: Option<Level>, now: Now) -> &'static str {
+crate::named_enum! {
+    /// What buyers are told of a sale or a product.
+    State { Upcoming = "upcoming", Open = "open", Paused = "paused", SoldOut = "sold_out", Closed = "closed" }
+}
+
+pub fn state(live: &LiveSale, level: Option<Level>, now: Now) -> State {
     match shut(live, now) {
-        Some(Code::NotOpen) => "upcoming",
-        Some(code) => code.name(),
-        None if level.is_some_and(|level| level.left == 0) => "sold_out",
-        None => "open",
+        Some(Code::NotOpen) => State::Upcoming,
+        Some(Code::Paused) => State::Paused,
+        Some(_) => State::Closed,
+        None if level.is_some_and(|level| level.left == 0) => State::SoldOut,
+        None => State::Open,
     }
 }

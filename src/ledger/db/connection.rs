@@ -10,8 +10,9 @@ use sqlx::any::{AnyConnectOptions, AnyRow};
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{AnyConnection, AssertSqlSafe, ConnectOptions, Connection as _, PgConnection, Row as _};
 
-use super::error::{Outage, classify};
+use super::error::classify;
 use super::{Dialect, Int, Param, Row, Text};
+use crate::domain::store_error::StoreError;
 
 const SQLITE_SETTINGS: &str = "PRAGMA busy_timeout = 15000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; \
      PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 16384; PRAGMA temp_store = MEMORY";
@@ -75,7 +76,7 @@ impl Connection {
                 "SELECT CONCAT(@@global.read_only, @@global.innodb_read_only) IN ('00', 'OFF0', 'OFFOFF')"
             }
         };
-        ensure!(self.number(sql).await? == 1, Outage("the server is a standby, or read-only".into()));
+        ensure!(self.number(sql).await? == 1, StoreError::Outage("the server is a standby, or read-only".into()));
         Ok(())
     }
 

@@ -4,47 +4,50 @@ use std::fmt;
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use sqlx::mysql::MySqlDatabaseError;
 use sqlx::sqlite::SqliteError;
 
+use crate::domain::store_error::StoreError;
 use crate::health;
 
-/// The database is down, busy or failing over.
-#[derive(Debug)]
-pub struct Outage(pub String);
+pub async fn within<T>(timeout: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(timeout, call).await.unwrap_or_else(|_| Err(StoreError::Timeout.into()))
+}
 
-impl fmt::Display for Outage {
+/// MySQL was asked to create a column or an index that it has.
+#[derive(Debug)]
+pub struct AlreadyExists(String);
+
+impl fmt::Display for AlreadyExists {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Outage {}
-
-pub async fn within<T>(timeout: Duration, call: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(timeout, call).await.unwrap_or_else(|_| Err(Outage("no answer in time".into()).into()))
-}
+impl std::error::Error for AlreadyExists {}
 
 enum Kind {
     Outage,
     Corrupt,
+    Exists,
     Other,
 }
 
 /// The driver's message has its cause in it already, so the chain is not kept.
 pub fn classify(error: sqlx::Error) -> anyhow::Error {
     match kind(&error) {
-        Kind::Outage => Outage(error.to_string()).into(),
+        Kind::Outage => StoreError::Outage(error.to_string()).into(),
         Kind::Corrupt => corrupt(error),
-        Kind::Other => anyhow!("{error}"),
+        Kind::Exists => AlreadyExists(error.to_string()).into(),
+        Kind::Other => StoreError::Failed(error.to_string()).into(),
     }
 }
 
 /// Also keeps the process unready until it is restarted.
 pub fn corrupt(finding: impl fmt::Display) -> anyhow::Error {
     health::report("ledger", "the database is corrupt");
-    anyhow!("the database is corrupt ({finding}); put a backup in its place with `dropgate restore`")
+    StoreError::Corrupt(finding.to_string()).into()
 }
 
 fn kind(error: &sqlx::Error) -> Kind {
@@ -66,8 +69,13 @@ fn kind(error: &sqlx::Error) -> Kind {
         };
     }
     if let Some(mysql) = refusal.try_downcast_ref::<MySqlDatabaseError>() {
-        // Too many connections, shutting down, lock wait timeout, read-only, killed.
-        return if matches!(mysql.number(), 1040 | 1053 | 1205 | 1290 | 1927) { Kind::Outage } else { Kind::Other };
+        return match mysql.number() {
+            // Too many connections, shutting down, lock wait timeout, read-only, killed.
+            1040 | 1053 | 1205 | 1290 | 1927 => Kind::Outage,
+            // A duplicate column or index name.
+            1060 | 1061 => Kind::Exists,
+            _ => Kind::Other,
+        };
     }
     // PgBouncer gives every refusal the code of a broken connection, 08P01.
     let is_bad_login = ["authentication failed", "no such"].iter().any(|text| refusal.message().contains(text));

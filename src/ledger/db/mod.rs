@@ -4,6 +4,8 @@ mod bulk;
 pub mod connection;
 pub mod error;
 pub mod pool;
+pub mod schema;
+pub mod sqlite;
 
 use std::time::Duration;
 
@@ -13,14 +15,15 @@ use sqlx::Row as _;
 use sqlx::any::AnyRow;
 
 use self::connection::Connection;
-use self::error::{Outage, within};
+use self::error::within;
 use self::pool::{Entry, Slot};
-use super::holds::LONGEST_GAP;
 use crate::clock;
+use crate::domain::store_error::is_transient;
 use crate::domain::time::Millis;
+use crate::ledger::orders::holds::LONGEST_GAP;
 use crate::telemetry::metrics::METRICS;
 
-/// For a turn at a connection, and for each statement.
+/// For the wait for a connection, and for each statement.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,7 +102,7 @@ impl Db {
             Ok(_) => self.in_statement = false,
             Err(error) => {
                 METRICS.ledger_errors.inc();
-                if error.is::<Outage>() {
+                if is_transient(error) {
                     self.slot.report_outage();
                 }
             }
@@ -113,7 +116,7 @@ impl Db {
         self.stalled += if waited > LONGEST_GAP { waited } else { 0 };
     }
 
-    /// The time, since the last call, that went by in stretches long enough to be outages.
+    /// How much of the time since the last call was spent in waits long enough to count as outages.
     pub fn take_stalled(&mut self) -> Millis {
         self.note_progress();
         std::mem::take(&mut self.stalled)

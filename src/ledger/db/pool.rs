@@ -11,9 +11,10 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::connection::{Connection, sqlite_url};
-use super::error::{Outage, within};
+use super::error::within;
 use super::{Db, Dialect, TIMEOUT};
 use crate::config::database::Database;
+use crate::domain::store_error::{StoreError, is_transient};
 use crate::telemetry::metrics::METRICS;
 
 /// For one host to accept a connection, or to confirm that it is the primary.
@@ -66,7 +67,7 @@ impl Hosts {
             }
         }
         let causes = failures.iter().map(|error| format!("{error:#}")).collect::<Vec<_>>().join("; ");
-        Err(if failures.iter().all(|error| error.is::<Outage>()) { Outage(causes).into() } else { anyhow!(causes) })
+        Err(if failures.iter().all(is_transient) { StoreError::Outage(causes).into() } else { anyhow!(causes) })
     }
 
     fn retire_connections(&self) {
@@ -78,7 +79,7 @@ impl Hosts {
 async fn open_sqlite(url: &str) -> Result<Connection> {
     loop {
         match Connection::open(Dialect::Sqlite, url).await {
-            Err(error) if error.is::<Outage>() => tokio::time::sleep(SQLITE_BUSY_REST).await,
+            Err(error) if is_transient(&error) => tokio::time::sleep(SQLITE_BUSY_REST).await,
             opened => return opened,
         }
     }

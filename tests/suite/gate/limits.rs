@@ -156,11 +156,20 @@ async fn flooding_address_is_banned_for_a_while_and_alone() {
 
 #[tokio::test]
 async fn retry_after_a_503_goes_to_the_store() {
+    assert_retry_goes_to_the_store(false).await;
+}
+
+#[tokio::test]
+async fn retry_after_a_503_goes_to_the_store_at_another_gateway_too() {
+    assert_retry_goes_to_the_store(true).await;
+}
+
+async fn assert_retry_goes_to_the_store(elsewhere: bool) {
     let store = Store::redis();
     let rules = store.config(json!({"limits": {"user": "1/h", "ip": "2/h"}, "bounds": {"backlog": 1}}));
     let mut worker = Node::start_as("worker", rules.clone()).await;
     // With two gateways, the limits are also kept in Redis.
-    let (gateway, _other) = (Node::start_as("gateway", rules.clone()).await, Node::start_as("gateway", rules).await);
+    let (gateway, other) = (Node::start_as("gateway", rules.clone()).await, Node::start_as("gateway", rules).await);
     let (ann, bob) = (gateway.buyer("ann"), gateway.buyer("bob"));
     eventually_eq("left", json!(10), async || ann.state().await["left"].clone()).await;
     worker.kill();
@@ -169,6 +178,7 @@ async fn retry_after_a_503_goes_to_the_store() {
 
     let mut reply = bob.buy_once(&token).await.expect(503, "unavailable");
     worker.restart().await;
+    let bob = if elsewhere { bob.at(&other) } else { bob };
     while reply.status == 503 {
         tokio::time::sleep(std::time::Duration::from_secs(retry_after(&reply))).await;
         reply = bob.buy_once(&token).await;

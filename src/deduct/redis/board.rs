@@ -1,0 +1,22 @@
+//! Boards on which each process of a fleet posts its latest state for the others.
+
+use anyhow::Result;
+
+use super::scripts::POST;
+use crate::clock;
+use crate::deduct::{Backend, Store};
+use crate::domain::time::Millis;
+
+const KEPT_MS: Millis = 30_000;
+
+impl Store {
+    /// Replaces the message of the process `name`. Returns the others' messages, each with the time at which it was
+    /// posted, on our clock. Without Redis there are none.
+    pub async fn post(&self, board: &str, name: &str, message: &str) -> Result<Vec<(Millis, String)>> {
+        let Backend::Redis { link, .. } = &self.backend else { return Ok(Vec::new()) };
+        let others: Vec<(Millis, String)> =
+            link.run(&POST, &[link.keys.board(board)], (name, message, KEPT_MS)).await?;
+        let now = clock::wall();
+        Ok(others.into_iter().map(|(age, message)| (now - age, message)).collect())
+    }
+}

@@ -1,0 +1,158 @@
+//! The text forms that the Lua scripts read and write.
+
+use crate::domain::catalogue::MOST_QUANTITY;
+use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
+use crate::domain::order::{Brief, Purchase, Status};
+use crate::domain::pause::Pause;
+use crate::ledger::log::{LogEntry, LoggedOrder};
+use crate::telemetry::tally::TallySheet;
+
+/// The parts of the name of a product's field on a shelf.
+pub fn stock_field(product: &str) -> [&str; 2] {
+    ["s:", product]
+}
+
+/// The product, if this is a product's field.
+pub fn stock_product(field: &str) -> Option<&str> {
+    field.strip_prefix("s:")
+}
+
+/// The parts of the name of a buyer's field on a shelf.
+pub fn buyer_field<'a>(product: &'a str, user: &'a str) -> [&'a str; 4] {
+    ["b:", product, "\t", user]
+}
+
+/// The product and the user, if this is a buyer's field.
+pub fn buyer_of(field: &str) -> Option<(&str, &str)> {
+    field.strip_prefix("b:")?.split_once('\t')
+}
+
+/// One order within a buyer's field. [`parse_orders`] reads it back.
+pub fn write_record(text: &mut String, order: &Brief) {
+    let [mut quantity, mut pay_by] = [itoa::Buffer::new(); 2];
+    let (quantity, pay_by) = (quantity.format(order.quantity), pay_by.format(order.pay_by));
+    text.extend([order.id.as_str(), ",", order.status.name(), ",", quantity, ",", pay_by, ";"]);
+}
+
+/// The four arguments that `apply.lua` takes for a log entry, one on each line.
+pub fn log_arguments(entry: &LogEntry, units: i64, buckets: u8) -> String {
+    let mut text = String::with_capacity(160);
+    text.extend(stock_field(&entry.product));
+    text.push('\n');
+    if let Some(LoggedOrder { brief, user, .. }) = &entry.order {
+        text.extend(buyer_field(&entry.product, user));
+        text.push('\n');
+        write_record(&mut text, brief);
+    } else {
+        text.push('\n');
+    }
+    let [mut a, mut b] = [itoa::Buffer::new(); 2];
+    let claims = entry.order.as_ref().map_or("", |order| &order.claims);
+    text.extend(["\n", entry.reason, "\t", a.format(units), "\t", b.format(buckets), "\t", claims]);
+    text
+}
+
+/// One line of a queue's message of orders, without its line feed.
+pub fn write_purchase(text: &mut String, Purchase { id, product, user, quantity, place, claims }: &Purchase) {
+    let [mut a, mut b] = [itoa::Buffer::new(); 2];
+    let (quantity, place) = (a.format(*quantity), b.format(*place));
+    text.extend([id.as_str(), "\t", quantity, "\t", place, "\t", claims, "\t", product, "\t", user]);
+}
+
+fn parse_purchase(line: &str) -> Option<Purchase> {
+    let [id, quantity, place, claims, product, user] = fields(line, '\t')?;
+    let digests_fit = claims.len() <= 255 && claims.bytes().all(|byte| byte == b',' || byte.is_ascii_hexdigit());
+    Some(Purchase {
+        id: OrderId::parse(id)?,
+        product: ProductId::new(product)?,
+        user: UserId::new(user)?,
+        quantity: quantity.parse().ok().filter(|quantity| (1..=MOST_QUANTITY).contains(quantity))?,
+        place: place.parse::<u32>().ok()?.into(),
+        claims: digests_fit.then(|| claims.into())?,
+    })
+}
+
+/// A buyer's field on a shelf.
+pub fn parse_orders(text: &str) -> Vec<Brief> {
+    let parse = |record: &str| {
+        let [id, status, quantity, pay_by] = fields(record, ',')?;
+        Some(Brief {
+            id: OrderId::parse(id)?,
+            status: Status::named(status)?,
+            quantity: quantity.parse().ok()?,
+            pay_by: pay_by.parse().ok()?,
+        })
+    };
+    text.split(';').filter_map(parse).collect()
+}
+
+/// A product's field on a shelf, in units.
+#[derive(Clone, Copy, Default)]
+pub struct ShelfStock {
+    pub net: i64,
+    pub queued: i64,
+    pub held: i64,
+    pub paid: i64,
+    /// How many buckets the ledger gives the product.
+    pub buckets: i64,
+}
+
+impl ShelfStock {
+    pub fn parse(text: &str) -> Option<ShelfStock> {
+        let [net, queued, held, paid, _moved, _hold, buckets] = fields(text, ' ')?.map(str::parse);
+        Some(ShelfStock {
+            net: net.ok()?,
+            queued: queued.ok()?,
+            held: held.ok()?,
+            paid: paid.ok()?,
+            buckets: buckets.ok()?,
+        })
+    }
+}
+
+/// Products and their stock, as the feed and `buy.lua` give them.
+pub fn stock_changes(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut lines = text.split('\n');
+    std::iter::from_fn(move || Some((stock_product(lines.next()?)?, lines.next()?)))
+}
+
+/// What a queue carries from gateways to the ledger.
+pub enum Message {
+    Orders(Vec<Purchase>),
+    Entries(Vec<UserId>),
+    Pause(Pause),
+    Tally { source: String, sheet: String },
+}
+
+impl Message {
+    pub fn parse(pairs: &[Vec<u8>]) -> Option<(SaleId, Message)> {
+        let [_, kind, _, sale, _, body] = pairs else { return None };
+        let body = std::str::from_utf8(body).ok()?;
+        let message = match &kind[..] {
+            b"orders" => Message::Orders(body.split('\n').map(parse_purchase).collect::<Option<_>>()?),
+            b"entries" => Message::Entries(body.split('\n').map(UserId::new).collect::<Option<_>>()?),
+            b"pause" => Message::Pause(Pause(body.parse().ok()?)),
+            b"tally" => {
+                let (source, sheet) = body.split_once('\n')?;
+                serde_json::from_str::<TallySheet>(sheet).ok()?;
+                Message::Tally { source: OrderId::parse(source)?.to_string(), sheet: sheet.into() }
+            }
+            _ => return None,
+        };
+        Some((SaleId::new(std::str::from_utf8(sale).ok()?)?, message))
+    }
+
+    /// The arguments of XADD after the key.
+    pub fn arguments<'a>(kind: &'a str, sale: &'a str, body: &'a str) -> [&'a str; 7] {
+        ["*", "kind", kind, "sale", sale, "body", body]
+    }
+}
+
+fn fields<const N: usize>(text: &str, separator: char) -> Option<[&str; N]> {
+    let mut parts = text.split(separator);
+    let mut fields = [""; N];
+    for field in &mut fields {
+        *field = parts.next()?;
+    }
+    parts.next().is_none().then_some(fields)
+}

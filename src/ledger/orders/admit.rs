@@ -1,0 +1,146 @@
+//! Turns purchases into held orders, guarded by the stock and the per-user limits.
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+
+use crate::domain::book::{Book, digests};
+use crate::domain::ids::{OrderId, SaleId, UserId};
+use crate::domain::order::{Order, Outcome, Purchase, Status};
+use crate::domain::stock::Stock;
+use crate::domain::time::Stamp;
+use crate::ledger::db::{Db, Text};
+use crate::ledger::sales::SaleRow;
+use crate::ledger::writer::{Ledger, Writer};
+
+pub struct Submission {
+    pub sale: SaleId,
+    pub purchases: Vec<Purchase>,
+    /// Redis has told these buyers `queued`, so a refusal must be recorded, as a rejected order.
+    pub queued: bool,
+}
+
+impl Ledger {
+    /// One transaction. A purchase whose id is already an order changes nothing and returns that order.
+    pub async fn admit(&self, submissions: &[Submission]) -> Result<Vec<Vec<Outcome>>> {
+        let mut outcomes = vec![Vec::new(); submissions.len()];
+        let sales: HashSet<&SaleId> = submissions.iter().map(|submission| &submission.sale).collect();
+        let mut writer = self.write_for_buyers().await?;
+        for id in sales {
+            let own = submissions.iter().enumerate().filter(|(_, submission)| submission.sale == *id);
+            let asks: Vec<Ask<'_>> = own
+                .flat_map(|(from, all)| {
+                    all.purchases.iter().map(move |purchase| Ask { purchase, queued: all.queued, from })
+                })
+                .collect();
+            let decided = match SaleRow::find(&mut writer.db, id).await? {
+                Some(sale) => admit_to_sale(&mut writer, sale, &asks).await?,
+                None => vec![Outcome::Unavailable; asks.len()],
+            };
+            asks.iter().zip(decided).for_each(|(ask, outcome)| outcomes[ask.from].push(outcome));
+        }
+        writer.commit().await?;
+        Ok(outcomes)
+    }
+}
+
+struct Ask<'a> {
+    purchase: &'a Purchase,
+    queued: bool,
+    from: usize,
+}
+
+async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'_>]) -> Result<Vec<Outcome>> {
+    let purchases: Vec<&Purchase> = asks.iter().map(|ask| ask.purchase).collect();
+    let ids = purchases.iter().map(|purchase| purchase.product.as_str()).collect();
+    let mut products = Stock::some(&mut writer.db, &sale.id, ids).await?;
+    let buyers: Vec<_> = purchases.iter().map(|purchase| (&purchase.user, purchase.claims.as_str())).collect();
+    let mut book = Book::load(&mut writer.db, &sale.id, &buyers).await?;
+    let mut used = used_ids(&mut writer.db, &purchases).await?;
+    let known = book.orders.len();
+    // Redis has already applied the restock delay to the purchases that it queued.
+    let restocked =
+        if asks.iter().all(|ask| ask.queued) { HashMap::default() } else { writer.recent_restocks(&sale).await? };
+
+    let mut outcomes = Vec::with_capacity(asks.len());
+    for &Ask { purchase, queued, .. } in asks {
+        if let Some(order) = book.of(&purchase.user).find(|order| order.order == purchase.id) {
+            outcomes.push(Outcome::Ordered { order: order.brief(), left: None });
+            continue;
+        }
+        let Some(product) = products.get_mut(&purchase.product).filter(|_| !used.contains(&purchase.id)) else {
+            outcomes.push(Outcome::Unavailable);
+            continue;
+        };
+        let paused = (sale.state.pause.is_on() && !queued).then_some(Outcome::Paused);
+        let status = match paused.or_else(|| book.refusal(&sale.terms, product, purchase)) {
+            None if !queued && restocked.get(&product.id).is_some_and(|units| *units >= product.available()) => {
+                outcomes.push(Outcome::Unavailable);
+                continue;
+            }
+            None => Status::Held,
+            Some(_) if queued => Status::Rejected,
+            Some(refusal) => {
+                outcomes.push(refusal);
+                continue;
+            }
+        };
+        let order = Order {
+            order: purchase.id,
+            sale: sale.id.clone(),
+            product: purchase.product.clone(),
+            user: purchase.user.clone(),
+            quantity: purchase.quantity,
+            price: product.price,
+            status,
+            test: sale.id.is_practice(),
+            place: purchase.place,
+            created_at: Stamp(writer.now),
+            pay_by: Stamp(if status == Status::Held { writer.now + sale.terms.pay_within } else { 0 }),
+            updated_at: Stamp(writer.now),
+        };
+        let claims = if status == Status::Held { &purchase.claims[..] } else { "" };
+        writer.record(&mut sale, product, &order, claims);
+        outcomes.push(Outcome::Ordered { order: order.brief(), left: Some(product.available()) });
+        used.insert(order.order);
+        book.add(order, claims);
+    }
+
+    if book.orders.len() > known {
+        book.store(&mut writer.db, &sale.id, known).await?;
+        Stock::store(&mut writer.db, &sale.id, products.values().collect()).await?;
+        writer.save(sale).await?;
+    }
+    Ok(outcomes)
+}
+
+impl Book {
+    /// Reads the orders of these users, and of whoever last used one of their claims.
+    pub(crate) async fn load(db: &mut Db, sale: &str, buyers: &[(&UserId, &str)]) -> Result<Book> {
+        let mut book = Book::default();
+        let claimed = buyers.iter().flat_map(|(_, claims)| digests(claims)).collect();
+        let sql = "SELECT digest, user_id FROM claims WHERE sale = ? AND digest IN";
+        for row in db.fetch_in(sql, &[Text(sale)], claimed).await? {
+            book.owners.insert(row.text(0)?.into(), row.parsed(1, UserId::new)?);
+        }
+        let users = buyers.iter().map(|(user, _)| *user).chain(book.owners.values()).map(UserId::as_str).collect();
+        for order in Order::of_users(db, sale, users).await? {
+            book.add(order, "");
+        }
+        Ok(book)
+    }
+
+    /// Stores the claims, and the orders after the first `known`.
+    pub(crate) async fn store(&self, db: &mut Db, sale: &str, known: usize) -> Result<()> {
+        let rows: Vec<_> = self.orders[known..].iter().map(Order::params).collect();
+        db.insert(&format!("orders ({})", Order::COLUMNS), &rows, "").await?;
+        let claims: Vec<_> = self.owners.iter().map(|(digest, user)| [Text(sale), Text(digest), Text(user)]).collect();
+        db.insert("claims (sale, digest, user_id)", &claims, &db.dialect.or_update("sale, digest", &["user_id"])).await
+    }
+}
+
+/// The purchases' ids that are in use, by anyone. One duplicate key would fail the whole batch at every try.
+async fn used_ids(db: &mut Db, purchases: &[&Purchase]) -> Result<HashSet<OrderId>> {
+    let ids = purchases.iter().map(|purchase| purchase.id.as_str()).collect();
+    let rows = db.fetch_in("SELECT id FROM orders WHERE id IN", &[], ids).await?;
+    rows.iter().map(|row| row.parsed(0, |text| OrderId::parse(text))).collect()
+}

@@ -1,0 +1,99 @@
+//! A hold's clock stops while the ledger takes no writes, since nobody can pay then.
+//!
+//! Every commit records its time in `alive_at`, and a heartbeat commits while any order is held. The first
+//! transaction after a gap adds the gap to each `pay_by`, before it can expire an order or refuse a payment.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use foldhash::HashMap;
+
+use crate::clock;
+use crate::domain::ids::OrderId;
+use crate::domain::order::Order;
+use crate::domain::time::{Millis, Stamp};
+use crate::ledger::db::{Int, Row};
+use crate::ledger::sales::SaleRow;
+use crate::ledger::writer::{Ledger, Writer};
+
+pub const HEARTBEAT: Duration = Duration::from_millis(250);
+/// A longer time without a write is an outage.
+pub const LONGEST_GAP: Millis = 1000;
+/// Time to repeat a payment that got 503, however near its deadline the order was.
+const LEAST_LEFT: Millis = 5000;
+/// `alive_at` may be this much out of date, so that most commits of a busy ledger need not update it.
+const PRECISION: Millis = 100;
+/// An `alive_at` further in the future than this came from a wrong clock, and is overwritten.
+const MOST_AHEAD: Millis = 3_600_000;
+const PAGE: usize = 2048;
+
+impl Ledger {
+    pub(crate) async fn heartbeat(&self, now: Millis) -> Result<()> {
+        let sql = "SELECT value FROM meta WHERE name = 'alive_at' \
+                   AND EXISTS (SELECT 1 FROM orders WHERE status = 'held')";
+        let alive_at = self.read().await?.fetch_int(sql, &[]).await?;
+        if alive_at.is_some_and(|at| is_out_of_date(at, now)) {
+            self.write().await?.commit().await?;
+        }
+        Ok(())
+    }
+}
+
+fn is_out_of_date(alive_at: Millis, now: Millis) -> bool {
+    !(now - PRECISION..now + MOST_AHEAD).contains(&alive_at)
+}
+
+impl Writer<'_> {
+    pub(crate) async fn extend_holds_after_outage(&mut self) -> Result<()> {
+        let gap = self.now - self.alive_at;
+        // In a ledger that has just been migrated `alive_at` is 0, which is no sign of an outage.
+        if gap > LONGEST_GAP && self.alive_at > 0 {
+            let extended = Box::pin(self.extend_holds()).await?;
+            if extended > 0 {
+                tracing::info!("the ledger took no write for {gap} ms, so {extended} held orders get that much longer");
+            }
+        }
+        // Neither the wait for the lock nor this work may count as the next outage.
+        self.db.take_stalled();
+        Ok(())
+    }
+
+    /// In pages, so that no statement outlasts its timeout. Returns the number of orders.
+    async fn extend_holds(&mut self) -> Result<usize> {
+        let sql = "SELECT id FROM orders WHERE status = 'held' AND pay_by > ?";
+        let id = |row: Row| row.parsed(0, |text| OrderId::parse(text));
+        let ids = self.db.fetch_as(sql, &[Int(self.alive_at)], id).await?;
+        let mut sales = HashMap::default();
+        for page in ids.chunks(PAGE) {
+            let keys = page.iter().map(OrderId::as_str).collect();
+            let mut orders = Order::from_rows(self.db.fetch_in(&Order::select("id IN"), &[], keys).await?)?;
+            for order in &mut orders {
+                if !sales.contains_key(&order.sale) {
+                    sales.insert(order.sale.clone(), SaleRow::find(&mut self.db, &order.sale).await?);
+                }
+                let sale = sales.get_mut(&order.sale).and_then(Option::as_mut).context("an order has no sale")?;
+                let left = order.pay_by.0 - self.alive_at.max(order.updated_at.0);
+                order.pay_by = Stamp(order.pay_by.0.max(self.now + left.max(LEAST_LEFT.min(sale.terms.pay_within))));
+                order.updated_at = Stamp(self.now);
+                self.append(sale, &order.product, order.status.name(), 0, Some(order.logged("")));
+            }
+            let rows: Vec<_> = orders.iter().map(Order::params).collect();
+            let ending = self.db.dialect.or_update("id", &["pay_by", "updated_at"]);
+            self.db.insert(&format!("orders ({})", Order::COLUMNS), &rows, &ending).await?;
+            self.flush_log().await?;
+        }
+        for sale in sales.into_values().flatten() {
+            self.save(sale).await?;
+        }
+        Ok(ids.len())
+    }
+
+    /// A long transaction is no outage, but the time that it stood still is.
+    pub(crate) async fn record_alive(&mut self) -> Result<()> {
+        let at = self.now.max(clock::wall() - self.db.take_stalled());
+        if is_out_of_date(self.alive_at, at) {
+            self.db.execute("UPDATE meta SET value = ? WHERE name = 'alive_at'", &[Int(at)]).await?;
+        }
+        Ok(())
+    }
+}

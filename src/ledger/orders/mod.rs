@@ -1,0 +1,66 @@
+//! Orders: admitting, settling and reading them. This file maps an order to its row.
+
+pub(crate) mod admit;
+pub(crate) mod holds;
+pub mod queries;
+pub(crate) mod restocks;
+pub mod settle;
+pub(crate) mod settler;
+
+use anyhow::Result;
+
+use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
+use crate::domain::order::{Order, Status};
+use crate::domain::time::Stamp;
+use crate::ledger::db::{Int, Param, Row, Text};
+use crate::ledger::log::LoggedOrder;
+
+impl Order {
+    pub(crate) const COLUMNS: &str =
+        "id, sale, product, user_id, quantity, price, status, test, place, created_at, pay_by, updated_at";
+
+    pub(crate) fn select(condition: &str) -> String {
+        format!("SELECT {} FROM orders WHERE {condition}", Order::COLUMNS)
+    }
+
+    pub(crate) fn from_rows(rows: Vec<Row>) -> Result<Vec<Order>> {
+        let read = |row: &Row| {
+            Ok(Order {
+                order: row.parsed(0, |text| OrderId::parse(text))?,
+                sale: row.parsed(1, SaleId::new)?,
+                product: row.parsed(2, ProductId::new)?,
+                user: row.parsed(3, UserId::new)?,
+                quantity: row.int(4)? as u32,
+                price: row.int(5)?,
+                status: row.parsed(6, Status::named)?,
+                test: row.int(7)? != 0,
+                place: row.int(8)? as u64,
+                created_at: Stamp(row.int(9)?),
+                pay_by: Stamp(row.int(10)?),
+                updated_at: Stamp(row.int(11)?),
+            })
+        };
+        rows.iter().map(read).collect()
+    }
+
+    pub(crate) fn params(&self) -> [Param<'_>; 12] {
+        [
+            Text(self.order.as_str()),
+            Text(&self.sale),
+            Text(&self.product),
+            Text(&self.user),
+            Int(self.quantity.into()),
+            Int(self.price),
+            Text(self.status.name()),
+            Int(self.test.into()),
+            Int(self.place as i64),
+            Int(self.created_at.0),
+            Int(self.pay_by.0),
+            Int(self.updated_at.0),
+        ]
+    }
+
+    pub(crate) fn logged(&self, claims: &str) -> LoggedOrder {
+        LoggedOrder { brief: self.brief(), user: self.user.clone(), price: self.price, claims: claims.into() }
+    }
+}

@@ -1,0 +1,64 @@
+//! Batches payments, cancellations and refunds, and remembers when each arrived.
+//!
+//! A payment that came in time must not lose its order while it waits behind the crowd for the write lock.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::batch::Batcher;
+use crate::clock;
+use crate::domain::ids::OrderId;
+use crate::domain::order::Status;
+use crate::domain::store_error::StoreResult;
+use crate::domain::time::Millis;
+use crate::ledger::orders::settle::Step;
+use crate::ledger::writer::Ledger;
+
+/// How many of this process's unanswered calls arrived at each time.
+#[derive(Default)]
+pub(crate) struct Arrivals(Mutex<BTreeMap<Millis, usize>>);
+
+struct Arrival<'a>(&'a Arrivals, Millis);
+
+impl Arrivals {
+    /// No call that arrived before this time is still waiting.
+    pub fn answered_until(&self, now: Millis) -> Millis {
+        self.0.lock().first_key_value().map_or(now, |(at, _)| now.min(*at))
+    }
+
+    fn add(&self) -> Arrival<'_> {
+        let mut waiting = self.0.lock();
+        let now = clock::wall();
+        *waiting.entry(now).or_default() += 1;
+        Arrival(self, now)
+    }
+}
+
+impl Drop for Arrival<'_> {
+    fn drop(&mut self) {
+        let mut waiting = self.0.0.lock();
+        if let Some(others @ 1..) = waiting.remove(&self.1).map(|count| count - 1) {
+            waiting.insert(self.1, others);
+        }
+    }
+}
+
+pub struct Settler {
+    ledger: Arc<Ledger>,
+    batcher: Batcher<Step, Option<Status>>,
+}
+
+impl Settler {
+    pub(crate) fn spawn(ledger: Arc<Ledger>) -> Settler {
+        let batcher = Batcher::on(ledger.clone(), 2048, |ledger, steps| async move { ledger.settle(&steps).await });
+        Settler { ledger, batcher }
+    }
+
+    /// The result is as for [`Ledger::settle`].
+    pub async fn ask(&self, (order, wanted): (OrderId, Status)) -> StoreResult<Option<Status>> {
+        let arrival = self.ledger.arrivals.add();
+        self.batcher.ask(Step { order, wanted, asked_at: arrival.1 }).await
+    }
+}

@@ -1,0 +1,124 @@
+//! The figures of a whole sale, from the ledger and from the tallies that gateways send it.
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::domain::ids::{ProductId, SaleId};
+use crate::domain::stock::Stock;
+use crate::domain::time::{ALWAYS, Stamp};
+use crate::ledger::db::{Int, Text};
+use crate::ledger::sales::{OrderCounts, SaleRow};
+use crate::ledger::writer::Ledger;
+use crate::telemetry::counts::Summary;
+use crate::telemetry::tally::TallySheet;
+
+const MOST_POINTS: i64 = 498;
+const MOST_PRODUCTS: usize = 100;
+
+#[derive(Serialize)]
+pub struct Report {
+    sale: SaleId,
+    opens: Stamp,
+    closes: Stamp,
+    stock: i64,
+    participants: u64,
+    entries: u64,
+    winners: i64,
+    sold_out_after: Option<f64>,
+    revenue: i64,
+    currency: Option<String>,
+    orders: OrderCounts,
+    timeline: Vec<Point>,
+    pub products: Vec<ProductLine>,
+    #[serde(flatten)]
+    requests: Summary,
+}
+
+#[derive(Serialize)]
+struct Point {
+    at: Stamp,
+    taken: i64,
+    paid: i64,
+}
+
+#[derive(Serialize)]
+pub struct ProductLine {
+    pub id: ProductId,
+    pub name: Option<Box<str>>,
+    stock: i64,
+    held: i64,
+    paid: i64,
+}
+
+impl Ledger {
+    /// A process sends its whole tally each time, so a repeat changes nothing.
+    pub async fn store_tally(&self, sale: &str, source: &str, sheet: &str) -> Result<()> {
+        let mut writer = self.write().await?;
+        let ending = writer.db.dialect.or_update("sale, source", &["body"]);
+        writer.db.insert("tallies (sale, source, body)", &[[Text(sale), Text(source), Text(sheet)]], &ending).await?;
+        writer.commit().await
+    }
+
+    pub async fn report(&self, id: &str) -> Result<Option<Report>> {
+        let mut db = self.snapshot().await?;
+        let Some(SaleRow { id: sale, terms, state, .. }) = SaleRow::find(&mut db, id).await? else {
+            return db.commit().await.map(|()| None);
+        };
+        let mut products = Stock::all(&mut db, id).await?;
+        let sql = "SELECT COUNT(DISTINCT user_id) FROM orders WHERE sale = ? AND status <> 'rejected'";
+        let winners = db.fetch_int(sql, &[Text(id)]).await?.unwrap_or(0);
+        let sql = format!(
+            "SELECT price, {} FROM orders WHERE sale = ? AND status = 'paid' GROUP BY price",
+            db.dialect.sum("quantity")
+        );
+        let mut revenue = 0_i64;
+        for row in db.fetch(&sql, &[Text(id)]).await? {
+            revenue = revenue.saturating_add(row.int(0)?.saturating_mul(row.int(1)?));
+        }
+        let mut sheet = TallySheet::default();
+        for row in db.fetch("SELECT body FROM tallies WHERE sale = ?", &[Text(id)]).await? {
+            sheet.merge(&serde_json::from_str(row.text(0)?)?);
+        }
+
+        let first = state.first_order_at.unwrap_or(0);
+        let last =
+            db.fetch_int("SELECT at FROM stock_log WHERE seq = ?", &[Int(state.last_seq)]).await?.unwrap_or(first);
+        let step = ((last - first) / MOST_POINTS + 1).max(10);
+        let paid = "CASE reason WHEN 'paid' THEN quantity WHEN 'refunded' THEN -quantity ELSE 0 END";
+        let sql = format!(
+            "SELECT at - at % {step} AS step, {}, {} FROM stock_log \
+             WHERE seq > ? AND seq <= ? AND sale = ? AND order_id <> '' AND at >= ? GROUP BY step ORDER BY step",
+            db.dialect.sum("-delta"),
+            db.dialect.sum(paid)
+        );
+        let since = Int(state.first_order_at.unwrap_or(i64::MAX));
+        let steps = db.fetch(&sql, &[Int(state.start_seq), Int(state.last_seq), Text(id), since]).await?;
+        db.commit().await?;
+        let (mut timeline, mut taken, mut paid) = (Vec::new(), 0, 0);
+        for row in steps {
+            (taken, paid) = (taken + row.int(1)?, paid + row.int(2)?);
+            timeline.push(Point { at: Stamp(row.int(0)? + step), taken, paid });
+        }
+
+        let stock = products.iter().map(|product| product.stock).sum();
+        products.sort_by_key(|product| -product.taken());
+        let line = |Stock { id, stock, held, paid, .. }| ProductLine { id, name: None, stock, held, paid };
+        let start = if terms.opens == ALWAYS { first } else { terms.opens };
+        Ok(Some(Report {
+            sale,
+            opens: Stamp(terms.opens),
+            closes: Stamp(terms.closes),
+            stock,
+            participants: sheet.participants().max(winners as u64).max(state.line.entries),
+            entries: state.line.entries,
+            winners,
+            sold_out_after: state.sold_out_at.map(|at| (at - start) as f64 / 1000.0),
+            revenue,
+            currency: terms.currency,
+            orders: state.orders,
+            timeline,
+            products: products.into_iter().take(MOST_PRODUCTS).map(line).collect(),
+            requests: sheet.requests,
+        }))
+    }
+}

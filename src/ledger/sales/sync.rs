@@ -1,0 +1,143 @@
+//! Brings the ledger's sales and totals in line with the configuration, and releases waves.
+//! Nothing is ever reseeded: only differences are applied.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Result, ensure};
+
+use crate::config::Sale;
+use crate::config::sale::digest;
+use crate::domain::ids;
+use crate::domain::line::Line;
+use crate::domain::pause::Pause;
+use crate::domain::stock::Stock;
+use crate::domain::terms::Terms;
+use crate::domain::time::Millis;
+use crate::ledger::db::schema::meta;
+use crate::ledger::db::{Int, Text};
+use crate::ledger::sales::{OrderCounts, Products, SaleRow, SaleState};
+use crate::ledger::writer::{Ledger, Writer};
+
+/// Gives the terms to store for a configured sale, from its stored row and products, or refuses the change.
+pub type NextTerms = fn(&mut SaleRow, &Sale, &Products, Millis) -> Result<Terms>;
+
+impl Ledger {
+    /// All or nothing. A sale that has left the file closes, and keeps its orders.
+    pub async fn sync(&self, sales: &[Arc<Sale>], next_terms: NextTerms) -> Result<()> {
+        let digest = digest(sales);
+        let mut writer = self.write().await?;
+        for mut row in SaleRow::all_active(&mut writer.db).await? {
+            if row.terms.closes > writer.now && sales.iter().all(|sale| sale.id != row.id) {
+                row.terms.closes = writer.now;
+                writer.save(row).await?;
+            }
+        }
+        for sale in sales {
+            sync_sale(&mut writer, sale, next_terms).await?;
+        }
+        let ending = writer.db.dialect.or_update("name", &["value"]);
+        writer.db.insert("meta (name, value)", &[[Text("sales"), Int(digest)]], &ending).await?;
+        writer.commit().await?;
+        self.has_synced.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Whether the last sync, by any process, was of these very sales.
+    pub async fn is_in_sync(&self, sales: &[Arc<Sale>]) -> Result<bool> {
+        Ok(meta(&mut self.read().await?, "sales").await? == Some(digest(sales)))
+    }
+
+    pub async fn release_wave(&self, id: &str) -> Result<()> {
+        let mut writer = self.write().await?;
+        if let Some(mut sale) = SaleRow::find(&mut writer.db, id).await? {
+            sale.state.released_parts = sale.state.released_parts.max(sale.terms.released_parts(writer.now));
+            let mut products = Stock::all(&mut writer.db, id).await?;
+            products.retain_mut(|product| release(&mut writer, &mut sale, product, "wave"));
+            Stock::store(&mut writer.db, id, products.iter().collect()).await?;
+            writer.save(sale).await?;
+        }
+        writer.commit().await
+    }
+}
+
+async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale, next_terms: NextTerms) -> Result<()> {
+    let stored = SaleRow::find(&mut writer.db, &sale.id).await?;
+    let mut row = stored.clone().unwrap_or_else(|| new_row(sale, writer.seq));
+    let rows = Stock::all(&mut writer.db, &sale.id).await?;
+    let mut known: Products = rows.into_iter().map(|product| (product.id.clone(), product)).collect();
+
+    let terms = next_terms(&mut row, sale, &known, writer.now)?;
+    if sale.terms.opens > writer.now && row.state.first_order_at.is_none() {
+        row.state.line.reopen_if_empty(new_seed);
+    }
+    row.terms = terms;
+    row.state.released_parts = row.terms.released_parts(writer.now.min(row.terms.closes - 1));
+
+    let mut changed = Vec::new();
+    for product in sale.catalogue.products() {
+        let before = known.remove(&product.id);
+        let (released, held, paid) = before.as_ref().map_or((0, 0, 0), |row| (row.released, row.held, row.paid));
+        let (id, stock, taken) = (product.id.clone(), i64::from(product.stock), held + paid);
+        ensure!(
+            stock >= taken || sale.id.is_practice(),
+            "sales.{}.products.{id}.stock: {stock} is below the {taken} units already taken",
+            sale.id
+        );
+        let (per_user, price) = (product.per_user.into(), product.price);
+        let mut after = Stock { id, stock: stock.max(taken), released, held, paid, per_user, price };
+        if !release(writer, &mut row, &mut after, "stock") && before.is_none() {
+            // Readers of the log must learn of every product, even one with no stock.
+            writer.append(&mut row, &after.id, "stock", 0, None);
+        }
+        if before.as_ref() != Some(&after) {
+            changed.push(after);
+        }
+    }
+    // A product that has left the file keeps its orders, and what it had on sale is withdrawn.
+    for mut gone in known.into_values().filter(|product| !product.is_withdrawn()) {
+        withdraw(writer, &mut row, &mut gone);
+        changed.push(gone);
+    }
+    Stock::store(&mut writer.db, &sale.id, changed.iter().collect()).await?;
+    if stored.as_ref() != Some(&row) {
+        writer.save(row).await?;
+    }
+    Ok(())
+}
+
+pub(crate) fn withdraw(writer: &mut Writer<'_>, sale: &mut SaleRow, product: &mut Stock) {
+    (product.stock, product.per_user) = (product.taken(), 0);
+    release(writer, sale, product, "stock");
+}
+
+/// Sets what is on sale from the total and the waves. Returns whether that changed.
+fn release(writer: &mut Writer<'_>, sale: &mut SaleRow, product: &mut Stock, reason: &'static str) -> bool {
+    let delta = product.release(sale.state.released_parts);
+    if delta != 0 {
+        writer.append(sale, &product.id, reason, delta, None);
+    }
+    delta != 0
+}
+
+fn new_seed() -> String {
+    hex::encode(ids::random::<32>())
+}
+
+fn new_row(sale: &Sale, seq: i64) -> SaleRow {
+    let state = SaleState {
+        version: 0,
+        epoch: 1,
+        start_seq: seq,
+        last_seq: seq,
+        restocked_seq: seq,
+        pause: Pause::default(),
+        released_parts: 0,
+        available: 0,
+        orders: OrderCounts::default(),
+        first_order_at: None,
+        sold_out_at: None,
+        line: Line::new(new_seed()),
+    };
+    SaleRow { id: sale.id.clone(), active: true, terms: sale.terms.clone(), state }
+}

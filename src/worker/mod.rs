@@ -1,0 +1,49 @@
+//! The background work of a process that has the ledger: consuming Redis's queues, replicating the ledger to Redis,
+//! timers, sending events, and the audit.
+
+mod audit;
+mod consumer;
+#[cfg(feature = "kafka")]
+mod kafka;
+pub mod outbox;
+mod replicator;
+pub mod sinks;
+mod timers;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU16;
+
+use anyhow::Result;
+
+use crate::clock;
+use crate::deduct::Store;
+use crate::domain::layout::PARTITIONS;
+use crate::ledger::Ledger;
+use crate::ledger::reports::audit::Audit;
+use crate::tasks::supervise;
+
+/// Starts the tasks that run for the life of the process, if it has the ledger.
+pub fn start(store: &Store) {
+    let Some(batchers) = &store.batchers else { return };
+    timers::spawn(&batchers.ledger, !store.has_redis());
+    let Some(link) = store.link() else { return };
+    let in_use = Arc::new(AtomicU16::default());
+    let (own_link, ledger, used) = (link.clone(), batchers.ledger.clone(), Arc::clone(&in_use));
+    let replicate = move || replicator::run(own_link.clone(), ledger.clone(), used.clone());
+    tokio::spawn(supervise("listing the sales for Redis", replicate));
+    for partition in 0..PARTITIONS {
+        let (link, batchers, in_use) = (link.clone(), batchers.clone(), Arc::clone(&in_use));
+        let consume = move || consumer::run(link.clone(), batchers.clone(), partition, in_use.clone());
+        tokio::spawn(supervise("taking orders to the ledger", consume));
+    }
+}
+
+/// If only Redis is wrong, this also has it rebuilt. `None` if the ledger has no such sale.
+pub async fn audit(store: &Store, ledger: &Ledger, sale: &str) -> Result<Option<Audit>> {
+    let Some(link) = store.link() else { return ledger.audit(sale).await };
+    let Some((audit, redis_is_wrong)) = audit::audit(link, ledger, sale, clock::wall()).await? else { return Ok(None) };
+    if redis_is_wrong {
+        replicator::raise_epoch(ledger, sale, audit.sale.state.epoch).await?;
+    }
+    Ok(Some(audit))
+}

@@ -1,0 +1,134 @@
+//! Delivers order events from the log to one sink: at least once, and in order for each order.
+//!
+//! An event that fails is parked, with all that follows for its order, and the cursor moves on. So one
+//! event that the shop cannot take holds up no other order.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use serde_json::json;
+
+use super::sinks::{Event, Sink};
+use crate::clock;
+use crate::domain::ids::{self, OrderId};
+use crate::domain::time::{Millis, Stamp};
+use crate::ledger::log::LogEntry;
+use crate::ledger::log::outbox::{Chain, PAGE, Pending};
+use crate::ledger::{Identity, Ledger};
+use crate::tasks::{AFTER_FAILURE, catch_panic};
+use crate::telemetry::metrics::METRICS;
+
+const IDLE_POLL: Duration = Duration::from_millis(100);
+const FIRST_RETRY: Millis = 250;
+const LONGEST_RETRY: Millis = 30_000;
+const SLOW_ROUND: Millis = 2000;
+const LONGEST_REST: Millis = 5000;
+
+pub struct Outbox {
+    ledger: Arc<Ledger>,
+    sink: Sink,
+    owner: i64,
+    failed_rounds: i64,
+    /// Parked orders to try in one round. New events wait for the round, so it shrinks when tries time out.
+    most_retries: usize,
+}
+
+impl Outbox {
+    /// A sink that the ledger has not seen before gets the events from now on.
+    pub async fn open(ledger: Arc<Ledger>, sink: Sink) -> Result<Outbox> {
+        ledger.add_sink(sink.name()).await?;
+        // So that an alert on a rate sees the first failure.
+        ["ok", "failed"].iter().for_each(|result| METRICS.events.with_label_values(&[sink.name(), result]).inc_by(0));
+        let (owner, most_retries) = (i64::from_le_bytes(ids::random()), sink.concurrency().min(PAGE as usize));
+        Ok(Outbox { ledger, sink, owner, failed_rounds: 0, most_retries })
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            let name = self.sink.name();
+            let round = catch_panic("sending events", self.round()).await;
+            let rest = round.and_then(|round| {
+                round.inspect_err(|error| tracing::warn!("sending events to the {name}: {error:#}")).ok()
+            });
+            tokio::time::sleep(rest.unwrap_or(AFTER_FAILURE)).await;
+        }
+    }
+
+    /// Returns how long to rest.
+    async fn round(&mut self) -> Result<Duration> {
+        let (name, now) = (self.sink.name(), clock::wall());
+        let Pending { from, to, backlog, chains, retried, mut waiting } =
+            self.ledger.pending_events(name, self.owner, self.most_retries, now).await?;
+        METRICS.events_backlog.with_label_values(&[name]).set(backlog);
+        if chains.is_empty() && to == from {
+            return Ok(IDLE_POLL);
+        }
+        let (tried, tried_fresh) = (chains.len(), chains.len() > retried.len());
+        let identity = self.ledger.identity()?;
+        let sent = futures_util::stream::iter(chains).map(|(id, chain)| self.send(identity, id, chain));
+        let failed: Vec<_> =
+            sent.buffer_unordered(self.sink.concurrency()).filter_map(std::future::ready).collect().await;
+        if let Some((_, error)) = failed.first() {
+            tracing::warn!("the {name} refused the events of {} of {tried} orders, among them {error:#}", failed.len());
+        }
+        if clock::wall() - now > SLOW_ROUND {
+            self.most_retries = self.sink.concurrency().min(PAGE as usize);
+        } else if retried.len() >= self.most_retries / 2 {
+            self.most_retries = (2 * self.most_retries).min(PAGE as usize);
+        }
+        // A few old events that fail again say nothing of the sink, and must not delay the new ones.
+        let is_down = failed.len() == tried && (tried_fresh || tried >= PAGE as usize);
+        waiting.extend(failed.into_iter().map(|(rest, _)| rest));
+        self.ledger.advance_sink(name, self.owner, (from, to), &retried, &waiting).await?;
+        self.failed_rounds = if is_down { self.failed_rounds + 1 } else { 0 };
+        Ok(Duration::from_millis(if is_down { backoff(self.failed_rounds).min(LONGEST_REST) as u64 } else { 0 }))
+    }
+
+    /// On a failure, returns what is left of the chain, when to try it again, and the cause.
+    async fn send(
+        &self,
+        identity: &Identity,
+        id: OrderId,
+        mut chain: Chain,
+    ) -> Option<((OrderId, Chain, Millis), anyhow::Error)> {
+        loop {
+            let event = event(identity, chain.entries.first()?)?;
+            let result = self.sink.deliver(&event).await;
+            METRICS.events.with_label_values(&[self.sink.name(), if result.is_ok() { "ok" } else { "failed" }]).inc();
+            if let Err(error) = result {
+                chain.attempts += 1;
+                let due = clock::wall() + backoff(chain.attempts);
+                return Some(((id, chain, due), error.context(event.id)));
+            }
+            chain.entries.remove(0);
+        }
+    }
+}
+
+fn backoff(attempts: i64) -> Millis {
+    (FIRST_RETRY << (attempts - 1).clamp(0, 16)).min(LONGEST_RETRY)
+}
+
+fn event(ledger: &Identity, entry: &LogEntry) -> Option<Event> {
+    let order = entry.order.as_ref()?;
+    let id = ledger.event_id(entry.seq);
+    let body = json!({
+        "id": id,
+        "type": format!("order.{}", entry.reason),
+        "timestamp": Stamp(entry.at),
+        "data": {
+            "order": order.brief.id,
+            "sale": entry.sale,
+            "product": entry.product,
+            "user": order.user,
+            "quantity": order.brief.quantity,
+            "price": order.price,
+            "status": order.brief.status,
+            "pay_by": Stamp(order.brief.pay_by),
+            "test": entry.sale.is_practice(),
+        },
+    });
+    Some(Event { id, user: order.user.clone(), body: body.to_string() })
+}
