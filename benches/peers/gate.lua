@@ -32,9 +32,10 @@ local verify_login = RS256 and crypto.rsa_verify or crypto.hmac_verify
 local verified = settings.remember == 1 and lrucache.new(250000)
 local logins = settings.remember == 2 and ngx.shared.logins
 
-local left = {}
+-- In a Lua table, a large catalogue would be walked by every collection, and would slow each new string.
+local left = ngx.shared.stock
 for product, units in read("products.map"):gmatch("(%S+) (%d+)") do
-    left[product] = tonumber(units)
+    assert(left:safe_set(product, tonumber(units)))
 end
 
 local function reply(status, body)
@@ -127,7 +128,7 @@ local function deduct(product, user, order)
     if result == "ordered" then
         return reply(202, '{"code":"ordered","order":"' .. order .. '","status":"queued","quantity":1}')
     elseif result == "sold_out" then
-        left[product] = 0
+        left:set(product, 0)
         return reply(409, SOLD_OUT)
     end
     return reply(409, '{"code":"limit_reached"}')
@@ -143,7 +144,7 @@ function M.serve()
     local path, now = var.uri, ngx.time()
     local slash = find(path, "/", #PRODUCTS + 1, true)
     local product = sub(path, #PRODUCTS + 1, slash and slash - 1 or -1)
-    local units = sub(path, 1, #PRODUCTS) == PRODUCTS and left[product]
+    local units = sub(path, 1, #PRODUCTS) == PRODUCTS and left:get(product)
     if not units then
         return reply(404, '{"code":"unknown_product"}')
     elseif not slash then

@@ -2,3 +2,4 @@
 -- luacheck: std ngx_lua
 require("jit.opt").start("maxtrace=8000", "maxrecord=16000", "minstitch=3", "maxmcode=40960")
 require("gate")
+collectgarbage()

@@ -1,2 +1,0 @@
--- Answers one request of the buyer API.
-return require("gate").serve()
