@@ -1,9 +1,11 @@
 """Makes the shop's tables, two products and two customers, and then serves it."""
 
 import sys
+import warnings
 
 import django
 from django.apps import apps
+from django.conf import settings
 from django.contrib.auth import get_user_model
 from django.core.management import call_command
 
@@ -23,7 +25,10 @@ def seed() -> None:
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", "update is not implemented", module="haystack")
     django.setup()
-    call_command("migrate", verbosity=0)
+    # The database is new each time, and making its tables directly is much quicker than migrating.
+    settings.MIGRATION_MODULES = {app.label: None for app in apps.get_app_configs()}
+    call_command("migrate", run_syncdb=True, verbosity=0)
     seed()
     call_command("runserver", sys.argv[1], use_reloader=False, insecure_serving=True)

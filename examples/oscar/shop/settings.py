@@ -11,6 +11,7 @@ SECRET_KEY = os.environ["SHOP_SECRET_KEY"]
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 ROOT_URLCONF = "shop.urls"
 SITE_ID = 1
+LANGUAGE_CODE = "en-gb"
 INSTALLED_APPS = ["shop", *OSCAR_APPS, "sorl.thumbnail"]
 DATABASES = {
     "default": {
