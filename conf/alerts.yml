@@ -60,6 +60,18 @@ groups:
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.instance }} is turning connections away"}
 
+      - alert: DropgateHandshakesRefused
+        expr: increase(dropgate_handshakes_refused_total[30s]) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} has too little CPU for its TLS handshakes"}
+
+      - alert: DropgateMemoryFull
+        expr: dropgate_memory_pressure >= 2
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} is closing connections to stay within bounds.memory"}
+
       - alert: DropgateOriginQueueFull
         expr: sum by (job) (increase(dropgate_refusals_total{check="origin"}[30s])) > 0
         for: 1m

@@ -62,7 +62,7 @@ pub fn lane(input: &[u8]) {
 /// Exactly the tokens that were signed verify, and claims read as a general JSON parser reads them.
 pub fn jwt(input: &[u8]) {
     const SIGNED: [&[u8]; 2] = [include_bytes!("seeds/jwt/hs256"), include_bytes!("seeds/jwt/eddsa")];
-    static KEYS: LazyLock<(Verifier, Secrets)> = LazyLock::new(|| (Verifier::default(), Secrets::new(&CONFIG)));
+    static KEYS: LazyLock<(Verifier, Secrets)> = LazyLock::new(|| (Verifier::within(1 << 20), Secrets::new(&CONFIG)));
     let read = |json: &[u8]| claims::user(json, &CONFIG.auth, NOW_SECONDS as f64).ok();
     if let Some(jwt) = Jwt::split(input) {
         jwt.with_claims(read);

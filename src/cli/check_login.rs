@@ -33,7 +33,8 @@ pub async fn run(args: Args) -> Result<()> {
     let config = Arc::new(Config::load(&args.file.config)?);
     let text = if args.login == "-" { std::io::read_to_string(std::io::stdin())? } else { args.login };
     let (name, value) = as_header(&config, text.trim().trim_matches('"'));
-    let (gate, rules) = (Gate::default(), Arc::new(Rules::new(config.clone(), None, clock::wall(), without_stock)));
+    let (gate, rules) =
+        (Gate::new(config.memory), Arc::new(Rules::new(config.clone(), None, clock::wall(), without_stock)));
     if let Some(url) = config.auth.jwks_url.as_ref().filter(|_| value.contains('.')) {
         gate.verifier.jwks.set(key_set::fetch(url).await.context("auth.jwks")?);
     }

@@ -33,7 +33,17 @@ pub struct Cache {
 
 impl Cache {
     /// No pattern may cover one of `login_cookies`.
-    pub(super) fn build<'a>(written: file::Cache, login_cookies: impl Iterator<Item = &'a str>) -> Result<Cache> {
+    pub(super) fn build<'a>(
+        written: file::Cache,
+        memory: usize,
+        login_cookies: impl Iterator<Item = &'a str>,
+    ) -> Result<Cache> {
+        let size = written.size.unwrap_or(Size((memory / 8).min(256 << 20)));
+        ensure!(
+            size.0 <= memory / 2,
+            "cache.size: must be at most half of `bounds.memory`, which is {} MiB",
+            memory >> 20
+        );
         let cookies = format!("{ANALYTICS_COOKIES} {PASS_COOKIE}");
         let ignored_cookies = NameSet::new("cache.ignore_cookies", &cookies, &written.ignore_cookies.0)?;
         for name in login_cookies {
@@ -43,7 +53,7 @@ impl Cache {
             );
         }
         Ok(Cache {
-            size: written.size,
+            size,
             max_object: written.max_object,
             ttl: written.ttl,
             stale_if_error: written.stale_if_error,

@@ -10,7 +10,7 @@ use super::source::Setting;
 use super::{Config, Sale};
 use crate::domain::time::Millis;
 
-const NEED_RESTART: [&str; 15] = [
+const NEED_RESTART: [&str; 16] = [
     "listen.http",
     "listen.https.address",
     "admin.listen",
@@ -26,6 +26,7 @@ const NEED_RESTART: [&str; 15] = [
     "log.format",
     "site.ca",
     "cache.size",
+    "bounds.memory",
 ];
 /// These may differ between the machines of one fleet.
 const LOCAL: [&str; 7] = ["listen", "admin", "threads", "data_dir", "ledger", "redis", "log"];

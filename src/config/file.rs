@@ -131,7 +131,7 @@ section!(Route {
     room: Option<Off>,
 });
 section!(Cache {
-    size: Size = Size(256 << 20),
+    size: Option<Size> = None,
     max_object: Size = Size(8 << 20),
     ttl: Span = Span::seconds(5),
     stale_if_error: Span = Span::seconds(3600),
@@ -189,6 +189,7 @@ section!(
         in_flight: usize = 20_000,
         backlog: usize = 500_000,
         event_streams: usize = 10_000,
+        memory: Option<Size> = None,
     }
 );
 section!(Events { webhook: Option<Webhook> = None, kafka: Option<Kafka> = None });

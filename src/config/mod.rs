@@ -11,6 +11,7 @@ pub mod folder;
 pub mod https;
 pub mod keys;
 pub mod lists;
+mod memory;
 pub mod money;
 mod pem;
 pub mod policy;
@@ -58,6 +59,8 @@ pub struct Config {
     pub policy: policy::Policy,
     pub timeouts: file::Timeouts,
     pub bounds: file::Bounds,
+    /// `bounds.memory` or its default, in bytes.
+    pub memory: usize,
     pub webhook: Option<services::Webhook>,
     pub kafka: Option<services::Kafka>,
     /// The file's sales, then their practice twins.
@@ -124,6 +127,7 @@ impl Config {
         };
         let policy = policy::Policy::build(&file, source)?;
         let redis = file.redis.as_ref().map(|redis| services::Redis::build(redis, &file, source));
+        let memory = file.bounds.memory.map_or_else(memory::default_budget, |size| size.0);
         let auth = auth::Auth::build(file.auth, source)?;
         let mut config = Config {
             path: std::path::absolute(path)?,
@@ -137,10 +141,11 @@ impl Config {
             prefix: file.prefix.trim_end_matches('/').into(),
             log: file.log,
             site: site::Site::build(&file.origin.0, file.site, &file.sales, source)?,
-            cache: cache::Cache::build(file.cache, auth.cookie_names())?,
+            cache: cache::Cache::build(file.cache, memory, auth.cookie_names())?,
             auth,
             timeouts: file.timeouts,
             bounds: file.bounds,
+            memory,
             webhook: file.events.webhook.map(|webhook| services::Webhook::build(webhook, source)).transpose()?,
             kafka: file.events.kafka.map(|kafka| services::Kafka::build(kafka, source)).transpose()?,
             sales: build_sales(file.sales, file.timezone, !policy.test_accounts.is_empty(), source)?,
@@ -167,6 +172,7 @@ fn check_ranges(file: &file::File) -> Result<()> {
     let has_proxies = !file.trusted_proxies.0.is_empty();
     ensure!(!file.listen.proxy_protocol || has_proxies, "listen.proxy_protocol: needs `trusted_proxies`");
     ensure!((1 << 10..=1 << 20).contains(&file.bounds.header.0), "bounds.header: must be from 1KiB to 1MiB");
+    ensure!(file.bounds.memory.is_none_or(|size| size.0 >= 64 << 20), "bounds.memory: must be at least 64MiB");
     let file::Timeouts { header, body, idle, write, origin_connect, origin, .. } = file.timeouts;
     let names = ["header", "body", "idle", "write", "origin_connect", "origin"];
     for (name, span) in names.into_iter().zip([header, body, idle, write, origin_connect, origin]) {

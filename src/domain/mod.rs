@@ -9,6 +9,7 @@ pub mod draw;
 pub mod ids;
 pub mod layout;
 pub mod line;
+pub mod memory;
 pub mod order;
 pub mod pause;
 pub mod signal;

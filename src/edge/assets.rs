@@ -1,27 +1,44 @@
-//! The widget's files, prepared once for every client.
+//! The widget's files, compressed and prepared once for every client.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use http::header;
 use pingora::http::ResponseHeader;
 
-use super::prepared::{Prepared, PreparedReply};
+use super::reply::encodings::{Effort, Encodings, Wanted, compress};
+use super::reply::prepared::PreparedReply;
 use crate::web::{self, Asset};
 
 const NAMES: [&str; 3] = ["dropgate.js", "dropgate.css", "pow.js"];
 
-static PREPARED: LazyLock<[Option<Arc<Prepared>>; 3]> =
-    LazyLock::new(|| NAMES.map(|name| prepare(web::widget(name)?).ok()));
+static PREPARED: LazyLock<Vec<Option<Encodings>>> =
+    LazyLock::new(|| NAMES.iter().map(|name| prepare(web::widget(name)?).ok()).collect());
 
-fn prepare(asset: Asset) -> pingora::Result<Arc<Prepared>> {
-    let mut reply = ResponseHeader::build(200, Some(3))?;
+fn prepare(asset: Asset) -> pingora::Result<Encodings> {
+    let body = bytes::Bytes::from(asset.text);
+    let mut reply = ResponseHeader::build(200, Some(6))?;
     reply.insert_header(header::CONTENT_TYPE, asset.content_type)?;
     reply.insert_header(header::CACHE_CONTROL, "public, max-age=300")?;
+    reply.insert_header(header::ETAG, format!("\"{:08x}\"", crc32(&body)))?;
     // Public, and cached without regard to who asked.
     reply.insert_header(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*")?;
-    Ok(Prepared::new(&reply, asset.text.into()))
+    let compressed = compress(&body, Effort::Most).map(|each| each.map(Into::into));
+    Ok(Encodings::new(reply, body, compressed))
 }
 
-pub fn find(name: &str) -> Option<PreparedReply> {
-    PREPARED[NAMES.iter().position(|known| *known == name)?].clone().map(PreparedReply::whole)
+fn crc32(bytes: &[u8]) -> u32 {
+    let mut sum = flate2::Crc::new();
+    sum.update(bytes);
+    sum.sum()
+}
+
+/// Compresses the files now, so that no request waits for it.
+pub fn prepare_all() {
+    LazyLock::force(&PREPARED);
+}
+
+pub fn find(name: &str, wanted: &Wanted<'_>) -> Option<PreparedReply> {
+    let file = PREPARED[NAMES.iter().position(|known| *known == name)?].as_ref()?;
+    // A range or another unusual condition may always be answered with the whole file.
+    Some(file.answer(wanted).unwrap_or_else(|| file.whole(wanted)))
 }

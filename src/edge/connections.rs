@@ -1,6 +1,7 @@
-//! Shares out the process's descriptors between clients and origins.
+//! Shares out the process's descriptors and memory between clients and origins.
 
 use std::net::IpAddr;
+use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
 use crate::config::Config;
 use crate::semaphore::{FairSemaphore, KeyedPermit, KeyedSemaphore, Permit, Semaphore};
@@ -12,10 +13,24 @@ const MOST_TO_ORIGINS: usize = 32_768;
 /// HTTP/2 connections that may have a large receive window at once.
 const MOST_LARGE_WINDOWS: usize = 256;
 
+/// How far the process gives way to stay within its memory. `listener::overload` has the steps.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pressure {
+    None,
+    Short,
+    Full,
+    Critical,
+}
+
 pub struct Connections {
     all: Semaphore,
     by_address: KeyedSemaphore,
     descriptors: usize,
+    pressure: AtomicU8,
+    /// How many connections, and how many of HTTP/2, the memory has room for.
+    most_in_memory: AtomicUsize,
+    most_http2: AtomicUsize,
+    pub(super) http2: Semaphore,
     /// By client. A slow client holds one for as long as its upload, download or WebSocket lasts.
     pub(super) to_origins: FairSemaphore,
     /// By path, for requests that the origin has not answered yet.
@@ -37,6 +52,10 @@ impl Connections {
         Connections {
             all: Semaphore::default(),
             by_address: KeyedSemaphore::default(),
+            pressure: 0.into(),
+            most_in_memory: usize::MAX.into(),
+            most_http2: usize::MAX.into(),
+            http2: Semaphore::default(),
             descriptors: limit - reserve - to_origins,
             to_origins: FairSemaphore::new(to_origins),
             unanswered: KeyedSemaphore::default(),
@@ -48,8 +67,25 @@ impl Connections {
         self.all.count()
     }
 
+    pub(super) fn set_pressure(&self, pressure: Pressure, most: Option<usize>, most_http2: usize) {
+        self.pressure.store(pressure as u8, Relaxed);
+        self.most_in_memory.store(most.unwrap_or(usize::MAX), Relaxed);
+        self.most_http2.store(most_http2, Relaxed);
+    }
+
+    pub(super) fn pressure(&self) -> Pressure {
+        [Pressure::None, Pressure::Short, Pressure::Full, Pressure::Critical][usize::from(self.pressure.load(Relaxed))]
+    }
+
+    pub(super) fn has_room_for_http2(&self) -> bool {
+        self.http2.count() < self.most_http2.load(Relaxed)
+            && matches!(self.pressure(), Pressure::None | Pressure::Short)
+    }
+
     pub(super) fn try_acquire(&self, config: &Config, peer: IpAddr) -> Option<ConnectionPermit> {
-        let _in_all = self.all.try_acquire(config.bounds.connections.min(self.descriptors))?;
+        let _in_all = self
+            .all
+            .try_acquire(config.bounds.connections.min(self.descriptors).min(self.most_in_memory.load(Relaxed)))?;
         if config.policy.trusted_proxies.contains(peer) {
             return Some(ConnectionPermit { _in_all, _of_address: None });
         }

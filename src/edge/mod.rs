@@ -6,7 +6,6 @@
 mod assets;
 pub mod cache;
 mod connections;
-mod exchange;
 mod folder;
 mod gateway;
 pub mod http1;
@@ -14,8 +13,8 @@ mod http2;
 pub mod listener;
 pub mod origins;
 mod precheck;
-mod prepared;
 mod proxy;
+mod reply;
 mod session;
 mod socket;
 mod worker_thread;

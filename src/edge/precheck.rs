@@ -8,17 +8,19 @@ use pingora::http::ResponseHeader;
 
 use super::cache::lookup::Lookup;
 use super::cache::verdicts::Verdict as CacheVerdict;
-use super::exchange::Exchange;
-use super::prepared::{Prepared, PreparedReply};
+use super::connections::Pressure;
+use super::reply::encodings::Wanted;
+use super::reply::exchange::Exchange;
+use super::reply::prepared::{Prepared, PreparedReply};
 use super::{Gateway, assets};
 use crate::config::{Config, Listen};
-use crate::domain::codes::Code;
+use crate::domain::codes::{Check, Code};
 use crate::gate::auth::sessions::SessionQuery;
 use crate::gate::reply::{Refusal, Reply};
 use crate::gate::request::facts::Facts;
 use crate::gate::request::route::NOT_FOUND;
 use crate::gate::site::pass::Pass;
-use crate::gate::site::{Visitor, Wait};
+use crate::gate::site::{Priority, Visitor, Wait};
 use crate::gate::{Rules, StoreRequest, Verdict};
 use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
 
@@ -34,13 +36,14 @@ pub enum Outcome {
     Proxy,
 }
 
-/// `fields` lists the request's headers. It is `None` for a request with a body, which the cache cannot answer.
+/// `fields` lists the request's headers. The cache cannot answer a request that `has_body`.
 #[inline]
 pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
     gateway: &Gateway,
     rules: &Arc<Rules>,
     facts: &Facts<'_>,
-    fields: Option<impl Fn() -> Fields>,
+    fields: impl Fn() -> Fields,
+    has_body: bool,
     exchange: &mut Exchange,
     body: &mut Vec<u8>,
 ) -> Outcome {
@@ -73,18 +76,36 @@ pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
         }
         Verdict::StoreRequest(request) => Outcome::Store(request),
         Verdict::UnknownSession(query) => Outcome::UnknownSession(query),
-        Verdict::Asset(name) => match assets::find(name) {
+        Verdict::Asset(name) => match assets::find(name, &Wanted::of(fields())) {
             Some(asset) => {
                 exchange.end(Reply::of(Code::Ok), Path::Gate, None);
                 Outcome::Prepared(asset)
             }
             None => Outcome::Reply(exchange.refuse(NOT_FOUND, body)),
         },
+        Verdict::Site if is_out_of_memory(gateway, rules, facts, fields(), exchange) => {
+            Outcome::Reply(exchange.refuse(Refusal::unavailable(Check::InFlight), body))
+        }
         Verdict::Site if config.site.maintenance => at_site(exchange, fallback_page(config)),
         Verdict::Site if !config.site.has_origin() => Outcome::Reply(exchange.refuse(NOT_FOUND, body)),
-        Verdict::Site => {
-            fields.map_or(Outcome::Proxy, |fields| cache_or_room(gateway, rules, facts, fields, exchange, body))
-        }
+        Verdict::Site if has_body => Outcome::Proxy,
+        Verdict::Site => cache_or_room(gateway, rules, facts, fields, exchange, body),
+    }
+}
+
+/// A request to the site may hold memory for long, so at the last step only holders may start one.
+#[inline]
+fn is_out_of_memory<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
+    gateway: &Gateway,
+    rules: &Arc<Rules>,
+    facts: &Facts<'_>,
+    fields: Fields,
+    exchange: &Exchange,
+) -> bool {
+    gateway.connections.pressure() == Pressure::Critical && {
+        let (route, now) = (rules.config.site.routes.find(facts.target), exchange.started);
+        let visitor = Visitor::of(rules, facts.method, fields, now);
+        gateway.service.gate.rank(rules, facts, &visitor, route, now).priority > Priority::Turn
     }
 }
 
@@ -104,8 +125,10 @@ fn cache_or_room<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
     // Only the proxy can add a cookie to a stored page.
     let needs_new_pass =
         visitor.is_some_and(|visitor| visitor.is_let_in() && Pass::renewed(visitor.pass, rules, now).is_some());
-    if let Some(page) = keys.filter(|_| !needs_new_pass).and_then(|keys| gateway.cache.answer(keys, &fields, now)) {
-        exchange.end_at_site(page.status(), CacheResult::Hit);
+    if let Some((page, result)) =
+        keys.filter(|_| !needs_new_pass).and_then(|keys| gateway.cache.answer(keys, &fields, now))
+    {
+        exchange.end_at_site(page.status(), result);
         return Outcome::Prepared(page);
     }
     let is_storable = || keys.is_some_and(|keys| gateway.cache.verdict(keys) == Some(CacheVerdict::Storable));

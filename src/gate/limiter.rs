@@ -14,7 +14,7 @@ use crate::config::values::Rate;
 
 const SHARDS: usize = 1536;
 /// Three quarters of 2,048 slots of 32 bytes. In all: 2,359,296 keys in 96 MiB.
-const KEYS_PER_SHARD: usize = 1536;
+const MOST_KEYS_PER_SHARD: usize = 1536;
 
 /// Requests that are counted apart.
 #[derive(Clone, Copy)]
@@ -92,21 +92,23 @@ pub struct Limiter {
     /// For each shard, where its slots are and how many: a hint for prefetching, which needs no lock.
     hints: Box<[(AtomicUsize, AtomicUsize)]>,
     hasher: foldhash::quality::RandomState,
+    keys_per_shard: usize,
     evictions: AtomicU64,
 }
 
-impl Default for Limiter {
-    fn default() -> Limiter {
+impl Limiter {
+    /// Its tables grow as needed, to at most `bytes` or 96 MiB.
+    pub fn within(bytes: usize) -> Limiter {
+        let slots = 1 << (bytes / SHARDS / size_of::<Entry>()).max(16).ilog2();
         Limiter {
+            keys_per_shard: (slots / 4 * 3).min(MOST_KEYS_PER_SHARD),
             shards: (0..SHARDS).map(|_| Shard::default()).collect(),
             hints: (0..SHARDS).map(|_| Default::default()).collect(),
             hasher: Default::default(),
             evictions: 0.into(),
         }
     }
-}
 
-impl Limiter {
     /// The error is how long to wait, in nanoseconds.
     pub fn charge(&self, key: u64, meter: Meter, rate: Rate, now_ns: u64) -> Result<(), u64> {
         self.charge_for_wait(key, meter, rate, now_ns).map(drop)
@@ -190,13 +192,13 @@ impl Limiter {
     #[cold]
     fn with_room(&self, full: &Table, now_ns: u64) -> Table {
         let mut live: Vec<Entry> = full.slots.iter().filter(|entry| entry.end_ns() > now_ns).copied().collect();
-        let most = KEYS_PER_SHARD * 7 / 8;
+        let most = self.keys_per_shard * 7 / 8;
         if live.len() > most {
             live.select_nth_unstable_by_key(most, |entry| std::cmp::Reverse(entry.end_ns()));
             self.evictions.fetch_add((live.len() - most) as u64, Relaxed);
             live.truncate(most);
         }
-        Table::of(&live, (live.len() * 8 / 7 + 6).min(KEYS_PER_SHARD))
+        Table::of(&live, (live.len() * 8 / 7 + 6).min(self.keys_per_shard))
     }
 }
 
@@ -217,12 +219,13 @@ impl Bucket {
 mod tests {
     use super::*;
 
+    const KEYS_PER_SHARD: usize = MOST_KEYS_PER_SHARD;
     const SECOND: u64 = 1_000_000_000;
     const ONE_IN_FIVE_SECONDS: Rate = Rate { interval_ns: 5 * SECOND, burst: 1 };
 
     #[test]
     fn limiter_and_bucket_agree_with_a_plain_token_bucket() {
-        let (mut random, limiter) = (fastrand::Rng::with_seed(1), Limiter::default());
+        let (mut random, limiter) = (fastrand::Rng::with_seed(1), Limiter::within(usize::MAX));
         for key in 0..300 {
             let rate = Rate { interval_ns: random.u64(1..SECOND), burst: random.u64(1..20) };
             let (bucket, mut now, mut saved_ns) = (Bucket::default(), 0, rate.window_ns());
@@ -239,7 +242,7 @@ mod tests {
 
     #[test]
     fn million_users_each_pass_once() {
-        let limiter = Limiter::default();
+        let limiter = Limiter::within(usize::MAX);
         let passing = |now| {
             (0..1_000_000).filter(|user| limiter.charge(*user, Meter::Buy, ONE_IN_FIVE_SECONDS, now).is_ok()).count()
         };
@@ -248,7 +251,7 @@ mod tests {
 
     #[test]
     fn full_table_admits_newcomers_and_forgets_expired_keys_first() {
-        let limiter = Limiter::default();
+        let limiter = Limiter::within(usize::MAX);
         let mut keys = (0..).filter(|key| limiter.locate(*key).1 == 0);
         let charge = |key, now| limiter.charge(key, Meter::Buy, ONE_IN_FIVE_SECONDS, now);
         let mut admit = |count, now| keys.by_ref().take(count).for_each(|key| assert_eq!(charge(key, now), Ok(())));

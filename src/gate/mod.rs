@@ -66,28 +66,27 @@ pub enum Verdict<'a> {
     Site,
 }
 
-impl Default for Gate {
-    fn default() -> Gate {
+impl Gate {
+    /// When full, its tables together take at most about a third of `memory`.
+    pub fn new(memory: usize) -> Gate {
         Gate {
-            users: Limiter::default(),
-            addresses: Limiter::default(),
-            verifier: Verifier::default(),
-            sessions: Sessions::default(),
-            session_calls: Limiter::default(),
-            room: Room::default(),
+            users: Limiter::within(memory / 16),
+            addresses: Limiter::within(memory / 16),
+            verifier: Verifier::within(memory / 16),
+            sessions: Sessions::within(memory / 8),
+            session_calls: Limiter::within(memory / 64),
+            room: Room::within(memory / 64),
             global: Bucket::default(),
-            flood: deny::FloodGuard::default(),
+            flood: deny::FloodGuard::within(memory / 64),
             in_flight: Semaphore::default(),
-            dropped: random_drop::Dropped::default(),
+            dropped: random_drop::Dropped::within(memory / 32),
             unanswered: quick_cache::sync::Cache::new(MOST_UNANSWERED),
             streams: Semaphore::default(),
             streams_by_user: KeyedSemaphore::default(),
             captchas: Semaphore::default(),
         }
     }
-}
 
-impl Gate {
     /// Also returns the sale that the request was for.
     pub fn decide<'a>(
         &'a self,

@@ -58,6 +58,11 @@ impl Rules {
         }
     }
 
+    /// The same on every gateway that has the secret. `purpose` keeps it apart from every signature.
+    pub fn derive_key(&self, purpose: &str, name: &[u8]) -> [u8; 32] {
+        self.signer.sign(&[purpose.as_bytes()], name)
+    }
+
     /// The file's sales, in its order, without their practice twins.
     pub fn real_sales(&self) -> impl Iterator<Item = &Arc<LiveSale>> {
         self.config.sales.iter().filter(|sale| !sale.id.is_practice()).filter_map(|sale| self.live_sales.get(&sale.id))

@@ -58,7 +58,7 @@ impl Service {
         // So that an alert on a rate sees the first failure.
         StoreError::CAUSES.iter().for_each(|cause| METRICS.store_failures.with_label_values(&[cause]).inc_by(0));
         Ok(Service {
-            gate: Gate::default(),
+            gate: Gate::new(config.memory),
             store,
             origin_queue: OriginQueue::default(),
             captcha_client: captcha::client()?,

@@ -14,6 +14,11 @@ use crate::named_enum;
 /// This process's requests.
 pub static REQUESTS: LazyLock<PerThread> = LazyLock::new(PerThread::default);
 
+thread_local! {
+    /// How long this thread's requests have lately waited before it read them. It counts towards their latency.
+    pub static LAG_NS: std::cell::Cell<u64> = const { std::cell::Cell::new(0) };
+}
+
 /// Upper bounds of the latency buckets; one more holds the rest.
 pub const BOUNDS_US: [u64; 16] = [
     10, 50, 250, 1000, 2500, 5000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000, 5_000_000,

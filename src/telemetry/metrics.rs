@@ -28,6 +28,12 @@ pub struct Metrics {
     pub reloads_failed: IntCounter,
     pub origins_healthy: IntGauge,
     pub connections_refused: IntCounter,
+    pub connections_evicted: IntCounter,
+    pub memory_pressure: IntGauge,
+    /// Full ones, and resumed ones.
+    pub handshakes: [IntCounter; 2],
+    pub handshakes_refused: IntCounter,
+    pub thread_lag: Gauge,
     pub session_calls: IntCounterVec,
     pub log_dropped: IntCounter,
 }
@@ -54,6 +60,7 @@ impl Metrics {
         let orders = counters("orders_total", "Order transitions that this process committed.", &["status"])?;
         let session_calls = counters("session_calls_total", "Calls to ask the shop about a session.", &["result"])?;
         ["ok", "failed"].iter().for_each(|result| session_calls.with_label_values(&[result]).reset());
+        let handshakes = counters("handshakes_total", "TLS handshakes completed.", &["kind"])?;
         let reloads = counters("reloads_total", "Reloads of the configuration.", &["result"])?;
         Ok(Metrics {
             redis_errors: errors.with_label_values(&["redis"]),
@@ -75,6 +82,17 @@ impl Metrics {
             reloads_failed: reloads.with_label_values(&["failed"]),
             origins_healthy: gauge("origins_healthy", "Origin addresses that pass their health check.")?,
             connections_refused: counter("connections_refused_total", "Connections refused at a bound.")?,
+            connections_evicted: counter("connections_evicted_total", "Connections closed to free memory.")?,
+            memory_pressure: gauge(
+                "memory_pressure",
+                "How far the process gives way to stay within its memory, from 0 to 3.",
+            )?,
+            handshakes: ["full", "resumed"].map(|kind| handshakes.with_label_values(&[kind])),
+            handshakes_refused: counter("handshakes_refused_total", "TLS handshakes refused because too many waited.")?,
+            thread_lag: add(
+                &registry,
+                Gauge::new("thread_lag_seconds", "How long work waits for the busiest thread."),
+            )?,
             session_calls,
             log_dropped: counter("log_dropped_total", "Log lines dropped to keep requests moving.")?,
             registry,

@@ -32,3 +32,10 @@ pub fn update(reply: &mut ResponseHeader, not_modified: &HeaderMap) -> Result<()
     }
     Ok(())
 }
+
+/// A copy that does not keep the buffer in which the reply was read.
+pub fn detached(reply: &ResponseHeader) -> Result<ResponseHeader> {
+    let mut copy = ResponseHeader::build_no_case(reply.status, Some(reply.headers.len()))?;
+    reply.headers.iter().try_for_each(|(name, value)| copy.append_header(name, value.as_bytes()).map(drop))?;
+    Ok(copy)
+}

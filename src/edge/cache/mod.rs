@@ -3,6 +3,7 @@
 
 pub(super) mod byte_budget;
 pub(super) mod headers;
+mod hot_pages;
 pub(super) mod lookup;
 mod page;
 pub(super) mod policy;
@@ -11,25 +12,27 @@ pub(super) mod verdicts;
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
 use std::time::Duration;
 
-use http::header;
 use pingora::cache::CacheKey;
 use pingora::cache::key::{CacheHashKey, HashBinary};
 use pingora::cache::lock::CacheLock;
-use pingora::protocols::http::conditional_filter::weak_validate_etag;
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use self::byte_budget::ByteBudget;
 use self::lookup::{Lookup, Url};
 use self::page::Page;
 use self::verdicts::{Verdict, Verdicts};
-use super::prepared::PreparedReply;
+use super::reply::encodings::Wanted;
+use super::reply::prepared::PreparedReply;
 use crate::clock;
 use crate::config::Config;
 use crate::domain::time::Now;
-use crate::gate::request::facts::is_named;
+use crate::telemetry::counts::CacheResult;
 
 /// Addresses share these counters, so a change at one address may cost another a needless fetch.
 const CHANGE_SLOTS: usize = 16_384;
@@ -62,10 +65,13 @@ pub struct Cache {
     pub(super) verdicts: Verdicts,
     /// When a POST or the like last succeeded at an address. Pages fetched before that are void, in every variant.
     changed_ns: Box<[AtomicU64]>,
+    /// Counts purges, after which no thread may use the pages that it has at hand.
+    removals: AtomicU64,
     /// For bodies on their way in.
     pub(super) fill_room: ByteBudget,
     /// For stored bodies. A slow client keeps its page in memory after the cache has dropped it.
     body_room: ByteBudget,
+    compressors: tokio::sync::Semaphore,
 }
 
 impl Cache {
@@ -79,6 +85,8 @@ impl Cache {
             pages: quick_cache::sync::Cache::with_options(options, BySize, Default::default(), Default::default()),
             hasher: SipHasher13::new_with_key(&crate::domain::ids::random()),
             verdicts: Verdicts::default(),
+            compressors: tokio::sync::Semaphore::new(config.threads.div_ceil(2)),
+            removals: 0.into(),
             changed_ns: (0..CHANGE_SLOTS).map(|_| 0.into()).collect(),
             fill_room: ByteBudget::new(config.cache.size.0),
             body_room: ByteBudget::new(config.cache.size.0.saturating_mul(3)),
@@ -116,7 +124,11 @@ impl Cache {
     }
 
     fn get(&self, slot: &Slot) -> Option<Arc<Page>> {
-        self.pages.get(slot).filter(|page| page.fetched_ns > self.changed_ns(&slot.0).load(Relaxed))
+        self.pages.get(slot).filter(|page| self.is_current(&slot.0, page))
+    }
+
+    fn is_current(&self, key: &HashBinary, page: &Page) -> bool {
+        page.fetched_ns > self.changed_ns(key).load(Relaxed)
     }
 
     /// What to expect of the page. One that is stored, even if stale, outweighs what a probe said.
@@ -144,56 +156,45 @@ impl Cache {
         (!names.is_empty()).then(|| hasher.finish128().as_bytes())
     }
 
-    fn fresh<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
-        &self,
-        key: HashBinary,
-        fields: impl Fn() -> Fields,
-        now: Now,
-    ) -> Option<Arc<Page>> {
-        let first = self.get(&(key, None))?;
+    /// The page's variant for this request, fresh or not.
+    fn find<'h, Fields>(&self, key: HashBinary, fields: impl Fn() -> Fields, now: Now) -> Option<Arc<Page>>
+    where
+        Fields: Iterator<Item = (&'h str, &'h [u8])>,
+    {
+        let get = |slot| {
+            let page = hot_pages::get(slot, self.removals.load(Acquire), now, || self.get(&slot));
+            page.and_then(|page| if self.is_current(&key, &page) { Some(page) } else { self.get(&slot) })
+        };
+        let first = get((key, None))?;
         let variance = self.variance(&first.varies_on, fields);
-        let page = if variance == first.meta.variance() { first } else { self.get(&(key, variance))? };
-        (now.wall < page.fresh_until && page.meta.variance() == variance && page.meta.response_header().status == 200)
-            .then_some(page)
+        let page = if variance == first.meta.variance() { first } else { get((key, variance))? };
+        (page.meta.variance() == variance && page.meta.response_header().status == 200).then_some(page)
     }
 
     pub(super) fn is_fresh<'h, Fields>(&self, key: HashBinary, fields: impl Fn() -> Fields, now: Now) -> bool
     where
         Fields: Iterator<Item = (&'h str, &'h [u8])>,
     {
-        self.fresh(key, fields, now).is_some()
+        self.find(key, fields, now).is_some_and(|page| page.is_fresh(now))
     }
 
-    /// A fresh page, or a 304 for it.
+    /// A page that is fresh or being refreshed, or a 304 for it.
     pub(super) fn answer<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
         &self,
         keys: Keys,
         fields: impl Fn() -> Fields,
         now: Now,
-    ) -> Option<PreparedReply> {
-        let (mut tags, mut since) = (None, None);
-        for (name, value) in fields() {
-            if is_named(name, "range") || name.get(..3).is_some_and(|start| is_named(start, "if-")) {
-                let condition = match name {
-                    _ if is_named(name, "if-none-match") => &mut tags,
-                    _ if is_named(name, "if-modified-since") => &mut since,
-                    _ => return None,
-                };
-                condition.replace(value).is_none().then_some(())?;
-            }
-        }
-        let is_for_request = |page: &Arc<Page>| page.is_public_asset || keys.own == keys.anonymous;
-        let own = || (keys.own != keys.anonymous).then(|| self.fresh(keys.own, &fields, now))?;
-        let page = self.fresh(keys.anonymous, &fields, now).filter(is_for_request).or_else(own)?;
-        let own = |name| page.prepared.whole.http2.headers.get(name).map(http::HeaderValue::as_bytes);
-        // Tags take precedence (RFC 9110, section 13.2.2). Browsers send the date back as they got it.
-        let not_modified = match (tags, since) {
-            (Some(tags), _) => own(header::ETAG).is_some_and(|tag| weak_validate_etag(tags, tag)),
-            (None, Some(_)) if since != own(header::LAST_MODIFIED) => return None,
-            (None, since) => since.is_some(),
+    ) -> Option<(PreparedReply, CacheResult)> {
+        let has_credentials = keys.own != keys.anonymous;
+        let shared = self.find(keys.anonymous, &fields, now).filter(|page| page.is_public_asset || !has_credentials);
+        let page = shared.or_else(|| has_credentials.then(|| self.find(keys.own, &fields, now))?)?;
+        let reply = page.encodings.answer(&Wanted::of(fields()))?;
+        let result = if page.is_fresh(now) {
+            CacheResult::Hit
+        } else {
+            page.is_being_refreshed(now).then_some(CacheResult::Stale)?
         };
-        let age_seconds = Some((now.wall - page.made_at).max(0) / 1000);
-        Some(PreparedReply { prepared: page.prepared.clone(), not_modified, age_seconds })
+        Some((PreparedReply { age_seconds: Some((now.wall - page.made_at).max(0) / 1000), ..reply }, result))
     }
 
     /// For a page whose successor could not be stored. Left in place, it would go on being served stale.
@@ -207,6 +208,7 @@ impl Cache {
     pub fn purge_under(&self, prefix: &str) -> usize {
         let before = self.pages.len();
         self.pages.retain(|_, page| !page.target.starts_with(prefix.as_bytes()));
+        self.removals.fetch_add(1, Release);
         before.saturating_sub(self.pages.len())
     }
 }

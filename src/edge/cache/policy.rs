@@ -119,7 +119,7 @@ pub fn judge(config: &Config, audience: Audience, reply: &ResponseHeader) -> Res
     };
     unless(is_signed_in && !control.as_ref().is_some_and(is_public), NotStored::Credentials)?;
     let (while_updating, if_error) = filters::calculate_serve_stale_durations(control.as_ref(), &defaults);
-    let mut stored = reply.clone();
+    let mut stored = headers::detached(reply).map_err(|_| NotStored::Status)?;
     headers::remove_hop_by_hop(&mut stored);
     Ok(CacheMeta::new(fresh_until, made, while_updating, if_error, stored))
 }

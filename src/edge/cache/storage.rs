@@ -14,7 +14,11 @@ use pingora::{ErrorType, OkOrErr, Result};
 use super::page::Page;
 use super::{Cache, Slot, slot};
 use crate::clock;
-use crate::edge::prepared::MOST_PER_WRITE;
+use crate::edge::reply::encodings::{self, Compressed};
+use crate::edge::reply::prepared::MOST_PER_WRITE;
+
+/// When so many pages come in that compressing lags, they are stored as they are.
+const WAIT_TO_COMPRESS: std::time::Duration = std::time::Duration::from_millis(100);
 
 fn copy(meta: &CacheMeta) -> CacheMeta {
     let (while_revalidating, if_error) = (meta.stale_while_revalidate_sec(), meta.stale_if_error_sec());
@@ -28,7 +32,7 @@ fn copy(meta: &CacheMeta) -> CacheMeta {
 impl Storage for Cache {
     async fn lookup(&'static self, key: &CacheKey, _: &SpanHandle) -> Result<Option<(CacheMeta, HitHandler)>> {
         let hit = |page: Arc<Page>| {
-            let body = page.prepared.body.clone();
+            let body = page.encodings.identity.body.clone();
             (copy(&page.meta), Box::new(Hit { range: 0..body.len(), body }) as HitHandler)
         };
         Ok(self.get(&slot(key)).map(hit))
@@ -51,14 +55,32 @@ impl Storage for Cache {
 
     async fn update_meta(&'static self, key: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<bool> {
         let renew = |page: Arc<Page>| {
-            self.pages
-                .insert(slot(key), Page::new(copy(meta), &page.target, page.prepared.body.clone(), page.fetched_ns));
+            self.pages.insert(
+                slot(key),
+                Page::new(
+                    copy(meta),
+                    &page.target,
+                    page.encodings.identity.body.clone(),
+                    page.encodings.compressed_bodies(),
+                    page.fetched_ns,
+                ),
+            );
         };
         Ok(self.get(&slot(key)).map(renew).is_some())
     }
 
     fn as_any(&self) -> &(dyn Any + Send + Sync + 'static) {
         self
+    }
+}
+
+impl Cache {
+    /// Runs off the serving threads, and on no more cores than half of theirs.
+    async fn compress(&'static self, body: Bytes) -> Option<Compressed<Bytes>> {
+        let _running = tokio::time::timeout(WAIT_TO_COMPRESS, self.compressors.acquire()).await.ok()?.ok()?;
+        let [brotli, gzip] =
+            tokio::task::spawn_blocking(move || encodings::compress(&body, encodings::Effort::Usual)).await.ok()??;
+        Some([self.body_room.count(brotli)?, self.body_room.count(gzip)?])
     }
 }
 
@@ -116,7 +138,11 @@ impl HandleMiss for Miss {
     async fn finish(self: Box<Self>) -> Result<MissFinishType> {
         let size = self.body.len();
         let body = self.cache.body_room.count(self.body).or_err(ErrorType::InternalError, "too much is being sent")?;
-        self.cache.pages.insert(self.slot, Page::new(self.meta, &self.target, body, self.fetched_ns));
+        let mut compressed = None;
+        if encodings::is_worth_compressing(self.meta.response_header(), size) {
+            compressed = self.cache.compress(body.clone()).await;
+        }
+        self.cache.pages.insert(self.slot, Page::new(self.meta, &self.target, body, compressed, self.fetched_ns));
         Ok(MissFinishType::Created(size))
     }
 }

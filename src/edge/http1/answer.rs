@@ -7,10 +7,10 @@ use super::head::{self, MOST_HEADERS, Parsed};
 use crate::config::Config;
 use crate::domain::time::Now;
 use crate::edge::Gateway;
-use crate::edge::exchange::Exchange;
 use crate::edge::precheck::{self, Outcome};
-use crate::edge::prepared::{Prepared, PreparedReply, write_field, write_status};
 use crate::edge::proxy::Handoff;
+use crate::edge::reply::exchange::Exchange;
+use crate::edge::reply::prepared::{Prepared, PreparedReply, write_field, write_status};
 use crate::gate::reply::{Kind, Reply};
 use crate::gate::request::facts::{Facts, Peer};
 use crate::gate::request::route;
@@ -82,7 +82,7 @@ pub fn answer(
     let mut exchange = Exchange::start(now);
     let framing = Framing { head_only: head.method == "HEAD", close: head.close || gateway.is_draining() };
     let (used, close, mut large) = (head.length, framing.close, None);
-    match precheck::run(gateway, rules, &facts, Some(|| head.fields()), &mut exchange, buffers.body) {
+    match precheck::run(gateway, rules, &facts, || head.fields(), false, &mut exchange, buffers.body) {
         Outcome::Reply(reply) => write_reply(&exchange, reply, config, framing, buffers),
         Outcome::Prepared(reply) => large = write_prepared(&exchange, reply, framing, buffers.out),
         Outcome::Store(request) => {

@@ -12,6 +12,7 @@ use super::inbox::Inbox;
 use super::lane::Lane;
 use crate::clock;
 use crate::edge::Gateway;
+use crate::edge::worker_thread::WorkerThread;
 
 /// Few enough that their requests and replies stay in the nearest caches.
 const MOST_LANES: usize = 64;
@@ -19,14 +20,14 @@ const READ_SIZE: usize = 16 << 10;
 const INPUT_SIZE: usize = 8 * READ_SIZE;
 
 /// The one task that serves a thread's lanes.
-pub async fn run(gateway: &'static Gateway, inbox: &'static Inbox<Lane>) {
-    let (mut idle, mut batch, mut ready) = (IdleSet::new(gateway, inbox), Batch::new(), Vec::new());
+pub async fn run(thread: &'static WorkerThread, inbox: &'static Inbox<Lane>) {
+    let (mut idle, mut batch, mut ready) = (IdleSet::new(thread, inbox), Batch::new(), Vec::new());
     loop {
         idle.take_ready(&mut ready).await;
         let mut waiting = ready.drain(..);
         while waiting.len() > 0 {
             // A panic costs the connections of one batch, and not all of the thread's.
-            if catch_unwind(AssertUnwindSafe(|| batch.serve(gateway, &mut waiting, &mut idle))).is_err() {
+            if catch_unwind(AssertUnwindSafe(|| batch.serve(thread.gateway, &mut waiting, &mut idle))).is_err() {
                 batch = Batch::new();
             }
         }

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use crate::domain::ids::decimal;
 use crate::domain::time::Now;
-use crate::edge::exchange::HEADER_TOO_LARGE;
-use crate::edge::prepared::write_field;
+use crate::edge::reply::exchange::HEADER_TOO_LARGE;
+use crate::edge::reply::prepared::write_field;
 use crate::gate::reply::Refusal;
 use crate::gate::request::facts::is_named;
 

@@ -9,7 +9,8 @@ use tokio::time::{Interval, MissedTickBehavior};
 use super::inbox::Inbox;
 use super::lane::Lane;
 use crate::clock;
-use crate::edge::Gateway;
+use crate::domain::time;
+use crate::edge::worker_thread::{SAFE_FOR, WorkerThread};
 
 /// A lane outlives its deadline by at most this.
 const SWEEP_EVERY: Duration = Duration::from_millis(50);
@@ -17,7 +18,7 @@ const SWEEP_EVERY: Duration = Duration::from_millis(50);
 const DRAIN_GRACE_NS: u64 = 1_000_000_000;
 
 pub struct IdleSet {
-    gateway: &'static Gateway,
+    thread: &'static WorkerThread,
     inbox: &'static Inbox<Lane>,
     slots: Vec<(Option<Box<Lane>>, Waker)>,
     /// By slot. Kept apart from the lanes so that a sweep reads little memory. `u64::MAX` for a free slot.
@@ -30,11 +31,11 @@ pub struct IdleSet {
 }
 
 impl IdleSet {
-    pub fn new(gateway: &'static Gateway, inbox: &'static Inbox<Lane>) -> IdleSet {
+    pub fn new(thread: &'static WorkerThread, inbox: &'static Inbox<Lane>) -> IdleSet {
         let mut sweeps = tokio::time::interval(SWEEP_EVERY);
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         IdleSet {
-            gateway,
+            thread,
             inbox,
             slots: Vec::new(),
             deadlines_ns: Vec::new(),
@@ -103,15 +104,35 @@ impl IdleSet {
         Some(lane)
     }
 
+    #[cold]
+    fn evict_longest_idle(&mut self, now_ns: u64) {
+        let timeouts = self.thread.gateway.rules.load().config.timeouts;
+        let idle_since = |(slot, (lane, _)): (usize, &(Option<Box<Lane>>, Waker))| {
+            Some((lane.as_ref().filter(|lane| !lane.is_holder)?.idle_since_ns(&timeouts), slot))
+        };
+        let mut idle: Vec<_> = self.slots.iter().enumerate().filter_map(idle_since).collect();
+        idle.retain(|(since_ns, _)| since_ns + time::nanos(SAFE_FOR) < now_ns);
+        let count = self.thread.evictions.owed().min(idle.len());
+        if count < idle.len() {
+            idle.select_nth_unstable(count);
+        }
+        for (_, slot) in idle[..count].iter().take_while(|_| self.thread.evictions.take()) {
+            self.deadlines_ns[*slot] = now_ns;
+        }
+    }
+
     fn sweep(&mut self) {
         let now_ns = clock::steady_ns();
-        if self.gateway.is_draining() {
+        if self.thread.gateway.is_draining() {
             for ((lane, _), deadline_ns) in self.slots.iter_mut().zip(&mut self.deadlines_ns) {
                 if let Some(lane) = lane.as_mut().filter(|lane| lane.is_between_requests()) {
                     lane.deadline_ns = lane.deadline_ns.min(now_ns + DRAIN_GRACE_NS);
                     *deadline_ns = lane.deadline_ns;
                 }
             }
+        }
+        if self.thread.evictions.owed() > 0 {
+            self.evict_longest_idle(now_ns);
         }
         for slot in 0..self.slots.len() {
             if self.deadlines_ns[slot] <= now_ns {

@@ -14,10 +14,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use super::answer::{self, Answer, Buffers, Waiting};
 use super::inbox::Inbox;
 use crate::clock;
+use crate::config::file::Timeouts;
 use crate::domain::time::Now;
 use crate::edge::connections::ConnectionPermit;
-use crate::edge::prepared::Prepared;
 use crate::edge::proxy::Handoff;
+use crate::edge::reply::prepared::Prepared;
 use crate::edge::socket::{Socket, send};
 use crate::edge::worker_thread::WorkerThread;
 use crate::gate::Rules;
@@ -45,6 +46,8 @@ pub struct Lane {
     pub deadline_ns: u64,
     /// The deadline is the header timeout, which further bytes do not extend.
     in_header: bool,
+    /// It has been shown a held order, and is not evicted.
+    pub is_holder: bool,
 }
 
 /// What follows once the replies so far are sent.
@@ -80,12 +83,17 @@ impl Lane {
             next: NextStep::Read,
             deadline_ns,
             in_header: true,
+            is_holder: false,
         })
     }
 
     /// Whether there is something to answer or send, whatever the client does next.
     pub fn has_work(&self) -> bool {
         self.unread_is_new || !self.unsent.is_empty()
+    }
+
+    pub fn idle_since_ns(&self, timeouts: &Timeouts) -> u64 {
+        self.deadline_ns.saturating_sub(if self.in_header { timeouts.header } else { timeouts.idle }.nanos())
     }
 
     pub fn is_between_requests(&self) -> bool {
@@ -182,15 +190,16 @@ impl Lane {
 
     /// Every purchase runs this future, so its large or rare parts are boxed to keep it small.
     async fn wait(mut self: Box<Self>, is_sent: bool, next: NextStep) -> Option<()> {
+        let (evictions, is_holder) = (&self.thread.evictions, self.is_holder);
         if !is_sent {
-            Box::pin(self.send()).await?;
+            Box::pin(evictions.unless_chosen(is_holder, self.send())).await?;
         }
         match next {
             NextStep::Read => {}
             NextStep::Store(waiting) => self.finish(waiting).await,
             NextStep::Proxy(handoff) => {
                 let served = self.thread.proxy.serve_http1(self.socket, self.peer, self.unread, *handoff);
-                (self.socket, self.unread) = Box::pin(served).await?;
+                (self.socket, self.unread) = Box::pin(evictions.unless_chosen(is_holder, served)).await?;
                 self.start_idling();
             }
             NextStep::Linger => return Box::pin(self.linger()).await,
@@ -220,6 +229,7 @@ impl Lane {
     async fn finish(&mut self, mut waiting: Box<Waiting>) {
         let mut body = Vec::with_capacity(192);
         let reply = waiting.exchange.run(self.thread.gateway, &waiting.request, &mut body).await;
+        self.is_holder |= waiting.exchange.is_for_holder;
         waiting.framing.close |= self.thread.gateway.is_draining();
         self.start_idling();
         self.unsent.reserve(512);

@@ -6,7 +6,7 @@ mod buffered_io;
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Waker};
 
 use pingora::protocols::Digest;
@@ -16,11 +16,11 @@ use tokio::time::Instant;
 
 use self::buffered_io::BufferedIo;
 pub use self::buffered_io::POLLS_PER_BATCH;
-use super::exchange::Exchange;
 use super::precheck::{self, Outcome};
+use super::reply::exchange::Exchange;
 use super::session;
 use super::socket::Socket;
-use super::worker_thread::WorkerThread;
+use super::worker_thread::{SAFE_FOR, WorkerThread};
 use crate::clock;
 use crate::domain::time::Now;
 use crate::gate::request::facts::Peer;
@@ -36,6 +36,9 @@ const MOST_MALFORMED: usize = 32;
 const LARGE_WINDOW: u32 = 2 << 20;
 const DEFAULT_WINDOW: usize = 65_535;
 
+/// A connection that has asked for nothing of the site for this long has loaded its page.
+const LOADING_NS: u64 = 1_000_000_000;
+
 /// A reset request may already have cost the origin work. Past this many, a client may abandon only half of its requests.
 const MOST_ABANDONED: usize = 200;
 
@@ -44,14 +47,31 @@ const MOST_ABANDONED: usize = 200;
 struct Tasks {
     abandoned: AtomicUsize,
     last_end_ns: AtomicU64,
+    /// It has been shown a held order, and is not evicted.
+    is_holder: AtomicBool,
+}
+
+/// How a task ended.
+struct Ending {
+    /// The client gave up a request for the site.
+    is_abandoned: bool,
+    is_holder: bool,
 }
 
 pub async fn serve(thread: &'static WorkerThread, socket: Socket, peer: Peer) -> Option<()> {
     let timeout = thread.gateway.rules.load().config.timeouts.write.0;
-    buffered_io::run(socket, timeout, |io| accept_streams(thread, io, peer)).await
+    let (_counted, tasks) = (thread.gateway.connections.http2.try_acquire(usize::MAX), Arc::new(Tasks::default()));
+    let (opened, own_tasks) = (Instant::now(), Arc::downgrade(&tasks));
+    let is_spared =
+        || opened.elapsed() < SAFE_FOR || own_tasks.upgrade().is_some_and(|tasks| tasks.is_holder.load(Relaxed));
+    tokio::select! {
+        biased;
+        served = buffered_io::run(socket, timeout, |io| accept_streams(thread, io, peer, tasks)) => served,
+        () = thread.evictions.chosen(is_spared) => None,
+    }
 }
 
-async fn accept_streams(thread: &'static WorkerThread, io: BufferedIo, peer: Peer) -> Option<()> {
+async fn accept_streams(thread: &'static WorkerThread, io: BufferedIo, peer: Peer, tasks: Arc<Tasks>) -> Option<()> {
     let (timeouts, header_size) = {
         let config = &thread.gateway.rules.load().config;
         (config.timeouts, config.bounds.header.0)
@@ -64,11 +84,11 @@ async fn accept_streams(thread: &'static WorkerThread, io: BufferedIo, peer: Pee
     let handshake = server::handshake(Box::new(io), Some(options));
     let mut connection = tokio::time::timeout_at(deadline, handshake).await.ok()?.ok()?;
 
-    let (digest, tasks) = (Arc::new(Digest::default()), Arc::new(Tasks::default()));
+    let digest = Arc::new(Digest::default());
     let mut timer = pin!(tokio::time::sleep_until(deadline));
-    let mut drain = pin!(thread.drain.notified());
+    let mut notice = pin!(thread.http2_notice.notified());
     let (mut streams, mut malformed, mut closing) = (0, 0, false);
-    let mut large_window = None;
+    let (mut large_window, mut loaded_ns) = (None, clock::steady_ns());
     loop {
         if !closing && thread.gateway.is_draining() {
             connection.graceful_shutdown();
@@ -77,7 +97,16 @@ async fn accept_streams(thread: &'static WorkerThread, io: BufferedIo, peer: Pee
         let accepted = tokio::select! {
             biased;
             accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => accepted.ok()??,
-            () = &mut drain, if !closing => continue,
+            () = &mut notice, if !closing => {
+                notice.set(thread.http2_notice.notified());
+                // Memory is short, or the process drains. The browser resumes its session at its next poll.
+                let only_polls = streams > 0 && Arc::strong_count(&tasks) == 1 && clock::steady_ns() > loaded_ns + LOADING_NS;
+                if only_polls && !tasks.is_holder.load(Relaxed) {
+                    connection.graceful_shutdown();
+                    closing = true;
+                }
+                continue;
+            }
             () = &mut timer => {
                 // The end of a task's reply may still be on its way out.
                 if let ended_ns @ 1.. = tasks.last_end_ns.load(Relaxed) {
@@ -113,10 +142,15 @@ async fn accept_streams(thread: &'static WorkerThread, io: BufferedIo, peer: Pee
         if deadline < timer.deadline() {
             timer.as_mut().reset(deadline);
         }
+        if !stream.req_header().raw_path().starts_with(thread.gateway.rules.load().config.prefix.as_bytes()) {
+            loaded_ns = now.steady_ns;
+        }
         let Some(work) = start(thread, stream, peer, now) else { continue };
         let held = Some(tasks.clone()).filter(|tasks| Arc::strong_count(tasks) <= MOST_TASKS)?;
         tokio::spawn(async move {
-            held.abandoned.fetch_add(work.await.into(), Relaxed);
+            let ending = work.await;
+            held.abandoned.fetch_add(ending.is_abandoned.into(), Relaxed);
+            held.is_holder.fetch_or(ending.is_holder, Relaxed);
             held.last_end_ns.store(clock::steady_ns(), Relaxed);
         });
     }
@@ -126,14 +160,18 @@ fn has_large_body(stream: &HttpSession) -> bool {
     !stream.is_body_done() && session::declared_length(stream.req_header()).is_none_or(|length| length > DEFAULT_WINDOW)
 }
 
-/// Ends with whether the client abandoned a request for the site.
-type Work = std::pin::Pin<Box<dyn Future<Output = bool> + Send>>;
+type Work = std::pin::Pin<Box<dyn Future<Output = Ending> + Send>>;
 
 /// Returns what is left to do, if anything.
 fn start(thread: &'static WorkerThread, stream: HttpSession, peer: Peer, now: Now) -> Option<Work> {
     let (gateway, mut stream) = (thread.gateway, ServerSession::new_http2(stream));
     let to_proxy = |stream, checked| -> Work {
-        Box::pin(async move { thread.proxy.serve(stream, peer, false, checked).await.client_failed })
+        Box::pin(async move {
+            Ending {
+                is_abandoned: thread.proxy.serve(stream, peer, false, checked).await.client_failed,
+                is_holder: false,
+            }
+        })
     };
     if !stream.is_body_done() {
         return Some(to_proxy(stream, None));
@@ -141,7 +179,7 @@ fn start(thread: &'static WorkerThread, stream: HttpSession, peer: Peer, now: No
     let (rules, request) = (gateway.rules.load(), stream.req_header());
     let (mut exchange, mut body) = (Exchange::start(now), Vec::with_capacity(192));
     let facts = session::facts(&rules.config, peer, request);
-    let outcome = precheck::run(gateway, &rules, &facts, Some(|| session::fields(request)), &mut exchange, &mut body);
+    let outcome = precheck::run(gateway, &rules, &facts, || session::fields(request), false, &mut exchange, &mut body);
     match outcome {
         Outcome::Proxy => return Some(to_proxy(stream, Some(exchange))),
         Outcome::UnknownSession(_) => return Some(to_proxy(stream, None)),
@@ -151,7 +189,7 @@ fn start(thread: &'static WorkerThread, stream: HttpSession, peer: Peer, now: No
         stream.set_write_timeout(Some(rules.config.timeouts.write.0));
         // A failure means that the client has gone.
         let _ = session::respond(gateway, &rules, &mut exchange, outcome, body, &mut stream).await;
-        false
+        Ending { is_abandoned: false, is_holder: exchange.is_for_holder }
     });
     work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending().then_some(work)
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 
+use super::handshake::Handshakes;
 use super::proxy_protocol;
 use crate::clock;
 use crate::config::Config;
@@ -15,7 +16,7 @@ use crate::edge::connections::ConnectionPermit;
 use crate::edge::http1::inbox::Inbox;
 use crate::edge::http1::lane::Lane;
 use crate::edge::http2;
-use crate::edge::socket::{ReadBudget, Socket};
+use crate::edge::socket::Socket;
 use crate::edge::worker_thread::WorkerThread;
 use crate::gate::request::facts::Peer;
 use crate::telemetry::metrics::METRICS;
@@ -28,11 +29,12 @@ pub struct ThreadHandle {
     pub worker: WorkerThread,
     pub runtime: Handle,
     pub inbox: Inbox<Lane>,
-    pub tls: tokio_rustls::TlsAcceptor,
+    pub handshakes: Handshakes,
 }
 
-/// Every thread runs one of these for each listener. The listener is wrapped as a `TcpStream` only to learn when it
-/// is ready: Tokio's own `accept` would tie each connection to this thread.
+/// One of these runs for each listener, so a new connection wakes only this thread and the one that gets it. The
+/// listener is wrapped as a `TcpStream` only to learn when it is ready: Tokio's own `accept` would tie each connection
+/// to this thread.
 pub async fn run(listener: TcpStream, tls: bool, threads: Arc<[&'static ThreadHandle]>) {
     for thread in threads.iter().cycle().skip(fastrand::usize(..threads.len())) {
         let (stream, address) = match listener.async_io(tokio::io::Interest::READABLE, || accept(&listener)).await {
@@ -93,12 +95,12 @@ fn hand_over(
     };
     if proxied || peer.tls {
         tokio::spawn(async move {
-            let opening = Box::pin(tokio::time::timeout(timeout.0, open(thread, stream, peer, proxied)));
-            match opening.await {
-                Ok(Some((socket, peer))) if socket.speaks_h2() => {
+            let opening = async { tokio::time::timeout(timeout.0, open(thread, stream, peer, proxied)).await.ok()? };
+            match Box::pin(thread.worker.evictions.unless_chosen(false, opening)).await {
+                Some((socket, peer)) if socket.speaks_h2() => {
                     _ = Box::pin(http2::serve(&thread.worker, socket, peer)).await
                 }
-                Ok(Some((socket, peer))) => into_lane(socket, peer, permit),
+                Some((socket, peer)) => into_lane(socket, peer, permit),
                 _ => {}
             }
         });
@@ -113,7 +115,7 @@ async fn open(thread: &ThreadHandle, mut stream: TcpStream, mut peer: Peer, prox
         peer.address = proxy_protocol::read(&mut stream).await?.unwrap_or(peer.address);
     }
     let socket = if peer.tls {
-        Socket::Tls(Box::new(thread.tls.accept(ReadBudget::new(stream)).await.ok()?))
+        thread.handshakes.accept(&thread.worker.gateway.connections, stream).await?
     } else {
         Socket::Plain(stream)
     };

@@ -1,8 +1,11 @@
 //! Listening sockets, TLS, and the worker threads that take the connections.
 
 mod accept;
+mod handshake;
+mod overload;
 pub mod proxy_protocol;
 mod threads;
+mod tickets;
 mod tls;
 
 pub use self::threads::{Listener, Threads};

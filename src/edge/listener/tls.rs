@@ -13,7 +13,9 @@ use crate::edge::Gateway;
 const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
 
 pub fn acceptor(gateway: &'static Gateway) -> anyhow::Result<tokio_rustls::TlsAcceptor> {
-    let mut config = rustls::ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+    let mut provider = aws_lc_rs::default_provider();
+    super::handshake::prefer_cheapest_suite(&mut provider);
+    let mut config = rustls::ServerConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_cert_resolver(Arc::new(BySni(gateway)));
@@ -22,6 +24,7 @@ pub fn acceptor(gateway: &'static Gateway) -> anyhow::Result<tokio_rustls::TlsAc
     config.ticketer = aws_lc_rs::Ticketer::new()?;
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 1;
+    config.ignore_client_order = true;
     Ok(Arc::new(config).into())
 }
 

@@ -18,9 +18,9 @@ use crate::clock;
 use crate::config::routes::Route;
 use crate::domain::codes::Check;
 use crate::edge::cache::lookup::Lookup;
-use crate::edge::exchange::Exchange;
 use crate::edge::origins::Backend;
 use crate::edge::precheck::{self, Outcome};
+use crate::edge::reply::exchange::Exchange;
 use crate::edge::{Gateway, session};
 use crate::gate::auth::sessions::SessionQuery;
 use crate::gate::reply::Refusal;
@@ -112,8 +112,8 @@ impl ProxyContext {
             return self.refuse(Refusal::bad_request("there is no Host"), session).await.map(|()| true);
         }
         while !self.is_checked {
-            let (fields, mut body) = ((!has_body).then_some(|| session::fields(request)), Vec::new());
-            match precheck::run(gateway, &rules, &facts, fields, &mut self.exchange, &mut body) {
+            let (fields, mut body) = (|| session::fields(request), Vec::new());
+            match precheck::run(gateway, &rules, &facts, fields, has_body, &mut self.exchange, &mut body) {
                 Outcome::Proxy => self.is_checked = true,
                 Outcome::UnknownSession(query) => {
                     if let Err(refusal) = self.look_up_session(gateway, &facts, *query).await {

@@ -21,7 +21,7 @@ use crate::clock;
 use crate::domain::ids::stable_hash;
 use crate::edge::cache::lookup::Url;
 use crate::edge::cache::{headers, policy};
-use crate::edge::exchange::{BODY_TOO_LARGE, BODY_TOO_SLOW};
+use crate::edge::reply::exchange::{BODY_TOO_LARGE, BODY_TOO_SLOW};
 use crate::edge::{Gateway, precheck, session};
 use crate::gate::reply::Refusal;
 use crate::service::origin_queue::Slot;

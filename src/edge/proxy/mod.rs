@@ -23,7 +23,7 @@ use self::fenced_socket::FencedSocket;
 use self::hooks::Hooks;
 use self::scope::{SCOPE, Scope};
 use super::Gateway;
-use super::exchange::Exchange;
+use super::reply::exchange::Exchange;
 use super::socket::Socket;
 use crate::gate::request::facts::Peer;
 

@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use crate::clock;
-use crate::edge::exchange::Exchange;
+use crate::edge::reply::exchange::Exchange;
 use crate::gate::request::facts::Peer;
 
 /// Lets a timeout that can still answer the client come first.

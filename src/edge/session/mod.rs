@@ -10,9 +10,9 @@ use pingora::protocols::http::ServerSession;
 use pingora::{ErrorType, OrErr, Result};
 
 use super::Gateway;
-use super::exchange::Exchange;
 use super::precheck::Outcome;
-use super::prepared::{MOST_PER_WRITE, PreparedReply};
+use super::reply::exchange::Exchange;
+use super::reply::prepared::{MOST_PER_WRITE, PreparedReply};
 use crate::config::Config;
 use crate::gate::Rules;
 use crate::gate::reply::{Kind, Reply};

@@ -8,7 +8,7 @@ use pingora::protocols::http::ServerSession;
 use super::{header, write};
 use crate::domain::order::Status;
 use crate::edge::Gateway;
-use crate::edge::exchange::Exchange;
+use crate::edge::reply::exchange::Exchange;
 use crate::gate::StoreRequest;
 use crate::gate::reply::{Kind, Reply};
 use crate::telemetry::counts::Path;

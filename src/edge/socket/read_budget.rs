@@ -13,12 +13,14 @@ const MOST_IN_A_ROW: u8 = 16;
 #[derive(Debug)]
 pub struct ReadBudget {
     socket: TcpStream,
+    /// What was read before TLS took over.
+    first_bytes: Vec<u8>,
     reads_in_a_row: u8,
 }
 
 impl ReadBudget {
-    pub fn new(socket: TcpStream) -> ReadBudget {
-        ReadBudget { socket, reads_in_a_row: 0 }
+    pub fn new(socket: TcpStream, first_bytes: Vec<u8>) -> ReadBudget {
+        ReadBudget { socket, first_bytes, reads_in_a_row: 0 }
     }
 
     fn socket(self: Pin<&mut Self>) -> Pin<&mut TcpStream> {
@@ -28,6 +30,12 @@ impl ReadBudget {
 
 impl AsyncRead for ReadBudget {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        if !self.first_bytes.is_empty() {
+            let length = self.first_bytes.len().min(buffer.remaining());
+            buffer.put_slice(&self.first_bytes[..length]);
+            self.first_bytes = self.first_bytes[length..].to_vec();
+            return Poll::Ready(Ok(()));
+        }
         let read = if self.reads_in_a_row < MOST_IN_A_ROW {
             self.as_mut().socket().poll_read(cx, buffer)
         } else {
@@ -83,7 +91,7 @@ mod tests {
         client.write_all(&[0; 100]).unwrap();
         let socket = listener.accept().await.unwrap().0;
         socket.readable().await.unwrap();
-        let (mut socket, mut cx) = (ReadBudget::new(socket), Context::from_waker(Waker::noop()));
+        let (mut socket, mut cx) = (ReadBudget::new(socket, Vec::new()), Context::from_waker(Waker::noop()));
         let mut read = || Pin::new(&mut socket).poll_read(&mut cx, &mut ReadBuf::new(&mut [0])).is_ready();
         for _ in 0..3 {
             assert_eq!((0..100).take_while(|_| read()).count(), usize::from(MOST_IN_A_ROW));

@@ -9,7 +9,7 @@ use tokio::io::{AsyncWriteExt, Interest};
 use tokio::time;
 
 use super::Socket;
-use crate::edge::prepared::Prepared;
+use crate::edge::reply::prepared::Prepared;
 
 /// Fails when the client takes no bytes for `timeout`.
 pub async fn all(socket: &mut Socket, mut head: &[u8], page: Option<&Prepared>, timeout: Duration) -> io::Result<()> {

@@ -20,7 +20,7 @@ use crate::config::auth::Auth;
 use crate::config::keys::PublicKey;
 use crate::telemetry::counts::LoginFailure;
 
-/// About 60 bytes each.
+const BYTES_PER_TOKEN: usize = 60;
 const MOST_REMEMBERED: usize = 2_000_000;
 /// `{"alg":"HS256","typ":"JWT"}` in both orders: most tokens start with one, which then needs no parsing.
 const USUAL_HEADERS: [&[u8]; 2] = [b"eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9", b"eyJ0eXAiOiJKV1QiLCJhbGciOiJIUzI1NiJ9"];
@@ -132,10 +132,14 @@ pub struct Verifier {
     hasher: SipHasher13,
 }
 
-impl Default for Verifier {
-    fn default() -> Verifier {
+impl Verifier {
+    pub fn within(bytes: usize) -> Verifier {
         let hasher = SipHasher13::new_with_key(&crate::domain::ids::random());
-        Verifier { jwks: KeySet::default(), remembered: quick_cache::sync::Cache::new(MOST_REMEMBERED), hasher }
+        Verifier {
+            jwks: KeySet::default(),
+            remembered: quick_cache::sync::Cache::new(MOST_REMEMBERED.min(bytes / BYTES_PER_TOKEN)),
+            hasher,
+        }
     }
 }
 

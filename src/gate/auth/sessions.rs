@@ -56,17 +56,15 @@ pub struct Sessions {
     hasher: SipHasher13,
 }
 
-impl Default for Sessions {
-    fn default() -> Sessions {
+impl Sessions {
+    pub fn within(bytes: usize) -> Sessions {
         Sessions {
-            signed_in: Cache::with_weighter(4096, MOST_BYTES, BySize),
+            signed_in: Cache::with_weighter(4096, MOST_BYTES.min(bytes as u64), BySize),
             signed_out: Cache::new(MOST_SIGNED_OUT),
             hasher: SipHasher13::new_with_key(&ids::random()),
         }
     }
-}
 
-impl Sessions {
     /// The URL is part of it, so that a reload to another one forgets the old answers.
     pub fn key(&self, url: &str, cookie: &[u8]) -> SessionKey {
         self.hasher.hash(cookie).as_u128() ^ u128::from(ids::stable_hash(url))

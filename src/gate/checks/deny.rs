@@ -22,10 +22,10 @@ pub struct FloodGuard {
     last_ban_ends_ns: AtomicU64,
 }
 
-impl Default for FloodGuard {
-    fn default() -> FloodGuard {
+impl FloodGuard {
+    pub fn within(bytes: usize) -> FloodGuard {
         let sketch = pingora_limits::rate::Rate::new_with_estimator_config(Duration::from_secs(1), 4, 16_384);
-        FloodGuard { sketch, bans: Limiter::default(), last_ban_ends_ns: 0.into() }
+        FloodGuard { sketch, bans: Limiter::within(bytes), last_ban_ends_ns: 0.into() }
     }
 }
 

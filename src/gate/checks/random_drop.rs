@@ -24,11 +24,16 @@ const SAMPLE: u64 = 16;
 const COUNT_MASK: u64 = (1 << 24) - 1;
 
 /// Who `auto` has dropped, until their slot ends. Its share moves with demand, so the same roll could pass later.
-#[derive(Default)]
 pub struct Dropped {
     users: Limiter,
     /// Spares a look-up while the table has nobody.
     last_ends_ns: AtomicU64,
+}
+
+impl Dropped {
+    pub fn within(bytes: usize) -> Dropped {
+        Dropped { users: Limiter::within(bytes), last_ends_ns: 0.into() }
+    }
 }
 
 impl RequestContext<'_> {

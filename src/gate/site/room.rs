@@ -14,7 +14,6 @@ use crate::domain::arrivals::{self, Counts, SECOND_US, WaitingLine};
 use crate::domain::time::Now;
 use crate::gate::limiter::{Bucket, Limiter};
 
-#[derive(Default)]
 pub struct Room {
     snapshot: ArcSwap<Snapshot>,
     /// By second, the places that this gateway has given and the frontier has not passed.
@@ -43,6 +42,17 @@ pub struct Estimate {
 }
 
 impl Room {
+    pub fn within(bytes: usize) -> Room {
+        Room {
+            snapshot: ArcSwap::default(),
+            arrivals: Mutex::default(),
+            is_open: false.into(),
+            is_crowded: false.into(),
+            places_taken: Limiter::within(bytes),
+            walk_ins: Bucket::default(),
+        }
+    }
+
     /// Whether anyone is waiting.
     pub fn is_open(&self) -> bool {
         self.is_open.load(Relaxed)

@@ -7,6 +7,7 @@ mod browsers;
 mod cache;
 mod cache_rules;
 mod clients;
+mod compression;
 mod folder;
 mod framing;
 mod fuzz;
@@ -14,6 +15,7 @@ mod http2;
 mod http2_frames;
 mod lifecycle;
 mod logs;
+mod memory;
 mod metrics;
 mod origins;
 mod parity;
@@ -65,6 +67,16 @@ fn header<'a>(headers: &'a http::HeaderMap, name: &str) -> &'a str {
 async fn get_with(node: &Node, path: &str, headers: &[(&str, &str)]) -> Reply {
     send(headers.iter().fold(node.http.get(node.url(path)), |request, (name, value)| request.header(*name, *value)))
         .await
+}
+
+/// A gateway that starts under the shell's `ulimit` with these options.
+async fn under_ulimit(options: &str, config: Value) -> Node {
+    let mut node = Node::new(config);
+    node.binary =
+        node.write("limited", format!("#!/bin/sh\nulimit {options}\nexec {} \"$@\"\n", node.binary.display()));
+    std::fs::set_permissions(&node.binary, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+    node.restart().await;
+    node
 }
 
 /// Resident memory of the process, in MiB.

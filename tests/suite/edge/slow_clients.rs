@@ -9,16 +9,6 @@ use super::{clients::*, *};
 
 const STEP: Duration = Duration::from_millis(100);
 
-/// Opens a connection with 100 streams that grant no window, and waits for their headers.
-async fn stalled_streams(secure: &Secure, path: &str) -> Wire {
-    let mut wire = secure.frames().await;
-    wire.send([initial_window(0), (0..100).flat_map(|n| get_frame(2 * n + 1, path, &[])).collect()].concat()).await;
-    for _ in 0..100 {
-        wire.frame(|frame| frame.kind == HEADERS).await.unwrap();
-    }
-    wire
-}
-
 #[tokio::test]
 async fn stalled_stream_of_the_widget_or_a_cached_page_costs_at_most_12_kib() {
     let origin = origin_with(|_| ([HOUR], vec![b'x'; 200_000]));
@@ -28,7 +18,7 @@ async fn stalled_stream_of_the_widget_or_a_cached_page_costs_at_most_12_kib() {
     for path in ["/drop/dropgate.js", "/page"] {
         let before = memory(&secure.node).await;
         for _ in 0..100 {
-            stalled.push(stalled_streams(&secure, path).await);
+            stalled.push(secure.stalled_streams(path).await);
         }
         let kib_each = (memory(&secure.node).await - before) * 1024.0 / 10_000.0;
         println!("{path}: {kib_each:.1} KiB a stream");
@@ -60,7 +50,7 @@ async fn downloads_stalled_streams_and_a_hanging_path_leave_the_site_to_others()
         held.extend([download, hanging]);
     }
     for _ in 0..10 {
-        held.push(stalled_streams(&secure, "/download").await);
+        held.push(secure.stalled_streams("/download").await);
     }
     assert_eq!(Wire::from("127.0.0.4", node).await.ask(head("GET /account", &[])).await.text, "page");
     assert!(!node.log().contains("the origin failed"), "{}", node.log());
@@ -70,10 +60,7 @@ async fn downloads_stalled_streams_and_a_hanging_path_leave_the_site_to_others()
 async fn client_or_path_past_its_share_of_the_origin_connections_is_refused_alone() {
     let origin = slow_origin();
     // With 1,024 descriptors, 256 are for the origin.
-    let mut small = Node::new(config(json!({"origin": origin.url(), "timeouts": {"origin": "1h"}})));
-    small.binary = small.write("limited", format!("#!/bin/sh\nulimit -n 1024\nexec {BINARY} \"$@\"\n"));
-    std::fs::set_permissions(&small.binary, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
-    small.restart().await;
+    let small = under_ulimit("-n 1024", config(json!({"origin": origin.url(), "timeouts": {"origin": "1h"}}))).await;
     let (mut held, mut statuses) = (Vec::new(), Vec::new());
     for _ in 0..150 {
         let mut wire = Wire::from("127.0.0.2", &small).await;

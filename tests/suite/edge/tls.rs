@@ -72,6 +72,30 @@ async fn sessions_resume_for_many_clients_on_any_thread_and_after_a_reload() {
 }
 
 #[tokio::test]
+async fn session_resumes_at_another_gateway_with_the_same_secret_and_after_a_restart() {
+    let mut secure = Secure::start(json!({})).await;
+    let connector = secure.connector("http/1.1", &[&TLS13]);
+    let resumes_at = async |address| {
+        let stream = connector.connect("shop.test".try_into().unwrap(), connect(address).await).await.unwrap();
+        let state = stream.get_ref().1;
+        assert_eq!(state.negotiated_cipher_suite().unwrap().suite(), rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+        let resumed = state.handshake_kind() == Some(HandshakeKind::Resumed);
+        Wire::over(stream).ask(head(&format!("GET {PHONE}"), &[])).await.ok();
+        resumed
+    };
+    assert!(!resumes_at(secure.address).await);
+    secure.node.stop().await;
+    secure.node.restart().await;
+    assert!(resumes_at(secure.address).await);
+    assert_eq!(secure.node.metric("handshakes_total", &[("kind", "resumed")]).await, 1.0);
+    for (secret, expected) in [(TOKEN_SECRET, true), ("the-secret-of-another-shop-0123456789abcdef", false)] {
+        let https = json!({"address": free_address(), "cert": secure.certificate.cert, "key": secure.certificate.key});
+        let _other = Node::start(config(json!({"secret": secret, "listen": {"https": https}}))).await;
+        assert_eq!(resumes_at(https["address"].as_str().unwrap().parse().unwrap()).await, expected);
+    }
+}
+
+#[tokio::test]
 async fn redirect_sends_plain_http_to_https() {
     let origin = Origin::start();
     let secure = Secure::start(json!({"origin": origin.url(), "listen": {"redirect": true}})).await;

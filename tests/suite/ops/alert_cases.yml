@@ -95,7 +95,27 @@ tests:
         eval_time: 5m
         exp_samples: [{labels: '{alertname="DropgateConnectionsRefused", job="dropgate-bad"}', value: 1}]
 
-  - name: over 20% of payments lapse
+  - name: handshakes keep being refused
+    interval: 10s
+    input_series:
+      - {series: 'dropgate_handshakes_refused_total{job="dropgate-bad"}', values: 0+1x30}
+      - {series: 'dropgate_handshakes_refused_total{job="dropgate-good"}', values: 0+0x27 9 9 9}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="DropgateHandshakesRefused", job="dropgate-bad"}', value: 1}]
+
+  - name: memory stays full
+    interval: 10s
+    input_series:
+      - {series: 'dropgate_memory_pressure{job="dropgate-bad"}', values: 2x30}
+      - {series: 'dropgate_memory_pressure{job="dropgate-good"}', values: 1x30}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="DropgateMemoryFull", job="dropgate-bad"}', value: 1}]
+
+  - name: over 20% of holds expire
     interval: 10s
     input_series:
       - {series: 'dropgate_orders_total{job="dropgate-bad", status="expired"}', values: 0+21x30}

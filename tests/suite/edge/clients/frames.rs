@@ -69,3 +69,15 @@ impl Wire {
         }
     }
 }
+
+impl Secure {
+    /// Opens a connection with 100 streams that grant no window, and waits for their headers.
+    pub async fn stalled_streams(&self, path: &str) -> Wire {
+        let mut wire = self.frames().await;
+        wire.send([initial_window(0), (0..100).flat_map(|n| get_frame(2 * n + 1, path, &[])).collect()].concat()).await;
+        for _ in 0..100 {
+            wire.frame(|frame| frame.kind == HEADERS).await.unwrap();
+        }
+        wire
+    }
+}

@@ -24,10 +24,14 @@ pub struct Secure {
 impl Secure {
     /// Starts `config(patch)` with a certificate for `shop.test` and `127.0.0.1`.
     pub async fn start(patch: Value) -> Self {
+        Self::start_by(Node::start, patch).await
+    }
+
+    pub async fn start_by(start: impl AsyncFnOnce(Value) -> Node, patch: Value) -> Self {
         let (authority, address) = (Authority::generate(), free_address());
         let certificate = authority.issue(&["shop.test", "127.0.0.1"]);
         let https = json!({"address": address, "cert": certificate.cert, "key": certificate.key});
-        let node = Node::start(merged(config(json!({"listen": {"https": https}})), patch)).await;
+        let node = start(merged(config(json!({"listen": {"https": https}})), patch)).await;
         Self { node, authority, certificate, address }
     }
 
@@ -38,12 +42,21 @@ impl Secure {
         let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
         let builder = builder.with_protocol_versions(versions).unwrap();
         let mut config = builder.with_root_certificates(roots).with_no_client_auth();
-        config.alpn_protocols = vec![alpn.into()];
+        config.alpn_protocols = alpn.split(',').map(Into::into).collect();
         Arc::new(config).into()
     }
 
     pub async fn handshake(&self, connector: &TlsConnector, name: &'static str) -> TlsStream<TcpStream> {
-        connector.connect(name.try_into().unwrap(), connect(self.address).await).await.unwrap()
+        self.try_handshake(connector, name).await.unwrap()
+    }
+
+    pub async fn try_handshake(
+        &self,
+        connector: &TlsConnector,
+        name: &'static str,
+    ) -> std::io::Result<TlsStream<TcpStream>> {
+        let handshake = connector.connect(name.try_into().unwrap(), connect(self.address).await);
+        tokio::time::timeout(TIMEOUT, handshake).await.expect("the handshake neither ends nor fails")
     }
 
     pub async fn stream(&self, alpn: &str) -> TlsStream<TcpStream> {
@@ -55,9 +68,7 @@ impl Secure {
     }
 
     pub async fn http2(&self) -> Http2 {
-        let (requests, connection) = h2::client::handshake(self.stream("h2").await).await.unwrap();
-        tokio::spawn(connection);
-        Http2(requests)
+        Http2::over(self.stream("h2").await).await
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -68,6 +79,16 @@ impl Secure {
 pub struct Http2(SendRequest<Bytes>);
 
 impl Http2 {
+    pub async fn over(stream: TlsStream<TcpStream>) -> Self {
+        let (requests, connection) = h2::client::handshake(stream).await.unwrap();
+        tokio::spawn(connection);
+        Self(requests)
+    }
+
+    pub async fn is_open(&self) -> bool {
+        self.0.clone().ready().await.is_ok()
+    }
+
     /// Takes the arguments of `head`, and sends no body.
     pub async fn ask(&self, method_and_target: &str, headers: &[&str]) -> Reply {
         Self::reply(self.open(method_and_target, headers, true).await.0).await

@@ -2,18 +2,19 @@
 
 use std::net::IpAddr;
 
-use super::Gateway;
 use crate::clock;
 use crate::config::Config;
 use crate::domain::codes::Code;
 use crate::domain::ids::hex_digits;
 use crate::domain::time::Now;
+use crate::edge::Gateway;
 use crate::gate::reply::{Kind, Refusal, Reply};
 use crate::gate::request::facts::Facts;
+use crate::gate::site::Priority;
 use crate::gate::site::pass::Pass;
 use crate::gate::{Rules, StoreRequest};
 use crate::live_sale::LiveSale;
-use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
+use crate::telemetry::counts::{CacheResult, LAG_NS, Path, REQUESTS};
 
 pub const HEADER_TOO_LARGE: Refusal = Refusal::malformed(431, "the header is too large");
 pub const BODY_TOO_LARGE: Refusal = Refusal::malformed(413, "the body is too large");
@@ -25,6 +26,8 @@ pub struct Exchange {
     /// The index in `cors.origins` of the origin that asked.
     cors: Option<usize>,
     https: bool,
+    /// The reply has shown the caller a held order.
+    pub is_for_holder: bool,
     /// The value of `Set-Cookie`.
     cookie: Option<Box<[u8]>>,
     /// The client and its request line, if the access log picked this request.
@@ -38,6 +41,7 @@ impl Exchange {
             id: hex_digits(fastrand::u64(..).into()),
             cors: None,
             https: false,
+            is_for_holder: false,
             cookie: None,
             sampled: None,
         }
@@ -65,6 +69,7 @@ impl Exchange {
     #[inline]
     pub fn end_at_api(&mut self, gateway: &Gateway, rules: &Rules, reply: Reply, path: Path, live: Option<&LiveSale>) {
         if let (Some(priority), Some(live)) = (reply.priority, live) {
+            self.is_for_holder = priority == Priority::Holder;
             let is_crowded = gateway.service.gate.room.is_crowded(rules.config.site.room.admit);
             self.set_pass(Pass::for_buyer(priority, rules, &live.sale.terms, is_crowded, self.started), rules);
         }
@@ -92,7 +97,7 @@ impl Exchange {
     }
 
     pub fn end(&self, Reply { status, code, check, .. }: Reply, path: Path, live: Option<&LiveSale>) {
-        let took_ns = clock::steady_ns().saturating_sub(self.started.steady_ns);
+        let took_ns = clock::steady_ns().saturating_sub(self.started.steady_ns) + LAG_NS.get();
         REQUESTS.own().record(code, check, path, took_ns);
         live.iter().for_each(|live| live.tally.requests.own().record(code, check, path, took_ns));
         if let Some((client, method, path)) = self.sampled.as_deref() {
