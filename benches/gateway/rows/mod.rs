@@ -66,6 +66,7 @@ pub const ROWS: &[(&str, Row)] = &[
     ("idle", memory::idle_connections),
     ("limiter", memory::limiter),
     ("reload", lifecycle::row),
+    ("revision", lifecycle::revision),
     ("catalogue", lifecycle::million_products),
     ("entries", entries::queue),
     ("challenge", entries::challenge),

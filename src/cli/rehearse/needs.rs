@@ -87,7 +87,7 @@ impl Needs {
 impl fmt::Display for Needs {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { connections, megabits_a_second, kilobytes_a_buyer, .. } = self;
-        writeln!(out, "This crowd needs, without your own pages and with nothing to spare:")?;
+        writeln!(out, "This crowd needs, without your own pages and with no margin:")?;
         match self.cores.zip(self.memory_mib) {
             Some((cores, mib)) => {
                 writeln!(out, "  Cores      {cores} at the peak of arrivals")?;
