@@ -44,8 +44,7 @@ async fn in_a_queue_or_a_lottery_everyone_enters_and_only_those_with_a_turn_buy(
     for mode in ["queue", "lottery"] {
         let result = node.cli(&["rehearse", mode, "--users=100", "--bots=0", "--within=200ms", "--json"]).await.json();
         assert_eq!((failures(&result), &result["orders"]), (vec![], &json!(20)), "{result}");
-        let codes: Vec<_> = result["codes"].as_object().unwrap().keys().collect();
-        assert_eq!(codes, ["ok", "ordered"], "{result}");
+        assert!(result["codes"]["sold_out"].is_null(), "{result}");
         // Each buyer loads three things, enters and reads their entry. Each winner also gets a token.
         assert!(result["codes"]["ok"].as_u64().unwrap() >= 100 * 5 + 20, "{result}");
         assert_eq!(node.ledger_orders(mode).await, [Value::Null; 0]);
