@@ -63,7 +63,7 @@ async fn start(folder: &std::path::Path) -> (Threads, TcpStream) {
     std::fs::write(&path, settings.to_string()).unwrap();
     let config = Arc::new(Config::load(&path).unwrap());
     let store = Store::open(&config, true).await.unwrap();
-    store.sync(&config).await.unwrap();
+    store.ledger().unwrap().reapply(0, &config.sales, dropgate::deduct::redis::placement::next_terms).await.unwrap();
     let gateway = Gateway::new(dropgate::service::rules(config, &store, None), store).unwrap();
     while gateway.rules.load().live_sales.values().any(|stall| stall.view.total().is_none()) {
         tokio::time::sleep(Duration::from_millis(5)).await;

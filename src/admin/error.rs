@@ -5,6 +5,8 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
+use crate::domain::store_error::is_transient;
+
 const MOST_REJECTION_BYTES: usize = 4096;
 
 pub type Answer = Result<Json<Value>, ApiError>;
@@ -31,9 +33,18 @@ impl ApiError {
         ApiError::new(StatusCode::BAD_REQUEST, "bad_request", message)
     }
 
+    /// Unless a store is down, and the call may be repeated.
     pub fn refused(cause: anyhow::Error) -> ApiError {
+        if is_transient(&cause) {
+            return cause.into();
+        }
         ApiError::new(StatusCode::CONFLICT, "refused", format!("{cause:#}"))
     }
+}
+
+/// What the API would have answered to a command that came as a signal.
+pub fn status_of<T>(result: anyhow::Result<T>) -> StatusCode {
+    result.map_or_else(|cause| ApiError::refused(cause).status, |_| StatusCode::OK)
 }
 
 /// Anything else is a store that failed, and the call may be repeated.

@@ -1,30 +1,38 @@
 //! The operators' port: metrics, the operator API and the dashboard.
 
 mod auth;
+mod calls;
 mod error;
-mod export;
+mod fleet;
+mod guard;
 mod input;
-mod operations;
 mod probes;
+mod relay;
 mod routes;
 mod scrape;
 mod server;
-mod status;
 mod tls;
 
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
 use axum::Router;
-use axum::extract::{Path, Request, State};
+use axum::extract::Path;
 use axum::http::{HeaderName, header};
-use axum::middleware::{self, Next};
+use axum::middleware;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
+use serde::Serialize;
 use tokio::sync::{mpsc, oneshot};
 
-use self::auth::Caller;
 use self::error::ApiError;
-use self::routes::{Route, Spec};
+pub use self::error::status_of;
+pub use self::fleet::Fleet;
+use self::guard::guard;
+use self::routes::Route;
 pub use self::server::Server;
 use crate::edge::Gateway;
+use crate::ledger::Batchers;
 use crate::web::{self, Asset};
 
 const OPENAPI: &str = include_str!("../../conf/openapi.json");
@@ -35,15 +43,57 @@ const REPLY_HEADERS: [(HeaderName, &str); 2] =
 
 /// What only the process's main loop can do. A signal has nobody to tell when it is `done`.
 pub enum Command {
-    Reload { force: bool, done: Option<oneshot::Sender<anyhow::Result<Vec<String>>>> },
-    Upgrade { done: Option<oneshot::Sender<anyhow::Result<u32>>> },
+    Reload { options: Options, done: Done<Applied> },
+    Rollback { to: Option<u64>, options: Options, done: Done<Applied> },
+    Upgrade { done: Done<u32> },
+}
+
+type Done<T> = Option<oneshot::Sender<anyhow::Result<T>>>;
+
+pub struct Options {
+    pub who: String,
+    pub force: bool,
+    pub dry_run: bool,
+}
+
+/// What a reload or a rollback did or, in a dry run, would do.
+#[derive(Serialize)]
+pub struct Applied {
+    pub changes: Vec<String>,
+    pub revision: Option<u64>,
+    /// The revision is a new one.
+    pub published: bool,
+    pub notices: Vec<String>,
 }
 
 #[derive(Clone)]
 struct Admin {
     gateway: &'static Gateway,
-    role: &'static str,
+    fleet: Arc<Fleet>,
     commands: mpsc::Sender<Command>,
+}
+
+impl Admin {
+    fn batchers(&self) -> anyhow::Result<&'static Batchers> {
+        let batchers = self.gateway.service.store.batchers.as_deref();
+        batchers.context("this process is a gateway and has no ledger; ask a worker")
+    }
+
+    async fn command<T>(&self, command: impl FnOnce(Done<T>) -> Command) -> Result<T, ApiError> {
+        let (done, result) = oneshot::channel();
+        self.commands.try_send(command(Some(done))).map_err(|_| anyhow!("the process is busy or stopping"))?;
+        result.await.context("the process is stopping")?.map_err(ApiError::refused)
+    }
+}
+
+/// Everything that the admin port serves.
+#[derive(Clone)]
+pub struct Api(Router);
+
+impl Api {
+    pub fn new(gateway: &'static Gateway, fleet: Arc<Fleet>, commands: mpsc::Sender<Command>) -> Api {
+        Api(router(Admin { gateway, fleet, commands }))
+    }
 }
 
 fn router(admin: Admin) -> Router {
@@ -71,14 +121,4 @@ pub fn page(asset: Option<Asset>) -> Response {
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
     ];
     (headers, asset.text).into_response()
-}
-
-/// What every call goes through before its handler.
-async fn guard(State((admin, spec)): State<(Admin, Spec)>, request: Request, next: Next) -> Result<Response, ApiError> {
-    let caller = Caller::identify(&admin.gateway.rules.load().config.admin, request.headers())?;
-    caller.require_one_of(spec.scopes)?;
-    let (mut head, body) = request.into_parts();
-    let body = input::check(&spec, &head.uri, body).await?;
-    head.extensions.insert(caller);
-    Ok(next.run(Request::from_parts(head, body.into())).await)
 }

@@ -1,30 +1,36 @@
 //! Every call of the operator API, with the scopes that may make it. A new call gets a row here and an entry in
-//! `conf/openapi.json`; a test holds the two together.
+//! `conf/openapi.json`; a test holds the two together. Every call but a GET is recorded in the history.
 
 use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{self, MethodRouter};
 
-use super::{Admin, export, operations, status};
+use super::Admin;
+use super::calls::{export, orders, process, rules, sales, status, users};
 use crate::config::file::Scope::{self, Checkout, Operate, Read, Support};
 
 pub fn table() -> Vec<Route> {
     vec![
         get("/status", &[Read], status::status),
-        post("/orders/{id}/pay", &[Checkout], operations::pay),
-        post("/orders/{id}/cancel", &[Checkout, Support], operations::cancel),
-        post("/orders/{id}/refund", &[Support], operations::refund),
-        post("/sales/{sale}/pause", &[Operate], operations::set_paused::<true>),
-        post("/sales/{sale}/resume", &[Operate], operations::set_paused::<false>),
-        get("/sales/{sale}/audit", &[Read], operations::audit),
+        get("/history", &[Read], rules::history).parameters(&["target", "before", "limit"]).on_ledger(),
+        get("/queue", &[Checkout, Support], orders::queued).parameters(&["user", "order"]),
+        get("/orders/{id}", &[Checkout, Support], orders::order).on_ledger(),
+        post("/orders/{id}/pay", &[Checkout], orders::pay).on_ledger(),
+        post("/orders/{id}/cancel", &[Checkout, Support], orders::cancel).on_ledger(),
+        post("/orders/{id}/refund", &[Support], orders::refund).on_ledger(),
+        post("/sales/{sale}/pause", &[Operate], sales::set_paused::<true>),
+        post("/sales/{sale}/resume", &[Operate], sales::set_paused::<false>),
+        get("/sales/{sale}/audit", &[Read], sales::audit).on_ledger(),
+        // An export has no bound on its size, so it is not relayed.
         get("/sales/{sale}/orders", &[Read], export::orders).parameters(&["format"]),
-        get("/sales/{sale}/report", &[Read], operations::report),
-        post("/sales/{sale}/draw", &[Operate], operations::mix).fields(&["public_value"]),
-        post("/sales/{sale}/practice/reset", &[Operate], operations::reset_practice),
-        get("/users/{user}", &[Checkout, Support], operations::user),
-        post("/reload", &[Operate], operations::reload).parameters(&["force"]),
-        post("/upgrade", &[Operate], operations::upgrade),
-        post("/cache/purge", &[Operate], operations::purge).parameters(&["prefix"]),
+        get("/sales/{sale}/report", &[Read], sales::report).on_ledger(),
+        post("/sales/{sale}/draw", &[Operate], sales::mix).fields(&["public_value"]).on_ledger(),
+        post("/sales/{sale}/practice/reset", &[Operate], sales::reset_practice).on_ledger(),
+        get("/users/{user}", &[Checkout, Support], users::user).on_ledger(),
+        post("/reload", &[Operate], rules::reload).parameters(&["force", "dry_run"]),
+        post("/rollback", &[Operate], rules::rollback).parameters(&["to", "force", "dry_run"]),
+        post("/upgrade", &[Operate], process::upgrade),
+        post("/cache/purge", &[Operate], process::purge).parameters(&["prefix"]),
     ]
 }
 
@@ -42,6 +48,7 @@ pub struct Spec {
     /// The query parameters and the fields of a JSON body that the call takes. Any other is refused.
     pub parameters: &'static [&'static str],
     pub fields: &'static [&'static str],
+    pub needs_ledger: bool,
 }
 
 fn get<T: 'static>(path: &'static str, scopes: &'static [Scope], handler: impl Handler<T, Admin>) -> Route {
@@ -54,11 +61,17 @@ fn post<T: 'static>(path: &'static str, scopes: &'static [Scope], handler: impl 
 
 impl Route {
     fn new(method: Method, path: &'static str, scopes: &'static [Scope], handler: MethodRouter<Admin>) -> Route {
-        Route { spec: Spec { method, path, scopes, parameters: &[], fields: &[] }, handler }
+        Route { spec: Spec { method, path, scopes, parameters: &[], fields: &[], needs_ledger: false }, handler }
     }
 
     fn parameters(mut self, names: &'static [&'static str]) -> Route {
         self.spec.parameters = names;
+        self
+    }
+
+    /// A gateway relays the call to a worker.
+    fn on_ledger(mut self) -> Route {
+        self.spec.needs_ledger = true;
         self
     }
 

@@ -6,9 +6,9 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 
-use super::{Admin, Command, router, tls};
+use super::{Api, tls};
 use crate::edge::Gateway;
 use crate::semaphore::Semaphore;
 use crate::tasks::{AFTER_FAILURE, Task};
@@ -25,14 +25,9 @@ pub struct Server {
 
 impl Server {
     /// Started last, so any answer at all means that the process is ready.
-    pub fn start(
-        socket: std::net::TcpListener,
-        gateway: &'static Gateway,
-        role: &'static str,
-        commands: mpsc::Sender<Command>,
-    ) -> anyhow::Result<Server> {
+    pub fn start(socket: std::net::TcpListener, gateway: &'static Gateway, Api(router): Api) -> anyhow::Result<Server> {
         socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?;
-        let (listener, router) = (TcpListener::from_std(socket)?, router(Admin { gateway, role, commands }));
+        let listener = TcpListener::from_std(socket)?;
         let (stop, connections) = (watch::Sender::new(()), Semaphore::default());
         let stopping = stop.clone();
         let accepting = Task::spawn(async move {

@@ -4,6 +4,7 @@ mod backup;
 pub mod check_login;
 mod client;
 mod demo;
+mod describe;
 mod draw;
 mod operate;
 mod rehearse;

@@ -1,4 +1,4 @@
-//! The commands that go to the running process, and how their answers read.
+//! The commands that go to the running process.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -8,9 +8,8 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
 use super::client::{Operator, accepted};
+use super::describe::{self, text};
 use super::{ConfigFile, say};
-
-const MOST_AUDIT_ROWS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -35,15 +34,41 @@ pub struct OnOrder {
     common: Common,
 }
 
+#[derive(clap::Args)]
+pub struct Change {
+    /// Allow a tenfold rise of stock or of a limit in an open sale, or undoing someone's later change
+    #[arg(long)]
+    force: bool,
+    /// Print what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    common: Common,
+}
+
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show sales, stock, the queue and request counts
+    /// Show alarms, sales, stock, the queue and each process of the fleet
     Status(Common),
-    /// Reload the configuration, and print the changes or the refusal
-    Reload {
-        /// Allow a limit to loosen more than tenfold while a sale is open
-        #[arg(long)]
-        force: bool,
+    /// Reload the file, publish its rules to the fleet, and print the changes or the refusal
+    Reload(Change),
+    /// Publish an earlier revision of the rules again
+    Rollback {
+        /// The previous one, if left out
+        revision: Option<u64>,
+        #[command(flatten)]
+        change: Change,
+    },
+    /// List who changed the rules or acted on a sale, newest first
+    History {
+        /// List what was done to this order, sale or user, with payments
+        #[arg(long, value_name = "ID")]
+        target: Option<String>,
+        /// List what came before this time, such as 2027-03-01T12:00:00Z
+        #[arg(long, value_name = "TIME")]
+        before: Option<String>,
+        #[arg(long, default_value_t = 20)]
+        limit: u32,
         #[command(flatten)]
         common: Common,
     },
@@ -118,9 +143,12 @@ pub async fn run(command: Command) -> Result<()> {
         common.call(Method::POST, &["sales", &sale, step], plain, |_| format!("Sale {sale} is {step}d.")).await
     };
     match command {
-        Command::Status(common) => common.call(Method::GET, &["status"], plain, status).await,
-        Command::Reload { force, common } => {
-            common.call(Method::POST, &["reload"], |request| request.query(&[("force", force)]), changes).await
+        Command::Status(common) => common.call(Method::GET, &["status"], plain, describe::status).await,
+        Command::Reload(options) => change("reload", "Reloaded.", None, options).await,
+        Command::Rollback { revision, change: options } => change("rollback", "Rolled back.", revision, options).await,
+        Command::History { target, before, limit, common } => {
+            let query = [("target", target), ("before", before), ("limit", Some(limit.to_string()))];
+            common.call(Method::GET, &["history"], |request| request.query(&query), describe::history).await
         }
         Command::Upgrade(common) => {
             common
@@ -139,7 +167,7 @@ pub async fn run(command: Command) -> Result<()> {
                 .await
         }
         Command::Audit(OnSale { sale, common }) => {
-            let answer = common.call(Method::GET, &["sales", &sale, "audit"], plain, audit).await?;
+            let answer = common.call(Method::GET, &["sales", &sale, "audit"], plain, describe::audit).await?;
             ensure!(answer["ok"] == true, "the counts of `{sale}` disagree");
             return Ok(());
         }
@@ -147,6 +175,11 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Report { on, output } => return report(on, output).await,
     }
     .map(drop)
+}
+
+async fn change(path: &str, done: &str, to: Option<u64>, Change { force, dry_run, common }: Change) -> Result<Value> {
+    let add = |request: RequestBuilder| request.query(&[("force", force), ("dry_run", dry_run)]).query(&[("to", to)]);
+    common.call(Method::POST, &[path], add, |answer| describe::changes(answer, (!dry_run).then_some(done))).await
 }
 
 async fn orders(OnSale { sale, common }: OnSale) -> Result<()> {
@@ -165,74 +198,4 @@ async fn report(OnSale { sale, common }: OnSale, output: Option<PathBuf>) -> Res
         Some(path) => std::fs::write(&path, page).with_context(|| format!("cannot write {}", path.display())),
         None => say(page),
     }
-}
-
-fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => "-".into(),
-        other => other.to_string(),
-    }
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// Each column is a JSON pointer into the rows, and is headed by its last part.
-fn table(rows: &[Value], columns: &[&str]) -> String {
-    let headings =
-        columns.iter().map(|pointer| pointer.rsplit('/').next().unwrap_or_default().to_uppercase()).collect();
-    let cells =
-        |row: &Value| columns.iter().map(|pointer| text(row.pointer(pointer).unwrap_or(&Value::Null))).collect();
-    let lines: Vec<Vec<String>> = std::iter::once(headings).chain(rows.iter().map(cells)).collect();
-    let widths: Vec<usize> =
-        (0..columns.len()).map(|at| lines.iter().map(|line| line[at].chars().count()).max().unwrap_or(0)).collect();
-    let padded = |line: &Vec<String>| {
-        line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")).collect::<String>()
-    };
-    lines.iter().map(|line| padded(line).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
-}
-
-fn status(status: &Value) -> String {
-    let [version, pid, role, store, hash] =
-        ["version", "pid", "role", "store", "config_hash"].map(|key| text(&status[key]));
-    let columns =
-        ["/id", "/mode", "/state", "/stock", "/left", "/entries", "/orders/held", "/orders/paid", "/orders/expired"];
-    let mut lines = vec![
-        format!("Dropgate {version}, process {pid}, role {role}, store {store}, rules {hash}\n"),
-        table(items(&status["sales"]), &columns),
-    ];
-    let codes =
-        status["gateway"]["codes"].as_object().into_iter().flatten().map(|(code, count)| format!(", {count} {code}"));
-    lines.push(format!(
-        "\nThis gateway: {} connections{}",
-        status["gateway"]["connections"],
-        codes.collect::<String>()
-    ));
-    if let Some(queue) = status["queue"].as_object() {
-        lines.push(format!("Queue: {} orders, the oldest {} s old", queue["depth"], queue["age"]));
-    }
-    lines.join("\n")
-}
-
-fn changes(answer: &Value) -> String {
-    match items(&answer["changes"]) {
-        [] => "Reloaded. Nothing changed.".into(),
-        changes => changes.iter().fold("Reloaded.".into(), |lines, change| format!("{lines}\n  {}", text(change))),
-    }
-}
-
-fn audit(audit: &Value) -> String {
-    let products = items(&audit["products"]);
-    let (shown, more) = products.split_at(products.len().min(MOST_AUDIT_ROWS));
-    let mut lines = vec![table(shown, &["/id", "/stock", "/available", "/queued", "/held", "/paid"])];
-    if !more.is_empty() {
-        lines.push(format!("{} more products were checked; --json lists them.", more.len()));
-    }
-    lines.extend(items(&audit["problems"]).iter().map(text));
-    if audit["ok"] == true {
-        lines.push("ok: the counts agree.".into());
-    }
-    lines.join("\n")
 }

@@ -16,8 +16,10 @@ pub mod money;
 mod pem;
 pub mod policy;
 pub mod routes;
+mod safeguards;
 pub mod sale;
 pub mod services;
+pub mod shared;
 pub mod site;
 mod source;
 mod table;
@@ -25,6 +27,7 @@ pub mod template;
 pub mod values;
 mod yaml;
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -33,8 +36,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 pub use self::admin::Admin;
 pub use self::sale::Sale;
+use self::shared::{LocalPart, SharedPart};
 pub use self::source::read_text;
-use self::source::{Settings, Source};
+use self::source::{Contents, Settings, Source};
 use self::values::{Secret, Span};
 
 const MOST_SALES: usize = 100;
@@ -46,6 +50,7 @@ pub struct Config {
     pub listen: Listen,
     pub admin: Admin,
     pub threads: usize,
+    pub data_dir: PathBuf,
     pub database: database::Database,
     pub redis: Option<services::Redis>,
     /// The one that signs, then those still accepted.
@@ -65,10 +70,19 @@ pub struct Config {
     pub kafka: Option<services::Kafka>,
     /// The file's sales, then their practice twins.
     pub sales: Vec<Arc<Sale>>,
+    /// Of the shared rules.
+    pub digest: String,
     pub hash: String,
     /// A line for each column, key or setting that was read and has no effect.
     pub unused: Vec<String>,
     settings: Settings,
+    local: Arc<Local>,
+}
+
+/// The local settings and their files, as they were when the file was read.
+struct Local {
+    part: LocalPart,
+    files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
 pub struct Listen {
@@ -85,7 +99,38 @@ pub struct Listen {
 impl Config {
     /// Shown with `{:#}`, an error names the file, the key and the cause.
     pub fn load(path: &Path) -> Result<Config> {
-        Config::build(path).with_context(|| path.display().to_string())
+        Config::read(path).map(|(config, _)| config)
+    }
+
+    /// Also returns the shared rules, as the body of a revision.
+    pub fn load_with_body(path: &Path) -> Result<(Config, String)> {
+        let (config, shared) = Config::read(path)?;
+        Ok((config, shared.to_body().with_context(|| path.display().to_string())?))
+    }
+
+    /// These local settings with a revision's rules. The file is not read again, as it may be in the middle of an edit.
+    pub fn with_rules(&self, body: &str) -> Result<Config> {
+        let shared = SharedPart::parse(body)?;
+        let yaml = self.local.part.join(&shared)?;
+        let mut source = Source::new(&self.path, &yaml)?;
+        source.contents = Contents { local: self.local.files.clone(), shared: shared.files, is_from_revision: true };
+        Config::build(&self.path, yaml, &mut source, |_| self.local.clone())
+    }
+
+    fn read(path: &Path) -> Result<(Config, SharedPart)> {
+        let read = || {
+            let yaml = yaml::read(path)?.complete()?;
+            let (mut source, (part, mut shared)) = (Source::new(path, &yaml)?, shared::split(yaml.clone()));
+            let config = Config::build(path, yaml, &mut source, |files| Arc::new(Local { part, files }))?;
+            shared.files = source.contents.shared;
+            anyhow::Ok((config, shared))
+        };
+        read().with_context(|| path.display().to_string())
+    }
+
+    /// Without their practice twins.
+    pub fn real_sales(&self) -> impl Iterator<Item = &Sale> {
+        self.sales.iter().map(Arc::as_ref).filter(|sale| !sale.id.is_practice())
     }
 
     pub fn sale(&self, id: &str) -> Option<&Arc<Sale>> {
@@ -93,22 +138,24 @@ impl Config {
     }
 
     /// Comes last, when `source` knows every file.
-    fn check_folder(&mut self, data_dir: &Path, source: &Source) -> Result<()> {
+    fn check_folder(&mut self, source: &Source) -> Result<()> {
         let Some(folder) = self.site.folder.as_mut().and_then(Arc::get_mut) else { return Ok(()) };
         let ledger = if let database::Database::Sqlite(path) = &self.database { Some(&**path) } else { None };
-        let data_dir = source.path(data_dir);
         let own = [
             ("the configuration", Some(&*self.path)),
-            ("`data_dir`", Some(&*data_dir)),
+            ("`data_dir`", Some(&*self.data_dir)),
             ("the ledger", ledger),
             ("the certificate's key", self.listen.acme.as_ref().map(|acme| &*acme.folder)),
         ];
         folder.keep_out(&own, source)
     }
 
-    fn build(path: &Path) -> Result<Config> {
-        let yaml = yaml::read(path)?.complete()?;
-        let source = &mut Source::new(path, &yaml)?;
+    fn build(
+        path: &Path,
+        yaml: serde_yaml::Value,
+        source: &mut Source,
+        local: impl FnOnce(BTreeMap<PathBuf, Vec<u8>>) -> Arc<Local>,
+    ) -> Result<Config> {
         let file: file::File = yaml::typed(yaml)?;
         check_ranges(&file)?;
 
@@ -135,6 +182,7 @@ impl Config {
             redis: redis.transpose()?,
             admin: Admin::build(&file.admin, source)?,
             threads: file.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
+            data_dir: source.path(&file.data_dir),
             database,
             secrets,
             token_ttl: file.token_ttl,
@@ -150,11 +198,14 @@ impl Config {
             kafka: file.events.kafka.map(|kafka| services::Kafka::build(kafka, source)).transpose()?,
             sales: build_sales(file.sales, file.timezone, !policy.test_accounts.is_empty(), source)?,
             policy,
+            digest: String::new(),
             hash: String::new(),
             unused: std::mem::take(&mut source.unused),
             settings: std::mem::take(&mut source.settings),
+            local: local(std::mem::take(&mut source.contents.local)),
         };
-        config.check_folder(&file.data_dir, source)?;
+        config.check_folder(source)?;
+        config.digest = config.shared_digest();
         config.hash = config.rules_hash();
         Ok(config)
     }

@@ -9,6 +9,7 @@ use encoding_rs::Encoding;
 use serde_yaml::Value;
 use sha2::{Digest, Sha256};
 
+use super::shared::is_shared;
 use super::values::{Secret, SecretRef};
 
 #[derive(Clone, PartialEq, Eq)]
@@ -26,12 +27,30 @@ pub struct Source {
     pub unused: Vec<String>,
     /// Every file that was read, and the key that named it.
     pub files: Vec<(String, PathBuf)>,
+    /// The files read so far. One that is here already is not read from the disk.
+    pub contents: Contents,
+}
+
+#[derive(Default)]
+pub struct Contents {
+    /// By path.
+    pub local: BTreeMap<PathBuf, Vec<u8>>,
+    /// As text, by the name of the setting.
+    pub shared: BTreeMap<String, String>,
+    /// The shared files came with a revision, whose paths mean nothing on this machine.
+    pub is_from_revision: bool,
 }
 
 impl Source {
     pub fn new(file: &Path, yaml: &Value) -> Result<Source> {
         let folder = std::path::absolute(file)?.parent().map(Path::to_path_buf).unwrap_or_default();
-        let mut source = Source { folder, settings: Settings::new(), unused: Vec::new(), files: Vec::new() };
+        let mut source = Source {
+            folder,
+            settings: Settings::new(),
+            unused: Vec::new(),
+            files: Vec::new(),
+            contents: Contents::default(),
+        };
         source.flatten("", yaml);
         Ok(source)
     }
@@ -80,17 +99,42 @@ impl Source {
 
     pub fn read_as(&mut self, key: &str, path: &Path, encoding: Option<&'static Encoding>) -> Result<String> {
         self.settings.remove(key);
-        decode(&self.note_file(key, path), encoding).context(key.to_owned())
+        if self.contents.is_from_revision && is_shared(key) {
+            return self
+                .contents
+                .shared
+                .get(key)
+                .cloned()
+                .with_context(|| format!("{key}: the revision lacks this file"));
+        }
+        if !is_shared(key) {
+            return self.local_text(key, path).context(key.to_owned());
+        }
+        let path = self.note_file(key, path);
+        let text = read_bytes(&path).and_then(|bytes| decode(&bytes, &path, encoding)).context(key.to_owned())?;
+        self.contents.shared.insert(key.into(), text.clone());
+        Ok(text)
+    }
+
+    fn local_bytes(&mut self, key: &str, path: &Path) -> Result<Vec<u8>> {
+        let path = self.note_file(key, path);
+        let bytes = self.contents.local.get(&path).cloned().map_or_else(|| read_bytes(&path), Ok)?;
+        self.contents.local.insert(path, bytes.clone());
+        Ok(bytes)
+    }
+
+    fn local_text(&mut self, key: &str, path: &Path) -> Result<String> {
+        decode(&self.local_bytes(key, path)?, &self.path(path), None)
     }
 
     pub fn bytes(&mut self, key: &str, path: &Path) -> Result<Vec<u8>> {
-        let bytes = read_bytes(&self.note_file(key, path)).context(key.to_owned())?;
+        let bytes = self.local_bytes(key, path).context(key.to_owned())?;
         self.hide(key, &bytes);
         Ok(bytes)
     }
 
     pub fn text(&mut self, key: &str, path: &Path) -> Result<String> {
-        let text = read_text(&self.note_file(key, path)).context(key.to_owned())?;
+        let text = self.read(key, path)?;
         self.hide(key, text.as_bytes());
         Ok(text)
     }
@@ -101,7 +145,7 @@ impl Source {
                 bail!("{key}: variables are not expanded in this file; write `{{env: NAME}}` to read one")
             }
             SecretRef::Inline(text) => text.clone(),
-            SecretRef::File(path) => read_text(&self.note_file(key, path)).context(key.to_owned())?,
+            SecretRef::File(path) => self.local_text(key, path).context(key.to_owned())?,
             SecretRef::Env(name) => {
                 std::env::var(name).map_err(|_| anyhow!("{key}: the environment variable {name} is not set"))?
             }
@@ -134,14 +178,14 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>> {
 
 /// UTF-8, or whatever a byte-order mark says.
 pub fn read_text(path: &Path) -> Result<String> {
-    decode(path, None)
+    decode(&read_bytes(path)?, path, None)
 }
 
 /// A byte-order mark outranks `encoding`.
-fn decode(path: &Path, encoding: Option<&'static Encoding>) -> Result<String> {
-    let (bytes, file) = (read_bytes(path)?, path.display());
+fn decode(bytes: &[u8], path: &Path, encoding: Option<&'static Encoding>) -> Result<String> {
+    let file = path.display();
     ensure!(!bytes.starts_with(b"PK\x03\x04"), "{file} is a workbook or an archive, not text; export it as CSV");
-    let (text, used, malformed) = encoding.unwrap_or(encoding_rs::UTF_8).decode(&bytes);
+    let (text, used, malformed) = encoding.unwrap_or(encoding_rs::UTF_8).decode(bytes);
     if malformed || text.contains('\0') {
         let is_table =
             path.extension().is_some_and(|end| ["csv", "tsv"].iter().any(|kind| end.eq_ignore_ascii_case(kind)));
@@ -153,7 +197,7 @@ fn decode(path: &Path, encoding: Option<&'static Encoding>) -> Result<String> {
         bail!("{file} is not {} text; save it as UTF-8{or}", used.name());
     }
     // Most encodings can read any bytes, so a file saved again as UTF-8 would turn to nonsense unnoticed.
-    let is_utf8 = used != encoding_rs::UTF_8 && !bytes.is_ascii() && std::str::from_utf8(&bytes).is_ok();
+    let is_utf8 = used != encoding_rs::UTF_8 && !bytes.is_ascii() && std::str::from_utf8(bytes).is_ok();
     ensure!(!is_utf8, "{file} reads as UTF-8, but `encoding` says {}; save it as UTF-8 and remove that", used.name());
     Ok(text.into_owned())
 }

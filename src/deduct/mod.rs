@@ -15,7 +15,7 @@ use self::redis::fleet_limits::{self, FleetLimits};
 use self::redis::follow::ShelfFollower;
 use self::redis::link::Link;
 use self::redis::wire::Message;
-use self::redis::{is_foreign, placement, preflight, scripts};
+use self::redis::{is_foreign, preflight, scripts};
 use crate::clock;
 use crate::config::services::Redis;
 use crate::config::{Config, Sale};
@@ -69,12 +69,6 @@ impl Store {
             Backend::Redis { link, .. } => Some(link),
             Backend::Ledger(_) => None,
         }
-    }
-
-    /// Applies the configuration's sales to the ledger, if this process has it.
-    pub async fn sync(&self, config: &Config) -> Result<()> {
-        let Some(ledger) = self.ledger() else { return Ok(()) };
-        ledger.sync(&config.sales, placement::next_terms).await
     }
 
     /// Keeps what it can of `before`, the same sale under the previous configuration.

@@ -6,6 +6,7 @@ pub mod catalogue;
 pub mod codes;
 pub mod concurrency;
 pub mod draw;
+pub mod history;
 pub mod ids;
 pub mod layout;
 pub mod line;

@@ -64,10 +64,14 @@ impl Stock {
         self.paid += change.paid;
     }
 
-    /// Releases `parts` of [`WHOLE`] of the total, and returns the change in units on sale. It rounds up, so that a
-    /// product of one unit is in the first wave.
+    /// Releases `parts` of [`WHOLE`] of the total, and returns the change in units on sale.
     pub fn release(&mut self, parts: i64) -> i64 {
-        let released = ((self.stock * parts + WHOLE - 1) / WHOLE).max(self.taken());
+        let released = released_units(self.stock, parts).max(self.taken());
         released - std::mem::replace(&mut self.released, released)
     }
+}
+
+/// Rounds up, so that a product of one unit is in the first wave.
+pub fn released_units(stock: i64, parts: i64) -> i64 {
+    (stock * parts + WHOLE - 1) / WHOLE
 }

@@ -2,6 +2,7 @@
 
 pub mod backup;
 mod db;
+pub mod history;
 pub mod log;
 pub mod orders;
 pub mod reports;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
+use crate::admin::Fleet;
 use crate::deduct::redis::fleet_limits::{ALONE_FOR, HEARTBEAT_EVERY};
 use crate::domain::ids::{OrderId, SaleId};
 use crate::edge::Gateway;
@@ -23,7 +24,7 @@ pub struct Tallies {
 }
 
 /// Returns the tallies, to be sent once more at the end.
-pub fn start(gateway: &'static Gateway) -> Arc<Mutex<Tallies>> {
+pub fn start(gateway: &'static Gateway, fleet: Arc<Fleet>) -> Arc<Mutex<Tallies>> {
     let tallies = Arc::new(Mutex::new(Tallies { sent: Default::default() }));
     let sending = tallies.clone();
     tokio::spawn(repeat("sending tallies", TALLY_EVERY, move || {
@@ -33,7 +34,7 @@ pub fn start(gateway: &'static Gateway) -> Arc<Mutex<Tallies>> {
             Ok(())
         }
     }));
-    tokio::spawn(supervise("the audit", move || audit(gateway)));
+    tokio::spawn(supervise("the audit", move || audit(gateway, fleet.clone())));
     // The allocator would do it at a later free, and a thread that only refuses never frees anything.
     tokio::spawn(repeat("returning memory", RETURN_MEMORY_EVERY, || async {
         mimalloc::collect(false);
@@ -75,7 +76,7 @@ impl Tallies {
     }
 }
 
-async fn audit(gateway: &'static Gateway) {
+async fn audit(gateway: &'static Gateway, fleet: Arc<Fleet>) {
     let Some(ledger) = gateway.service.store.ledger() else { return };
     tokio::time::sleep(FIRST_AUDIT).await;
     let audit_all = async || {
@@ -88,6 +89,7 @@ async fn audit(gateway: &'static Gateway) {
         }
         METRICS.audit_ok.reset();
         for audit in results {
+            fleet.note_audit(&audit);
             audit
                 .problems
                 .iter()

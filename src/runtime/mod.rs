@@ -1,8 +1,10 @@
 //! The life of a running process: start, reload, upgrade and drain.
 
 mod background;
+mod control;
 mod listeners;
-mod reload;
+mod rules;
+mod services;
 mod stop;
 mod systemd;
 mod upgrade;
@@ -11,21 +13,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use rustix::process::{Resource, Rlimit};
 use sd_notify::NotifyState;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use self::control::Control;
 use self::listeners::Listeners;
-use self::reload::Services;
+use self::rules::Rulebook;
 use self::stop::Stop;
 use self::systemd::Watchdog;
 use self::upgrade::{Predecessor, Successor};
-use crate::admin::{self, Command};
+use crate::admin::{self, Api, Fleet};
 use crate::config::Config;
 use crate::deduct::Store;
-use crate::domain::store_error::is_transient;
 use crate::domain::view::RESTOCK_DELAY;
 use crate::edge::origins::Origins;
 use crate::edge::{Gateway, Threads};
@@ -33,7 +35,7 @@ use crate::tasks::supervise;
 use crate::telemetry::log;
 
 const WAITING_COMMANDS: usize = 16;
-/// For the last tally, and for closing the ledger.
+/// For the last tally and actions, and for closing the ledger.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -82,7 +84,7 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     let (hangup, user2) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
     let successor = Successor::new(path, role)?;
     let mut predecessor = Predecessor::find()?;
-    let config = Arc::new(Config::load(path)?);
+    let (config, body) = Config::load_with_body(path)?;
     log::init(config.log.format == crate::config::file::LogFormat::Json);
     ensure!(
         role == Role::All || config.redis.is_some(),
@@ -92,18 +94,23 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     );
     let listeners = Listeners::open(&config, role, predecessor.as_mut().map(Predecessor::sockets).unwrap_or_default())?;
 
-    let mut services = Services::new(role);
-    let Some(gateway) = stop.or(start(&config, role, &mut services, predecessor.is_some())).await.transpose()? else {
+    let (fleet, drain) = (Fleet::new(&config, role.name()), config.timeouts.drain.0);
+    let mut rulebook = Rulebook::new(&config, body, role, fleet.clone());
+    let Some(gateway) =
+        stop.or(start(Arc::new(config), role, &mut rulebook, predecessor.is_some())).await.transpose()?
+    else {
         tracing::info!("stopped");
         return Ok(());
     };
 
-    stop.allow_for(config.timeouts.drain.0);
-    drop(config);
+    stop.allow_for(drain);
     let threads = Threads::start(gateway, &listeners.public)?;
     let (commands, commanded) = mpsc::channel(WAITING_COMMANDS);
-    let admin = admin::Server::start(listeners.admin.try_clone()?, gateway, role.name(), commands)?;
-    let tallies = background::start(gateway);
+    let api = Api::new(gateway, fleet.clone(), commands);
+    let admin = admin::Server::start(listeners.admin.try_clone()?, gateway, api.clone())?;
+    let watchers = rulebook.spawn_watchers(gateway, api);
+    fleet.spawn(gateway);
+    let tallies = background::start(gateway, fleet.clone());
     if role != Role::Worker {
         tokio::spawn(supervise("watching the origins", move || Origins::watch(gateway)));
         crate::service::room::spawn(&gateway.service, &gateway.rules);
@@ -118,19 +125,19 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     on_ready();
 
     let successor = (upgrades == Upgrades::Allowed).then_some(successor);
-    let mut control = Control { hangup, user2, commanded, successor, listeners };
+    let mut control = Control { hangup, user2, commanded, successor, listeners, fleet: fleet.clone() };
     let handed_over =
-        stop.or(Watchdog::new().during(&threads, control.obey(gateway, &mut services, stop))).await.is_some();
+        stop.or(Watchdog::new().during(&threads, control.obey(gateway, &mut rulebook, stop))).await.is_some();
 
     tracing::info!("draining");
-    drop(control);
+    drop((control, watchers));
     let timeout = gateway.rules.load().config.timeouts.drain.0;
     if !handed_over {
         systemd::notify_stopping(timeout.saturating_add(stop::MARGIN));
     }
     tokio::join!(threads.drain(timeout), admin.drain(timeout));
     let closing = async {
-        tallies.lock().await.send(gateway).await;
+        tokio::join!(async { tallies.lock().await.send(gateway).await }, fleet.leave(gateway));
         // Background tasks end with the process, and until then find the ledger closed.
         log::hush();
         futures_util::future::OptionFuture::from(gateway.service.store.ledger().map(|ledger| ledger.close())).await;
@@ -141,89 +148,17 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
 }
 
 /// The part of the start that waits on stores and other services.
-async fn start(
-    config: &Arc<Config>,
-    role: Role,
-    services: &mut Services,
-    is_upgrade: bool,
-) -> Result<&'static Gateway> {
-    let store = Store::open(config, role != Role::Gateway).await?;
-    let prepared = services.prepare(config, None, &store).await?;
-    let joining = async {
-        // Opening the store has just tried to reach the ledger, and a second try would delay the site.
-        store.ledger().map(|ledger| ledger.id()).transpose()?;
-        services.join(config, &store).await
-    };
-    let is_joined = match joining.await {
-        Ok(()) => true,
-        // The URL may be wrong, and the old process still has one that works.
-        Err(error) if is_upgrade => return Err(error).context("an upgrade needs the ledger"),
-        Err(error) if is_transient(&error) => {
-            tracing::warn!("starting without the ledger, to join it when it answers: {error:#}");
-            false
-        }
-        Err(error) => return Err(error),
-    };
-    let gateway = Gateway::new(crate::service::rules(config.clone(), &store, None), store)?;
-    services.start(prepared, config, gateway).await;
+async fn start(config: Arc<Config>, role: Role, rulebook: &mut Rulebook, is_upgrade: bool) -> Result<&'static Gateway> {
+    let store = Store::open(&config, role != Role::Gateway).await?;
+    let gateway = rulebook.start(config, store, is_upgrade).await?;
+    let store = &gateway.service.store;
     if role != Role::Worker {
-        gateway.certificates.load(config).await;
+        gateway.certificates.load(&gateway.rules.load_full().config).await;
         background::join_fleet(gateway).await;
     }
-    if is_joined {
-        reload::wait_for_stock(&gateway.rules.load_full()).await;
-        // Until then all stock is new to this process, and its first buyers would get 503.
-        if !gateway.service.store.has_redis()
-            && gateway.service.store.ledger().is_some_and(|ledger| ledger.may_be_shared())
-        {
-            tokio::time::sleep(RESTOCK_DELAY).await;
-        }
+    // Until then all stock is new to this process, and its first buyers would get 503.
+    if !store.has_redis() && store.ledger().is_some_and(|ledger| ledger.id().is_ok() && ledger.may_be_shared()) {
+        tokio::time::sleep(RESTOCK_DELAY).await;
     }
     Ok(gateway)
-}
-
-/// Where an operator's commands come from, and what an upgrade hands over.
-struct Control {
-    hangup: Signal,
-    user2: Signal,
-    commanded: mpsc::Receiver<Command>,
-    successor: Option<Successor>,
-    listeners: Listeners,
-}
-
-impl Control {
-    /// Carries out one command at a time. Returns once another process has taken over.
-    async fn obey(&mut self, gateway: &'static Gateway, services: &mut Services, stop: &Stop) {
-        loop {
-            let command = tokio::select! {
-                _ = self.hangup.recv() => Command::Reload { force: false, done: None },
-                _ = self.user2.recv() => Command::Upgrade { done: None },
-                Some(command) = self.commanded.recv() => command,
-                () = services.join_is_due() => {
-                    services.join_late(gateway).await;
-                    continue;
-                }
-            };
-            match command {
-                Command::Reload { force, done } => {
-                    systemd::notify_reloading();
-                    let result = services.reload(gateway, force).await;
-                    stop.allow_for(gateway.rules.load().config.timeouts.drain.0);
-                    systemd::notify(&[NotifyState::Ready]);
-                    let _ = done.map(|done| done.send(result));
-                }
-                Command::Upgrade { done } => {
-                    let result = match &self.successor {
-                        Some(successor) => successor.start(&self.listeners).await,
-                        None => Err(anyhow::anyhow!("only `dropgate run` can be upgraded")),
-                    };
-                    let handed_over = result.is_ok();
-                    let _ = done.map(|done| done.send(result));
-                    if handed_over {
-                        return;
-                    }
-                }
-            }
-        }
-    }
 }

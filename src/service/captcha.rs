@@ -87,6 +87,7 @@ pub async fn check(client: &reqwest::Client, captcha: &Captcha, attempt: &Attemp
 /// An error is a failure that the buyer cannot fix.
 async fn ask(client: &reqwest::Client, captcha: &Captcha, attempt: &Attempt) -> Result<Verdict> {
     let (secret, address) = (captcha.secret.reveal(), attempt.client.to_string());
+    anyhow::ensure!(secret != crate::config::shared::NO_CAPTCHA_SECRET, "this process's file lacks its secret");
     let mut form = vec![("secret", secret), ("response", &attempt.response), ("remoteip", &address)];
     form.extend(captcha.site_key.as_deref().map(|key| ("sitekey", key)));
     let request = client.post(captcha.verify_url.clone()).form(&form);

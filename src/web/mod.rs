@@ -43,7 +43,15 @@ pub fn widget(name: &str) -> Option<Asset> {
 pub fn dashboard(name: &str) -> Option<Asset> {
     asset(match name {
         "" => (HTML, include_str!("admin/dashboard.html")),
-        "dashboard.js" => (JS, include_str!("admin/dashboard.js")),
+        "actions.js" => (JS, include_str!("admin/dashboard/actions.js")),
+        "api.js" => (JS, include_str!("admin/dashboard/api.js")),
+        "fleet.js" => (JS, include_str!("admin/dashboard/fleet.js")),
+        "history.js" => (JS, include_str!("admin/dashboard/history.js")),
+        "lookup.js" => (JS, include_str!("admin/dashboard/lookup.js")),
+        "main.js" => (JS, include_str!("admin/dashboard/main.js")),
+        "sales.js" => (JS, include_str!("admin/dashboard/sales.js")),
+        "site.js" => (JS, include_str!("admin/dashboard/site.js")),
+        "traffic.js" => (JS, include_str!("admin/dashboard/traffic.js")),
         "admin.css" => (CSS, ADMIN_CSS),
         "charts.js" => (JS, CHARTS),
         "uplot.js" => (JS, CHART_JS),

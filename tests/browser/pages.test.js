@@ -41,7 +41,7 @@ describe("the operator's pages", () => {
     await enter("not the operator's token");
     await page.getByText("That token was not accepted.").waitFor();
     await enter(gateway.token);
-    await page.getByRole("heading", { name: "This gateway" }).waitFor();
+    await page.getByRole("heading", { name: "Traffic" }).waitFor();
     await page.reload();
     await page.getByRole("heading", { name: "The fleet" }).waitFor();
     await page.getByRole("button", { name: "Lock" }).click();
@@ -64,10 +64,10 @@ describe("the operator's pages", () => {
       await until(`the sale is ${wanted}`, async () => (await state()) === wanted);
     }
     await page.getByRole("button", { name: "Audit" }).click();
-    await page.getByText("The audit is clean.").waitFor();
+    await page.getByText("was clean").waitFor();
 
     await page.route(/\/status$/, (route) => route.abort());
-    await page.getByText("figures are stale").waitFor();
+    await page.getByText("All figures are old").waitFor();
     await page.unroute(/\/status$/);
     await page.getByText("Live", { exact: true }).waitFor();
     await page.finish();
@@ -81,7 +81,7 @@ describe("the operator's pages", () => {
       await page.getByLabel("User id").fill(user);
       await page.keyboard.press("Enter");
       await page.getByRole("heading", { name: user, exact: true }).waitFor();
-      assert.deepEqual((await page.locator("#orders td").allTextContents()).slice(1, 3), ["odd", user]);
+      assert.deepEqual((await page.locator("#orders td").allTextContents()).slice(1, 4), ["odd", user, user]);
     }
     assert.equal(await page.locator("main :is(script, img)").count(), 0);
     await fitsItsScreen(page);
@@ -134,6 +134,44 @@ describe("the operator's pages", () => {
       assert.match(await tile(page, "Revenue"), amount);
       await page.finish();
     }
+  });
+
+  async function report(sale, change = (data) => data) {
+    const file = path.join(gateway.dir, `${sale}.html`);
+    await gateway.command("report", sale, "-o", file);
+    const edited = fs.readFileSync(file, "utf8").replace(/(?<=application\/json">).*(?=<\/script>)/, (data) => JSON.stringify(change(JSON.parse(data))));
+    fs.writeFileSync(file, edited);
+    const page = await browser.page({ viewport: { width: 360, height: 740 } });
+    await page.goto(pathToFileURL(file).href);
+    return page;
+  }
+
+  it("counts each order once in the funnel, and tells a pause from a closed sale and an outage", async () => {
+    await gateway.addSale({ id: "funnel" }, { stock: 5 });
+    const route = "funnel/products/item", { token } = await gateway.post("ann", `${route}/token`);
+    for (let i = 0; i < 2; i++) await gateway.post("ann", `${route}/buy`, { "X-Drop-Token": token });
+    await gateway.admin("POST", "/sales/funnel/pause");
+    await fetch(`${gateway.url}/drop/sales/${route}/token`, { method: "POST", headers: { Authorization: `Bearer ${gateway.jwt("bob")}` } });
+    await until("the tally has arrived", async () => JSON.parse(await gateway.admin("GET", "/sales/funnel/report")).codes.paused);
+
+    const page = await report("funnel", (data) => ({ ...data, codes: { ...data.codes, closed: 3, unavailable: 4, limit_reached: 5 } }));
+    const row = (label) => page.locator("#funnel li", { hasText: label }).locator("b").textContent();
+    assert.deepEqual(await Promise.all([/^Orders/, "Repeated", "Paused", "Closed", "Outage", "Purchase limit"].map(row)), ["1", "1", "1", "3", "4", "5"]);
+    await page.finish();
+  });
+
+  it("gives the rush its own chart after a late refund, and keeps a long revenue on one line", async () => {
+    const at = (seconds) => new Date(1_800_000_000_000 + seconds * 1000).toISOString();
+    const timeline = [[0, 1], [5, 50], [20, 100], [259_200, 99]].map(([seconds, taken]) => ({ at: at(seconds), taken, paid: 0 }));
+    const page = await report("funnel", (data) => ({ ...data, timeline, revenue: 123_456_789_012_345 }));
+    assert.equal(await page.locator("#timeline-span").textContent(), "The first 60 s");
+    assert.equal(await page.locator("canvas").count(), 2);
+    const revenue = page.locator(".tile", { hasText: "Revenue" }).locator(".value");
+    for (const width of [360, 900]) {
+      await page.setViewportSize({ width, height: 740 });
+      assert.ok(await revenue.evaluate((figure) => figure.scrollWidth <= figure.clientWidth && figure.clientHeight < 40));
+    }
+    await page.finish();
   });
 
   it("shows the fallback page in both languages when the shop is down", async () => {

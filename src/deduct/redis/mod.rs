@@ -6,6 +6,7 @@ pub mod buckets;
 mod buy;
 pub mod client;
 mod connect;
+pub mod fleet;
 pub mod fleet_limits;
 pub mod follow;
 pub mod link;

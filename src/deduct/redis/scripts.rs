@@ -33,6 +33,7 @@ scripts! {
     ENTER = "" "shelf" "enter";
     LIMITS = "" "limits";
     ACKNOWLEDGE = " flags=allow-oom" "acknowledge";
+    ADD_FIELDS = " flags=allow-oom" "add_fields";
     ALLOW_RETRY = " flags=allow-oom" "allow_retry";
     APPEND = " flags=allow-oom" "append";
     APPLY = " flags=allow-oom" "shelf" "apply";
@@ -46,9 +47,11 @@ scripts! {
     PULL = " flags=allow-oom" "pull";
     RETIRE = " flags=allow-oom" "shelf" "retire";
     HEARTBEAT = " flags=allow-oom" "heartbeat";
+    SET_REVISION = " flags=allow-oom" "set_revision";
     SNAPSHOT = " flags=allow-oom" "shelf" "snapshot";
     TRANSFER = " flags=allow-oom" "shelf" "transfer";
     WATCH = " flags=allow-oom" "shelf" "watch";
+    WRITE_BLOB = " flags=allow-oom" "write_blob";
 }
 
 pub struct Keys(String);
@@ -83,6 +86,10 @@ impl Keys {
 
     pub fn gateways(&self) -> String {
         format!("{}:{{limits}}:gateways", self.0)
+    }
+
+    pub fn fleet(&self, name: &str) -> String {
+        format!("{}:{{fleet}}:{name}", self.0)
     }
 
     pub fn board(&self, name: &str) -> String {

@@ -8,7 +8,8 @@ use crate::domain::ids;
 use crate::ledger::db::error::AlreadyExists;
 use crate::ledger::db::{Db, Dialect, Int, Row, Text};
 
-const MIGRATIONS: [&str; 2] = [include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
+const MIGRATIONS: [&str; 3] =
+    [include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
 const META: &str = "CREATE TABLE IF NOT EXISTS meta (\n name {name} NOT NULL PRIMARY KEY,\n value BIGINT NOT NULL\n)";
 /// Starts the name of a row of `meta`, which ends in the number of the last log entry that was restored.
 pub const RESTORED_AT: &str = "restored_at:";
@@ -98,11 +99,11 @@ async fn refuse_foreign_tables(db: &mut Db) -> Result<()> {
 pub async fn try_writes(db: &mut Db) -> Result<()> {
     for (table, columns) in tables() {
         let mut statements = vec![format!("INSERT INTO {table} SELECT * FROM {table} WHERE 1 = 0")];
-        if !["stock_log", "entries", "parked"].contains(&table) {
+        if !["stock_log", "entries", "parked", "revisions", "revision_parts"].contains(&table) {
             statements.push(format!("UPDATE {table} SET {0} = {0} WHERE 1 = 0", columns[0]));
         }
-        if table == "parked" {
-            statements.push("DELETE FROM parked WHERE 1 = 0".into());
+        if ["parked", "revision_parts"].contains(&table) {
+            statements.push(format!("DELETE FROM {table} WHERE 1 = 0"));
         }
         db.script(&statements.join("; ")).await.with_context(|| format!("cannot write to the table `{table}`"))?;
     }

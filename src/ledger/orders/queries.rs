@@ -62,6 +62,10 @@ impl Ledger {
         Ok(buyers.iter().cloned().map(own).collect())
     }
 
+    pub async fn order(&self, id: OrderId) -> Result<Option<Order>> {
+        Ok(Order::from_rows(self.read().await?.fetch(&Order::select("id = ?"), &[Text(id.as_str())]).await?)?.pop())
+    }
+
     /// The next page of a sale's orders, by id. Empty at the end.
     pub async fn orders_after(&self, sale: &str, after: Option<OrderId>) -> Result<Vec<Order>> {
         let sql = Order::select(&format!("id > ? AND sale = ? ORDER BY id LIMIT {PAGE}"));

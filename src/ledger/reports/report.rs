@@ -1,13 +1,15 @@
 //! The figures of a whole sale, from the ledger and from the tallies that gateways send it.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use serde::Serialize;
 
 use crate::domain::ids::{ProductId, SaleId};
 use crate::domain::stock::Stock;
 use crate::domain::time::{ALWAYS, Stamp};
-use crate::ledger::db::{Int, Text};
-use crate::ledger::sales::{OrderCounts, SaleRow};
+use crate::ledger::db::{Int, Row, Text};
+use crate::ledger::sales::{OrderCounts, SaleRow, SaleState};
 use crate::ledger::writer::Ledger;
 use crate::telemetry::counts::Summary;
 use crate::telemetry::tally::TallySheet;
@@ -59,6 +61,13 @@ impl Ledger {
         writer.commit().await
     }
 
+    pub async fn order_counts(&self, sales: Vec<&str>) -> Result<BTreeMap<SaleId, OrderCounts>> {
+        let rows = self.read().await?.fetch_in("SELECT id, state FROM sales WHERE id IN", &[], sales).await?;
+        let read =
+            |row: &Row| Ok((row.parsed(0, SaleId::new)?, serde_json::from_str::<SaleState>(row.text(1)?)?.orders));
+        rows.iter().map(read).collect()
+    }
+
     pub async fn report(&self, id: &str) -> Result<Option<Report>> {
         let mut db = self.snapshot().await?;
         let Some(SaleRow { id: sale, terms, state, .. }) = SaleRow::find(&mut db, id).await? else {
@@ -81,15 +90,14 @@ impl Ledger {
         }
 
         let first = state.first_order_at.unwrap_or(0);
-        let last =
-            db.fetch_int("SELECT at FROM stock_log WHERE seq = ?", &[Int(state.last_seq)]).await?.unwrap_or(first);
-        let step = ((last - first) / MOST_POINTS + 1).max(10);
+        // Each point stands for as many changes as the next, so a refund days later takes no detail from the rush.
         let paid = "CASE reason WHEN 'paid' THEN quantity WHEN 'refunded' THEN -quantity ELSE 0 END";
         let sql = format!(
-            "SELECT at - at % {step} AS step, {}, {} FROM stock_log \
-             WHERE seq > ? AND seq <= ? AND sale = ? AND order_id <> '' AND at >= ? GROUP BY step ORDER BY step",
+            "SELECT MAX(at), {}, {} FROM (SELECT at, delta, {paid} AS paid, NTILE({MOST_POINTS}) OVER (ORDER BY seq) AS step \
+             FROM stock_log WHERE seq > ? AND seq <= ? AND sale = ? AND order_id <> '' AND at >= ?) AS changes \
+             GROUP BY step ORDER BY step",
             db.dialect.sum("-delta"),
-            db.dialect.sum(paid)
+            db.dialect.sum("paid")
         );
         let since = Int(state.first_order_at.unwrap_or(i64::MAX));
         let steps = db.fetch(&sql, &[Int(state.start_seq), Int(state.last_seq), Text(id), since]).await?;
@@ -97,13 +105,14 @@ impl Ledger {
         let (mut timeline, mut taken, mut paid) = (Vec::new(), 0, 0);
         for row in steps {
             (taken, paid) = (taken + row.int(1)?, paid + row.int(2)?);
-            timeline.push(Point { at: Stamp(row.int(0)? + step), taken, paid });
+            timeline.push(Point { at: Stamp(row.int(0)?), taken, paid });
         }
 
         let stock = products.iter().map(|product| product.stock).sum();
         products.sort_by_key(|product| -product.taken());
         let line = |Stock { id, stock, held, paid, .. }| ProductLine { id, name: None, stock, held, paid };
-        let start = if terms.opens == ALWAYS { first } else { terms.opens };
+        let opened = state.opened_at.unwrap_or(terms.opens);
+        let start = if opened == ALWAYS { first } else { opened.min(first) };
         Ok(Some(Report {
             sale,
             opens: Stamp(terms.opens),

@@ -45,6 +45,9 @@ pub struct SaleState {
     pub available: i64,
     pub orders: OrderCounts,
     pub first_order_at: Option<Millis>,
+    /// `opens` as it was at the first order, if it has been moved since.
+    #[serde(default)]
+    pub opened_at: Option<Millis>,
     pub sold_out_at: Option<Millis>,
     pub line: Line,
 }

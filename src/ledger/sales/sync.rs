@@ -2,20 +2,16 @@
 //! Nothing is ever reseeded: only differences are applied.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, ensure};
 
 use crate::config::Sale;
-use crate::config::sale::digest;
 use crate::domain::ids;
 use crate::domain::line::Line;
 use crate::domain::pause::Pause;
 use crate::domain::stock::Stock;
 use crate::domain::terms::Terms;
 use crate::domain::time::Millis;
-use crate::ledger::db::schema::meta;
-use crate::ledger::db::{Int, Text};
 use crate::ledger::sales::{OrderCounts, Products, SaleRow, SaleState};
 use crate::ledger::writer::{Ledger, Writer};
 
@@ -23,31 +19,6 @@ use crate::ledger::writer::{Ledger, Writer};
 pub type NextTerms = fn(&mut SaleRow, &Sale, &Products, Millis) -> Result<Terms>;
 
 impl Ledger {
-    /// All or nothing. A sale that has left the file closes, and keeps its orders.
-    pub async fn sync(&self, sales: &[Arc<Sale>], next_terms: NextTerms) -> Result<()> {
-        let digest = digest(sales);
-        let mut writer = self.write().await?;
-        for mut row in SaleRow::all_active(&mut writer.db).await? {
-            if row.terms.closes > writer.now && sales.iter().all(|sale| sale.id != row.id) {
-                row.terms.closes = writer.now;
-                writer.save(row).await?;
-            }
-        }
-        for sale in sales {
-            sync_sale(&mut writer, sale, next_terms).await?;
-        }
-        let ending = writer.db.dialect.or_update("name", &["value"]);
-        writer.db.insert("meta (name, value)", &[[Text("sales"), Int(digest)]], &ending).await?;
-        writer.commit().await?;
-        self.has_synced.store(true, Relaxed);
-        Ok(())
-    }
-
-    /// Whether the last sync, by any process, was of these very sales.
-    pub async fn is_in_sync(&self, sales: &[Arc<Sale>]) -> Result<bool> {
-        Ok(meta(&mut self.read().await?, "sales").await? == Some(digest(sales)))
-    }
-
     pub async fn release_wave(&self, id: &str) -> Result<()> {
         let mut writer = self.write().await?;
         if let Some(mut sale) = SaleRow::find(&mut writer.db, id).await? {
@@ -61,6 +32,20 @@ impl Ledger {
     }
 }
 
+/// A sale that is no longer listed closes, and keeps its orders.
+pub(crate) async fn sync_sales(writer: &mut Writer<'_>, sales: &[Arc<Sale>], next_terms: NextTerms) -> Result<()> {
+    for mut row in SaleRow::all_active(&mut writer.db).await? {
+        if row.terms.closes > writer.now && sales.iter().all(|sale| sale.id != row.id) {
+            row.terms.closes = writer.now;
+            writer.save(row).await?;
+        }
+    }
+    for sale in sales {
+        sync_sale(writer, sale, next_terms).await?;
+    }
+    Ok(())
+}
+
 async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale, next_terms: NextTerms) -> Result<()> {
     let stored = SaleRow::find(&mut writer.db, &sale.id).await?;
     let mut row = stored.clone().unwrap_or_else(|| new_row(sale, writer.seq));
@@ -70,6 +55,9 @@ async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale, next_terms: NextTerms) 
     let terms = next_terms(&mut row, sale, &known, writer.now)?;
     if sale.terms.opens > writer.now && row.state.first_order_at.is_none() {
         row.state.line.reopen_if_empty(new_seed);
+    }
+    if row.state.first_order_at.is_some() && terms.opens != row.terms.opens {
+        row.state.opened_at.get_or_insert(row.terms.opens);
     }
     row.terms = terms;
     row.state.released_parts = row.terms.released_parts(writer.now.min(row.terms.closes - 1));
@@ -89,6 +77,10 @@ async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale, next_terms: NextTerms) 
         if !release(writer, &mut row, &mut after, "stock") && before.is_none() {
             // Readers of the log must learn of every product, even one with no stock.
             writer.append(&mut row, &after.id, "stock", 0, None);
+        }
+        if after.stock > before.as_ref().map_or(0, |before| before.stock) {
+            // With more stock it has not sold out after all.
+            row.state.sold_out_at = None;
         }
         if before.as_ref() != Some(&after) {
             changed.push(after);
@@ -136,6 +128,7 @@ fn new_row(sale: &Sale, seq: i64) -> SaleRow {
         available: 0,
         orders: OrderCounts::default(),
         first_order_at: None,
+        opened_at: None,
         sold_out_at: None,
         line: Line::new(new_seed()),
     };

@@ -1,31 +1,39 @@
 // What the dashboard and the report both draw: figures, tables, the funnel and line charts.
 // Every value reaches the page as a text node, never as markup.
 "use strict";
-/* exported byId, duration, fillBars, fillFunnel, fillTable, fillTiles, lineChart, ordersBar, percent, quantile, when */
+/* exported byId, duration, fillBars, fillFunnel, fillTable, fillTiles, lineChart, ordersBar, percent, pill, quantile, when */
 
 /** @typedef {{le: number | null, count: number}} Bucket */
 /** @typedef {Record<string, number>} Counts */
 
-/** The gate's checks, in its order. */
-const CHECKS = {
-  request: "Bad request",
-  deny: "Deny lists",
-  flood: "Flood guard",
-  product: "Unknown product",
-  window: "Not open",
-  ip_limit: "Address limit",
-  login: "Not signed in",
-  eligibility: "Not eligible",
-  user_limit: "User limit",
-  entry: "Entry or turn",
-  challenge: "Challenge",
-  token: "Bad token",
-  sold_out: "Sold out",
-  drop: "Random drop",
-  global_limit: "Global limit",
-  in_flight: "Too many in flight",
-  store: "The store",
-};
+/**
+ * The funnel's rows, in the gate's order: a label, the reply's code, and the check where several give that code.
+ * @type {[string, string, string?][]}
+ */
+const REFUSALS = [
+  ["Bad request", "bad_request"],
+  ["Deny lists", "denied"],
+  ["Flood guard", "rate_limited", "flood"],
+  ["Unknown product", "unknown_product"],
+  ["Unknown path", "not_found"],
+  ["Not open yet", "not_open"],
+  ["Closed", "closed"],
+  ["Paused", "paused"],
+  ["Address rate limit", "rate_limited", "ip_limit"],
+  ["Not signed in", "unauthenticated"],
+  ["Not eligible", "not_eligible"],
+  ["User rate limit", "rate_limited", "user_limit"],
+  ["No entry", "entry_required"],
+  ["Not their turn", "not_your_turn"],
+  ["Challenge", "challenge_required"],
+  ["Bad token", "bad_token"],
+  ["Holds no order", "not_holder"],
+  ["Sold out", "sold_out"],
+  ["Random drop", "try_again", "drop"],
+  ["Global limit", "try_again", "global_limit"],
+  ["Purchase limit reached", "limit_reached"],
+  ["Outage or overload (503)", "unavailable"],
+];
 
 const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const total = (/** @type {number[]} */ values) => values.reduce((sum, value) => sum + value, 0);
@@ -85,6 +93,8 @@ function h(tag, className, ...children) {
   return node;
 }
 
+const pill = (/** @type {string} */ colour, /** @type {string} */ text) => h("span", `pill ${colour}`, text);
+
 /**
  * @param {[string, number][]} segments colour and amount
  * @param {number} whole
@@ -103,8 +113,12 @@ function bar(segments, whole) {
  * @param {{label: string, value: string, note: string, alarm?: boolean}[]} tiles
  */
 function fillTiles(list, tiles) {
-  list.replaceChildren(...tiles.map(({ label, value, note, alarm }) =>
-    h("div", alarm ? "tile alarm" : "tile", h("dt", "", label), h("dd", "value", value), h("dd", "note", note))));
+  list.replaceChildren(...tiles.map(({ label, value, note, alarm }) => {
+    const figure = h("dd", "value", value);
+    // The style sheet shrinks a long figure to fit on one line.
+    figure.style.setProperty("--length", `${value.length}`);
+    return h("div", alarm ? "tile alarm" : "tile", h("dt", "", label), figure, h("dd", "note", note));
+  }));
 }
 
 /**
@@ -130,27 +144,38 @@ function fillTable(place, headings, rows, empty) {
 function fillBars(place, rows, whole) {
   if (!whole) return place.replaceChildren(h("p", "empty", "No requests yet."));
   place.replaceChildren(h("ul", "bars", ...rows.map(({ label, segments, amount }) =>
-    h("li", "", h("span", "", label), bar(segments, whole), h("b", "number", count(amount)), h("span", "number note", percent(amount, whole))))));
+    h("li", "", h("span", "", label), bar(segments, whole), h("b", "number", count(amount)), h("span", "number note", amount > whole ? "" : percent(amount, whole))))));
 }
 
 /**
- * Each row is a check that refused something: what passed it, and what it took away.
+ * Each row is a reason that refused something: what passed it, and what it took away.
  * @param {HTMLElement} place
  * @param {Counts} codes
  * @param {Counts} checks
+ * @param {Counts | null} orders the ledger's, since a repeated purchase gets the same reply as the first
  */
-function fillFunnel(place, codes, checks) {
-  const requests = total(Object.values({ ...codes, site: 0 }));
+function fillFunnel(place, codes, checks, orders) {
+  const { ok = 0, ordered = 0, ...others } = codes;
+  /** @type {Counts} */
+  const unlisted = { ...others, site: 0 };
+  const requests = ok + ordered + total(Object.values(unlisted));
   let passed = requests;
   /** @type {Parameters<typeof fillBars>[1]} */
   const rows = [{ label: "API requests", segments: [["blue", requests]], amount: requests }];
-  for (const [check, label] of Object.entries(CHECKS)) {
-    const refused = checks[check] ?? 0;
-    passed = Math.max(0, passed - refused);
-    if (refused) rows.push({ label: `− ${label}`, segments: [["faint", passed], ["amber", refused]], amount: refused });
+  const refuse = (/** @type {string} */ label, /** @type {number} */ amount, colour = "amber") => {
+    passed -= amount;
+    if (amount) rows.push({ label: `− ${label}`, segments: [["faint", passed], [colour, amount]], amount });
+  };
+  for (const [label, code, check] of REFUSALS) {
+    const amount = Math.min(unlisted[code] ?? 0, check ? checks[check] ?? 0 : Infinity);
+    unlisted[code] = (unlisted[code] ?? 0) - amount;
+    refuse(label, amount, code === "unavailable" ? "red" : "amber");
   }
-  rows.push({ label: "Answered ok", segments: [["blue", codes.ok ?? 0]], amount: codes.ok ?? 0 });
-  rows.push({ label: "Ordered", segments: [["green", codes.ordered ?? 0]], amount: codes.ordered ?? 0 });
+  refuse("Other refusals", total(Object.values(unlisted)));
+  rows.push({ label: "Answered ok", segments: [["blue", ok]], amount: ok });
+  const placed = orders ? total(Object.values({ ...orders, rejected: 0 })) : 0;
+  if (ordered > placed) rows.push({ label: orders ? "Repeated or unconfirmed" : "Purchase replies", segments: [["grey", ordered - placed]], amount: ordered - placed });
+  if (orders) rows.push({ label: "Orders", segments: [["green", placed]], amount: placed });
   fillBars(place, rows, requests);
 }
 

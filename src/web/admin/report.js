@@ -29,18 +29,38 @@ function revenueTile({ revenue, currency, currency_exponent: exponent }) {
   return { label: "Revenue", value, note: "from paid orders" };
 }
 
-/** @param {SaleReport} report */
-function drawTimeline({ timeline }) {
-  if (timeline.length === 0) return byId("timeline").append(h("p", "empty", "No orders."));
-  const times = timeline.map(({ at }) => Date.parse(at) / 1000);
-  const last = timeline[timeline.length - 1], end = times[times.length - 1];
+/**
+ * @param {HTMLElement} place
+ * @param {SaleReport["timeline"]} points
+ * @param {number} height
+ */
+function drawUnits(place, points, height) {
+  const times = points.map(({ at }) => Date.parse(at) / 1000);
+  const last = points[points.length - 1], end = times[times.length - 1];
   // A margin on each side shows the first step rising from nothing, and the last one at all.
   const margin = Math.max((end - times[0]) / 40, 0.05);
-  const draw = lineChart(byId("timeline"), [{ label: "Taken", colour: "blue" }, { label: "Paid", colour: "green" }], { height: 260, stepped: true });
+  const draw = lineChart(place, [{ label: "Taken", colour: "blue" }, { label: "Paid", colour: "green" }], { height, stepped: true });
   draw([times[0] - margin, ...times, end + margin], [
-    [0, ...timeline.map(({ taken }) => taken), last.taken],
-    [0, ...timeline.map(({ paid }) => paid), last.paid],
+    [0, ...points.map(({ taken }) => taken), last.taken],
+    [0, ...points.map(({ paid }) => paid), last.paid],
   ]);
+}
+
+/**
+ * A late payment or refund would squeeze the rush into one pixel, so the rush then gets a chart of its own.
+ * @param {SaleReport} report
+ */
+function drawTimeline({ timeline }) {
+  if (timeline.length === 0) return byId("timeline").append(h("p", "empty", "No orders."));
+  const age = (/** @type {{at: string}} */ { at }) => Date.parse(at) - Date.parse(timeline[0].at);
+  const peak = Math.max(...timeline.map(({ taken }) => taken));
+  const rush = Math.max(60_000, 1.5 * age(timeline.find(({ taken }) => taken >= 0.75 * peak) ?? timeline[0]));
+  const hasTail = age(timeline[timeline.length - 1]) > 4 * rush;
+  drawUnits(byId("timeline"), hasTail ? timeline.filter((point) => age(point) <= rush) : timeline, 260);
+  if (!hasTail) return;
+  byId("timeline-span").textContent = `The first ${duration(rush / 1000)}`;
+  byId("whole").hidden = false;
+  drawUnits(byId("whole-timeline"), timeline, 160);
 }
 
 /** @param {Bucket[]} buckets */
@@ -67,13 +87,13 @@ function drawReport(report) {
   fillTiles(byId("tiles"), [
     { label: "Participants", value: count(report.participants), note: report.entries ? `estimated; ${count(report.entries)} entries` : "estimated" },
     { label: "Winners", value: count(report.winners), note: `for ${count(report.stock)} units${resold ? "; returned ones sold again" : ""}` },
-    { label: "Sold out after", value: duration(report.sold_out_after), note: report.sold_out_after === null ? "did not sell out" : opens ? "from the opening" : "from the first order" },
+    { label: "Sold out after", value: duration(report.sold_out_after), note: report.sold_out_after === null ? "did not sell out" : "from its start" },
     { label: "Orders paid", value: count(orders.paid), note: `${percent(orders.paid, total(Object.values(orders)))} of all orders` },
     revenueTile(report),
   ]);
   drawTimeline(report);
   byId("payments").append(ordersBar(orders));
-  fillFunnel(byId("funnel"), report.codes, report.checks);
+  fillFunnel(byId("funnel"), report.codes, report.checks, orders);
   drawLatency(report.latency);
   const rows = report.products.map(({ id, name, stock, held, paid }) => [
     h("span", "", name || id, name && name !== id ? h("span", "note", ` ${id}`) : ""), bar([["green", paid], ["blue", held]], stock), stock, held, paid,

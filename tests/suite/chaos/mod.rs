@@ -9,6 +9,7 @@ mod faults;
 mod history;
 mod mall;
 mod outage;
+mod revisions;
 mod scenario;
 mod shoppers;
 mod world;

@@ -1,6 +1,7 @@
 //! The operator's side: the admin port, monitoring, and the files that ship beside the binary.
 
 mod exports;
+mod fleet;
 mod monitoring;
 mod openapi;
 mod operator;

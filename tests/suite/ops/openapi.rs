@@ -89,7 +89,17 @@ async fn play_operator(node: &Node, recorder: &mut Recorder, [first, second]: [S
     ] {
         recorder.expect(status, post(&format!("/orders/{order}/{action}"))).await;
     }
-    for path in ["/", "/openapi.json", "/metrics", "/healthz", "/readyz", "/status", "/users/ann"] {
+    for path in [
+        "/",
+        "/openapi.json",
+        "/metrics",
+        "/healthz",
+        "/readyz",
+        "/status",
+        "/users/ann",
+        "/queue?user=ann",
+        &format!("/orders/{first}"),
+    ] {
         recorder.expect(200, get(path)).await;
     }
     for tail in ["audit", "orders", "orders?format=csv", "report"] {
@@ -111,6 +121,14 @@ async fn play_operator(node: &Node, recorder: &mut Recorder, [first, second]: [S
     recorder.expect(409, post("/reload")).await;
     node.save();
     recorder.expect(200, post("/reload")).await;
+    node.write("dropgate.yaml", merged(node.config.clone(), json!({"deny": {"users": ["bot"]}})).to_string());
+    for path in ["/reload?dry_run=true", "/reload", "/rollback"] {
+        recorder.expect(200, post(path)).await;
+    }
+    recorder.expect(409, post("/rollback?to=99")).await;
+    for path in ["/history", "/status"] {
+        recorder.expect(200, get(path)).await;
+    }
     recorder.expect(200, post("/upgrade")).await;
 }
 

@@ -59,23 +59,25 @@ async fn every_mistake_is_answered_with_a_code_and_a_message() {
 }
 
 #[tokio::test]
-async fn gateway_role_says_that_it_has_no_ledger() {
+async fn gateway_relays_calls_that_need_the_ledger_to_a_worker() {
     let store = Store::redis();
-    let _worker = Node::start_as("worker", store.config(json!({}))).await;
+    let mut worker = Node::start_as("worker", store.config(json!({}))).await;
     let gateway = Node::start_as("gateway", store.config(json!({}))).await;
     let order = gateway.buyer("ann").hold().await;
-    for path in ["/users/ann", "/sales/launch/orders", "/sales/launch/report", "/sales/launch/audit"] {
+    gateway.admin_post(&format!("/orders/{order}/pay")).await.ok();
+    assert_eq!(gateway.admin_get(&format!("/orders/{order}")).await.ok()["status"], "paid");
+    assert_eq!(gateway.admin_get("/users/ann").await.ok()["orders"][0]["order"], order);
+    gateway.admin_get("/sales/absent/report").await.expect(404, "not_found");
+
+    worker.stop().await;
+    for path in ["/sales/launch/orders", "/users/ann"] {
         let reply = gateway.admin_get(path).await.expect(503, "unavailable");
         assert!(reply.string("message").contains("worker"), "{}", reply.text);
     }
-    gateway.admin_post(&format!("/orders/{order}/pay")).await.expect(503, "unavailable");
-    let status = gateway.admin_get("/status").await.ok();
-    assert_eq!(status["role"], "gateway");
-    assert_eq!((&status["queue"], &status["sales"][0]["orders"]), (&Value::Null, &Value::Null));
 }
 
 #[tokio::test]
-async fn status_answers_while_the_ledger_is_away() {
+async fn status_answers_while_the_ledger_is_down() {
     let mut database = Database::postgres();
     let node = Node::start(config(json!({"ledger": database.url()}))).await;
     node.buyer("ann").hold().await;
@@ -119,7 +121,7 @@ async fn status_shows_the_sale_and_this_gateways_counts(store: Store) {
     let node = sell_out(&store).await;
     let sales = json!([{
         "id": SALE, "mode": "first_come", "state": "sold_out", "paused": false, "opens": null, "closes": null,
-        "product_count": 1, "stock": 3, "left": 0, "entries": 0, "frontier": 0, "orders": order_counts(),
+        "product_count": 1, "stock": 3, "left": 0, "to_come": 0, "next_wave": null, "entries": 0, "frontier": 0, "orders": order_counts(),
         "products": [{"id": PRODUCT, "name": "Phone", "stock": 3, "left": 0}],
     }]);
     eventually_eq("the list of sales", sales, async || node.admin_get("/status").await["sales"].clone()).await;

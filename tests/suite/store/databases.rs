@@ -107,7 +107,7 @@ async fn a_process_starts_behind_a_proxy_that_drops_or_stalls_its_connections() 
 }
 
 #[tokio::test]
-async fn a_file_that_the_ledger_refuses_at_a_late_join_sells_nothing_until_it_is_fixed() {
+async fn a_file_that_the_ledger_refuses_at_a_late_join_leaves_the_last_revision_in_force() {
     let mut database = Database::postgres();
     let mut node = Node::start(config(json!({"ledger": database.url()}))).await;
     let order = node.buyer("ann").hold().await;
@@ -116,15 +116,12 @@ async fn a_file_that_the_ledger_refuses_at_a_late_join_sells_nothing_until_it_is
     node.restart().await;
     database.restart();
     node.await_log("below the 1 units already taken").await;
-    eventually_eq("readiness", 503, async || node.admin_get("/readyz").await.status).await;
-    let bob = node.buyer("bob");
-    bob.buy_once(&bob.token().await).await.expect(503, "unavailable");
+    node.buyer("bob").hold().await;
     node.settle(&order, "pay").await.ok();
 
     node.patch(selling(2, json!({})));
     node.reload().await.ok();
-    bob.hold().await;
-    node.ready().await;
+    node.await_units(units(0, 1, 1)).await;
 }
 
 #[tokio::test]

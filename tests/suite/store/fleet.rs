@@ -88,20 +88,12 @@ async fn the_bucket_count_cannot_change_under_a_running_sale() {
         }
     }
 
-    // A gateway that is started with the wrong count sells nothing, since it would look for orders in the wrong bucket.
-    let astray = Node::start_as(
-        "gateway",
-        merged(fleet.gateways[0].config.clone(), json!({"listen": null, "admin": {"listen": null}})),
-    )
-    .await;
-    fleet.gateways[0].await_left(10).await;
-    for buyer in astray.buyers("astray", 8) {
-        buyer.buy_once(&buyer.token().await).await.expect(503, "unavailable");
-        send(buyer.request(reqwest::Method::GET, "/orders")).await.expect(503, "unavailable");
+    // A process that starts with the wrong count runs on the fleet's revision instead.
+    for node in [&mut fleet.worker, &mut fleet.gateways[0]] {
+        node.restart().await;
+        node.await_log("its file is refused").await;
     }
     fleet.worker.sell_the_rest(&fleet.gateways[0], 10).await;
-    fleet.worker.spawn();
-    assert_eq!(fleet.worker.exited().await.code(), Some(1));
 }
 
 #[tokio::test]
@@ -285,7 +277,7 @@ async fn gateways_whose_rules_differ_show_different_hashes() {
     let (mut fleet, _redis) = fleet(2, json!({})).await;
     let hash = fleet.gateways[0].admin_get("/status").await.string("config_hash");
     assert_eq!(fleet.gateways[1].metric("config_info", &[("hash", &hash)]).await, 1.0);
-    fleet.gateways[1].patch(json!({"deny": {"users": ["bob"]}}));
+    fleet.gateways[1].patch(json!({"auth": {"user_claim": "uid"}}));
     fleet.gateways[1].reload().await.ok();
     assert_eq!(fleet.gateways[1].metric("config_info", &[("hash", &hash)]).await, 0.0);
     assert_eq!(fleet.gateways[1].metric("config_info", &[]).await, 1.0);

@@ -48,7 +48,7 @@ on_each_database!(
     the_shops_own_tables_are_named_and_nothing_is_created,
     a_schema_from_a_later_release_is_refused,
     odd_names_stay_text_in_a_batch,
-    a_reload_mends_totals_that_an_old_file_put_back,
+    a_start_on_an_old_file_leaves_the_totals,
 );
 
 pub struct Sql {
@@ -251,18 +251,21 @@ async fn odd_names_stay_text_in_a_batch(sql: Sql) {
     worker.await_units(units(0, 10, 0)).await;
 }
 
-async fn a_reload_mends_totals_that_an_old_file_put_back(sql: Sql) {
-    let current = Node::start(sql.config(selling(20, json!({})))).await;
-    Node::start(sql.config(selling(10, json!({})))).await.stop().await;
-    current.await_units(units(10, 0, 0)).await;
+async fn a_start_on_an_old_file_leaves_the_totals(sql: Sql) {
+    // With Redis, as SQLite without it has one process, whose file decides.
+    let redis = Redis::start();
+    let rules = |stock| sql.config(merged(selling(stock, json!({})), json!({"redis": redis.url()})));
+    let mut current = Node::start(rules(20)).await;
+    current.patch(selling(10, json!({})));
     current.reload().await.ok();
-    current.await_units(units(20, 0, 0)).await;
+    Node::start(rules(20)).await.stop().await;
+    current.await_units(units(10, 0, 0)).await;
 }
 
 async fn a_schema_from_a_later_release_is_refused(sql: Sql) {
     let mut node = Node::start(sql.config(json!({}))).await;
     node.stop().await;
-    assert_eq!(sql.numbers("SELECT value FROM meta WHERE name = 'version'").await, [2]);
+    assert_eq!(sql.numbers("SELECT value FROM meta WHERE name = 'version'").await, [3]);
     sql.numbers("UPDATE meta SET value = 99 WHERE name = 'version'").await;
     node.spawn();
     assert_eq!(node.exited().await.code(), Some(1));

@@ -7,9 +7,9 @@ use axum::extract::{Path, Query, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
 
-use super::Admin;
-use super::error::ApiError;
-use super::operations::sale_id;
+use super::sales::sale_id;
+use crate::admin::Admin;
+use crate::admin::error::ApiError;
 use crate::domain::ids::OrderId;
 use crate::domain::order::Order;
 

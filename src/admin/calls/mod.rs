@@ -1,0 +1,9 @@
+//! The handlers of the operator API. `routes.rs` says which path leads to each, and who may call it.
+
+pub mod export;
+pub mod orders;
+pub mod process;
+pub mod rules;
+pub mod sales;
+pub mod status;
+pub mod users;

@@ -1,0 +1,130 @@
+//! What each process posts for the others, and so learns whether its stores answer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokio::time::timeout;
+
+use super::{Fleet, Overview};
+use crate::clock;
+use crate::domain::ids::SaleId;
+use crate::domain::time::{Millis, Stamp};
+use crate::edge::Gateway;
+use crate::ledger::sales::OrderCounts;
+use crate::telemetry::counts::REQUESTS;
+use crate::telemetry::metrics::METRICS;
+use crate::telemetry::misses::MISSES;
+
+const BOARD: &str = "processes";
+/// For each store. The status matters most while one is down, so it must not wait long.
+const TIMEOUT: Duration = Duration::from_millis(700);
+const MOST_MISSES: usize = 10;
+
+/// Fields have defaults, so processes of different releases can read each other.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Posting {
+    pub process: Process,
+    pub is_stopping: bool,
+    /// `None` in a process that has no ledger.
+    pub ledger_answers: Option<bool>,
+    pub orders: BTreeMap<SaleId, OrderCounts>,
+    pub audits: BTreeMap<SaleId, AuditResult>,
+    pub queue: Value,
+}
+
+/// As the status shows it.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub id: String,
+    pub name: String,
+    pub pid: u32,
+    pub role: String,
+    pub version: String,
+    pub revision: Option<u64>,
+    pub file_is_current: bool,
+    pub notices: Vec<String>,
+    /// When the figures were read, on the process's own clock.
+    pub at: String,
+    /// It has not posted for some seconds, so its figures are old.
+    pub silent: bool,
+    pub gateway: Value,
+    pub site: Value,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct AuditResult {
+    pub ok: bool,
+    pub at: Millis,
+    pub problems: Vec<String>,
+}
+
+impl Fleet {
+    /// Posts this process's state and reads the others'.
+    pub async fn exchange(&self, gateway: &Gateway) -> Overview {
+        let (store, own) = (&gateway.service.store, self.posting(gateway).await);
+        let message = json!(own).to_string();
+        let heard = timeout(TIMEOUT, store.post(BOARD, self.id.as_str(), &message)).await.ok().and_then(Result::ok);
+        let redis_answers = store.has_redis().then_some(heard.is_some());
+        let mut state = self.state.lock();
+        if let Some(heard) = heard {
+            let read = |(at, text): (Millis, String)| Some((at, serde_json::from_str::<Posting>(&text).ok()?));
+            state.others = heard.into_iter().filter_map(read).filter(|(_, other)| !other.is_stopping).collect();
+        }
+        Overview::new(own, state.others.clone(), redis_answers, clock::wall())
+    }
+
+    async fn posting(&self, gateway: &Gateway) -> Posting {
+        let (store, config) = (&gateway.service.store, gateway.rules.load().config.clone());
+        let mut orders = None;
+        if let Some(ledger) = store.ledger() {
+            let sales = config.real_sales().map(|sale| sale.id.as_str()).collect();
+            orders = Some(timeout(TIMEOUT, ledger.order_counts(sales)).await.ok().and_then(Result::ok));
+        }
+        let mut requests = json!(REQUESTS.summary());
+        requests["connections"] = gateway.connections.count().into();
+        let has_queue = store.has_redis() && store.ledger().is_some();
+
+        let mut state = self.state.lock();
+        state.audits.retain(|sale, _| !sale.is_practice() && config.sale(sale).is_some());
+        Posting {
+            process: Process {
+                id: self.id.to_string(),
+                name: self.name.clone(),
+                pid: std::process::id(),
+                role: self.role.into(),
+                version: env!("CARGO_PKG_VERSION").into(),
+                revision: state.revision,
+                file_is_current: state.is_file_current,
+                notices: state.notices.values().cloned().collect(),
+                at: Stamp(clock::wall()).to_string(),
+                silent: false,
+                gateway: requests,
+                site: if config.site.has_origin() && self.role != "worker" { site(gateway) } else { Value::Null },
+            },
+            is_stopping: state.is_stopping,
+            ledger_answers: orders.as_ref().map(Option::is_some),
+            orders: orders.flatten().unwrap_or_default(),
+            audits: state.audits.clone(),
+            queue: json!(
+                has_queue.then(|| json!({"depth": METRICS.queue_depth.get(), "age": METRICS.queue_age.get()}))
+            ),
+        }
+    }
+}
+
+fn site(gateway: &Gateway) -> Value {
+    let (queue, room) = (gateway.service.origin_queue.status(), gateway.service.gate.room.snapshot());
+    json!({
+        "limit": queue.limit,
+        "at_origin": queue.at_origin,
+        "queued": queue.waiting.iter().sum::<usize>(),
+        "saturated": queue.is_saturated,
+        "waiting": room.line.waiting().round() as u64,
+        "admitted": REQUESTS.total(|counts| &counts.visitors_let_in),
+        "misses": MISSES.most_frequent(MOST_MISSES),
+    })
+}

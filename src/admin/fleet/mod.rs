@@ -1,0 +1,120 @@
+//! This process as a member of its fleet: what it tells the others, what it hears from them, and the actions that it
+//! has yet to store.
+
+mod actions;
+mod board;
+mod overview;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use self::board::{AuditResult, Posting};
+pub use self::overview::Overview;
+use crate::clock;
+use crate::config::Config;
+use crate::domain::history::{Action, Author};
+use crate::domain::ids::{OrderId, SaleId};
+use crate::domain::time::Millis;
+use crate::edge::Gateway;
+use crate::ledger::reports::audit::Audit;
+use crate::tasks::repeat;
+
+const POST_EVERY: Duration = Duration::from_secs(1);
+const STORE_ACTIONS_EVERY: Duration = Duration::from_millis(200);
+const MOST_AUDIT_PROBLEMS: usize = 5;
+
+pub struct Fleet {
+    id: OrderId,
+    /// The host's name and the admin port, which stay the same across restarts.
+    name: String,
+    pub role: &'static str,
+    state: Mutex<State>,
+    actions: Mutex<VecDeque<Action>>,
+    /// Held while actions are being stored.
+    storing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct State {
+    revision: Option<u64>,
+    is_file_current: bool,
+    is_stopping: bool,
+    notices: BTreeMap<&'static str, String>,
+    audits: BTreeMap<SaleId, AuditResult>,
+    /// What the other processes last posted, and when.
+    others: Vec<(Millis, Posting)>,
+}
+
+impl Fleet {
+    pub fn new(config: &Config, role: &'static str) -> Arc<Fleet> {
+        let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".into());
+        Arc::new(Fleet {
+            id: OrderId::generate(clock::wall()),
+            name: format!("{}:{}", host.trim(), config.admin.listen.port()),
+            role,
+            state: Mutex::default(),
+            actions: Mutex::default(),
+            storing: Default::default(),
+        })
+    }
+
+    pub fn spawn(self: &Arc<Fleet>, gateway: &'static Gateway) {
+        let fleet = self.clone();
+        tokio::spawn(repeat("posting this process's state", POST_EVERY, move || {
+            let fleet = fleet.clone();
+            async move {
+                fleet.exchange(gateway).await;
+                Ok(())
+            }
+        }));
+        let fleet = self.clone();
+        tokio::spawn(repeat("storing operators' actions", STORE_ACTIONS_EVERY, move || {
+            let fleet = fleet.clone();
+            async move { fleet.store_actions(&gateway.service.store).await }
+        }));
+    }
+
+    /// Stores the last actions, and tells the others not to miss this process.
+    pub async fn leave(&self, gateway: &Gateway) {
+        self.state.lock().is_stopping = true;
+        let _ = tokio::join!(self.store_actions(&gateway.service.store), self.exchange(gateway));
+    }
+
+    pub fn author(&self, who: &str) -> Author {
+        Author { who: who.into(), process: self.name.clone() }
+    }
+
+    /// As far as this process last heard.
+    pub fn is_alone(&self) -> bool {
+        self.role == "all" && self.state.lock().others.is_empty()
+    }
+
+    pub fn set_rules(&self, revision: Option<u64>, is_file_current: bool) {
+        let mut state = self.state.lock();
+        (state.revision, state.is_file_current) = (revision, is_file_current);
+    }
+
+    /// A notice is logged once, and stands in every process's status until it is cleared. It must hold no secret.
+    pub fn set_notice(&self, subject: &'static str, notice: Option<String>) {
+        let notices = &mut self.state.lock().notices;
+        let Some(notice) = notice else { return drop(notices.remove(subject)) };
+        if notices.insert(subject, notice.clone()).as_ref() != Some(&notice) {
+            tracing::warn!("this process: {notice}");
+        }
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        self.state.lock().notices.values().cloned().collect()
+    }
+
+    pub fn note_audit(&self, audit: &Audit) {
+        let problems = audit.problems.iter().take(MOST_AUDIT_PROBLEMS).cloned().collect();
+        self.state
+            .lock()
+            .audits
+            .insert(audit.sale.id.clone(), AuditResult { ok: audit.ok, at: clock::wall(), problems });
+    }
+}
