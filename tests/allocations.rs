@@ -65,7 +65,7 @@ async fn start(folder: &std::path::Path) -> (Threads, TcpStream) {
     let store = Store::open(&config, true).await.unwrap();
     store.ledger().unwrap().reapply(0, &config.sales, dropgate::deduct::redis::placement::next_terms).await.unwrap();
     let gateway = Gateway::new(dropgate::service::rules(config, &store, None), store).unwrap();
-    while gateway.rules.load().live_sales.values().any(|stall| stall.view.total().is_none()) {
+    while gateway.rules.load().live_sales.values().any(|live| live.view.total().is_none()) {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }
     let socket = TcpListener::bind("127.0.0.1:0").unwrap();

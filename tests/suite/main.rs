@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod harness;
+mod layers;
 mod chaos;
 mod config;
 mod edge;

@@ -164,14 +164,14 @@ async fn refused_events_are_sent_again_in_order_under_the_same_id() {
 
 #[tokio::test]
 async fn an_event_that_is_always_refused_holds_up_only_its_own_order() {
-    let mended = Arc::new(Mutex::new(false));
-    let is_mended = mended.clone();
-    let hook = Hook::accepting(move |e| *is_mended.lock() || e["data"]["user"] != "odd0" || e["type"] != "order.held");
+    let fixed = Arc::new(Mutex::new(false));
+    let is_fixed = fixed.clone();
+    let hook = Hook::accepting(move |e| *is_fixed.lock() || e["data"]["user"] != "odd0" || e["type"] != "order.held");
     let node = Node::start(config(merged(selling(100, json!({})), json!({"events": hook.setting()})))).await;
     let mut expected = refund_orders(&node, "odd", 1).await;
     let others = refund_orders(&node, "user", 20).await;
     assert_eq!(stories(&hook.await_events(60).await), others);
-    *mended.lock() = true;
+    *fixed.lock() = true;
     expected.extend(others);
     assert_eq!(stories(&hook.await_events(63).await), expected);
 }
