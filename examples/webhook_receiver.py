@@ -27,7 +27,7 @@ def record(database: str, event: dict[str, Any]) -> bool:
         if db.execute("INSERT OR IGNORE INTO events VALUES (?)", [event["id"]]).rowcount == 0:
             return False
         # Test orders come from practice stock and must never be charged or shipped.
-        if not event["data"]["test"]:
+        if event["type"].startswith("order.") and not event["data"]["test"]:
             db.execute("REPLACE INTO orders VALUES (:order, :user, :product, :quantity, :status)", event["data"])
         return True
 

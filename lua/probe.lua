@@ -3,7 +3,7 @@
 -- KEYS: shelf, feed, queue, entries
 -- ARGV: ledger id, epoch, the log entry after which the sale starts
 -- Result: names and values, as at the end. `server` is empty while the shelf must stay closed, `messages` and `age`
---         (in ms, of the oldest) describe the queue, and `entries` is how many have been copied.
+--         (in ms, of the oldest) describe the queue, and `entries` and `revision` say how far entries are copied.
 -- Safe to repeat: a shelf of this epoch is never emptied.
 local LONGEST_DRAIN = 10000
 shelf.load({ 'ledger', 'epoch', 'applied', 'server', 'queued', 'pause', 'line', 'emptied' })
@@ -35,4 +35,5 @@ return {
   'server', draining and '' or shelf.server(), 'open', open and 1 or 0, 'emptied', emptied and 1 or 0,
   'queued', shelf.number('queued'), 'messages', length, 'age', age, 'pause', shelf.number('pause'),
   'line', shelf.get('line') or '', 'entries', tonumber(redis.call('HGET', KEYS[4], '#')) or 0,
+  'revision', tonumber(redis.call('HGET', KEYS[4], '#revision')) or 0,
 }

@@ -23,6 +23,7 @@ pub fn table() -> Vec<Route> {
         get("/sales/{sale}/audit", &[Read], sales::audit).on_ledger(),
         // An export has no bound on its size, so it is not relayed.
         get("/sales/{sale}/orders", &[Read], export::orders).parameters(&["format"]),
+        get("/sales/{sale}/entries", &[Read], super::calls::entries::export).parameters(&["format"]),
         get("/sales/{sale}/report", &[Read], sales::report).on_ledger(),
         post("/sales/{sale}/draw", &[Operate], sales::mix).fields(&["public_value"]).on_ledger(),
         post("/sales/{sale}/practice/reset", &[Operate], sales::reset_practice).on_ledger(),

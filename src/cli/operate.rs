@@ -88,6 +88,8 @@ pub enum Command {
     Audit(OnSale),
     /// Export a sale's orders as CSV, or JSON Lines
     Orders(OnSale),
+    /// Export a sale's entries with their outcomes as CSV, or JSON Lines
+    Entries(OnSale),
     /// Write a sale's report as one HTML page, or JSON
     Report {
         #[command(flatten)]
@@ -171,7 +173,8 @@ pub async fn run(command: Command) -> Result<()> {
             ensure!(answer["ok"] == true, "the counts of `{sale}` disagree");
             return Ok(());
         }
-        Command::Orders(on) => return orders(on).await,
+        Command::Orders(on) => return export(on, "orders").await,
+        Command::Entries(on) => return export(on, "entries").await,
         Command::Report { on, output } => return report(on, output).await,
     }
     .map(drop)
@@ -182,9 +185,9 @@ async fn change(path: &str, done: &str, to: Option<u64>, Change { force, dry_run
     common.call(Method::POST, &[path], add, |answer| describe::changes(answer, (!dry_run).then_some(done))).await
 }
 
-async fn orders(OnSale { sale, common }: OnSale) -> Result<()> {
+async fn export(OnSale { sale, common }: OnSale, what: &str) -> Result<()> {
     let format = [("format", if common.json { "jsonl" } else { "csv" })];
-    let mut reply = common.send(Method::GET, &["sales", &sale, "orders"], |request| request.query(&format)).await?;
+    let mut reply = common.send(Method::GET, &["sales", &sale, what], |request| request.query(&format)).await?;
     while let Some(chunk) = reply.chunk().await.context("the export was cut short")? {
         std::io::stdout().write_all(&chunk)?;
     }

@@ -210,6 +210,7 @@ section!(Sale {
     admit: Option<Limit>,
     turn: Option<Span>,
     #[serde(default)] entry: Entry,
+    #[serde(default)] waitlist: bool,
     draw: Option<Draw>,
     challenge: Option<Challenge>,
     #[serde(default)] eligibility: Eligibility,
@@ -228,7 +229,14 @@ section!(Entry {
     closes: Option<String> = None,
     file: Option<PathBuf> = None,
 });
-section!(Draw { public_source: String });
+section!(Draw { public_source: Option<String>, beacon: Option<BeaconKind>, #[serde(default)] relays: List<String> });
+
+#[derive(Clone, Copy, PartialEq, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum BeaconKind {
+    Drand,
+}
+
 section!(Challenge {
     kind: ChallengeKind,
     before: Option<Before>,

@@ -13,6 +13,7 @@ use super::source::{Setting, Source};
 use super::values::{DropRule, Secret, Span};
 use super::{catalogue, money};
 use crate::domain::catalogue::{Catalogue, Product};
+use crate::domain::entries::beacon;
 use crate::domain::ids::SaleId;
 use crate::domain::layout::Layout;
 use crate::domain::terms::{Mode, Terms, WHOLE, Waves};
@@ -20,6 +21,8 @@ use crate::domain::time::{ALWAYS, Millis, NEVER, Stamp};
 
 const MOST_SPLIT_PRODUCTS: usize = 100;
 const MOST_CLAIMS: usize = 4;
+const MOST_RELAYS: usize = 8;
+const DRAND_RELAYS: [&str; 2] = ["https://api.drand.sh", "https://drand.cloudflare.com"];
 
 pub struct Sale {
     pub id: SaleId,
@@ -31,6 +34,8 @@ pub struct Sale {
     pub eligibility: Eligibility,
     pub one_per: Vec<String>,
     pub checkout: Option<String>,
+    /// Where to ask for the round of `draw.beacon`.
+    pub relays: Vec<reqwest::Url>,
 }
 
 pub struct Entry {
@@ -82,6 +87,14 @@ impl Sale {
         ensure!(!timed || opens != ALWAYS, "{key}.opens: required for a queue, a lottery or a staged release");
         ensure!(written.draw.is_none() || mode != Mode::FirstCome, "{key}.draw: only a queue or a lottery has one");
 
+        let relays = written.draw.as_ref().map(|draw| relays(draw, &key)).transpose()?.unwrap_or_default();
+        let (beacon, waitlist) = (!relays.is_empty(), written.waitlist);
+        ensure!(!waitlist || mode == Mode::FirstCome, "{key}.waitlist: only a `first_come` sale has one");
+        ensure!(
+            !waitlist || !(written.entry.required || written.entry.file.is_some()),
+            "{key}.waitlist: an entry joins the waiting list, so it cannot also be required for a purchase"
+        );
+
         let latest_entry = if mode == Mode::Lottery { opens } else { closes };
         let entry_closes = time("entry.closes", &written.entry.closes, latest_entry)?;
         ensure!(
@@ -91,7 +104,7 @@ impl Sale {
         let encoding = encoding(&written).context(format!("{key}.encoding"))?;
         let entry = Entry {
             required: written.entry.required || written.entry.file.is_some() || mode != Mode::FirstCome,
-            opens: time("entry.opens", &written.entry.opens, ALWAYS)?,
+            opens: time("entry.opens", &written.entry.opens, ALWAYS)?.max(if waitlist { opens } else { ALWAYS }),
             closes: entry_closes.min(latest_entry),
             invited: (written.entry.file.as_ref())
                 .map(|path| lists::users_file(source, &format!("{key}.entry.file"), path, encoding))
@@ -101,14 +114,9 @@ impl Sale {
         ensure!(entry.opens < entry.closes, "{key}.entry.opens: must be before entries close");
 
         let catalogue = read_catalogue(&written, &key, encoding, source)?;
-        ensure!(
-            mode != Mode::Lottery || written.per_user.is_some() || catalogue.products().len() == 1,
-            "{key}.per_user: a lottery of several products needs the most units for one winner, \
-             or the first could take one of each and leave later winners with nothing"
-        );
         let idle = [
             ("admit", written.admit.is_some() && mode != Mode::Queue),
-            ("turn", written.turn.is_some() && mode == Mode::FirstCome),
+            ("turn", written.turn.is_some() && mode == Mode::FirstCome && !waitlist),
         ];
         for (name, _) in idle.iter().filter(|(_, is_idle)| *is_idle) {
             source.unused.push(format!("{key}.{name}: has no effect in this `mode`"));
@@ -148,7 +156,9 @@ impl Sale {
             admit_per_second: admit.transpose()?.map_or(usual_admit, |rate| rate.per_second()),
             turn: positive("turn", written.turn.unwrap_or(Span::seconds(120)))?,
             units_per_turn: per_user.unwrap_or(most_per_product),
-            public_source: written.draw.map(|draw| draw.public_source),
+            public_source: written.draw.map(|draw| draw.public_source.unwrap_or(beacon::SOURCE.into())),
+            beacon,
+            waitlist,
             per_user,
             waves: waves.transpose()?,
             currency: written
@@ -173,6 +183,7 @@ impl Sale {
             eligibility: written.eligibility,
             one_per: written.one_per.0,
             checkout: written.checkout,
+            relays,
         })
     }
 
@@ -182,7 +193,16 @@ impl Sale {
         let layout = layout(&id, self.terms.per_user.is_some(), &self.catalogue);
         let (mode, waves, public_source) = (Mode::FirstCome, None, None);
         Sale {
-            terms: Terms { opens: ALWAYS, mode, waves, public_source, layout, ..self.terms.clone() },
+            terms: Terms {
+                opens: ALWAYS,
+                mode,
+                waves,
+                public_source,
+                beacon: false,
+                waitlist: false,
+                layout,
+                ..self.terms.clone()
+            },
             id,
             catalogue: self.catalogue.clone(),
             drop: self.drop,
@@ -191,6 +211,7 @@ impl Sale {
             eligibility: Eligibility::default(),
             one_per: Vec::new(),
             checkout: self.checkout.clone(),
+            relays: Vec::new(),
         }
     }
 
@@ -211,6 +232,22 @@ pub fn digest(sales: &[Arc<Sale>]) -> i64 {
 
 fn layout(sale: &SaleId, together: bool, catalogue: &Catalogue) -> Layout {
     Layout::new(sale, together, catalogue.products().iter().map(|product| (&product.id, product.buckets)))
+}
+
+/// Empty for a draw without a beacon.
+fn relays(draw: &file::Draw, key: &str) -> Result<Vec<reqwest::Url>> {
+    ensure!(
+        draw.public_source.is_some() != draw.beacon.is_some(),
+        "{key}.draw: needs either `beacon` or `public_source`"
+    );
+    ensure!(draw.relays.0.len() <= MOST_RELAYS, "{key}.draw.relays: at most {MOST_RELAYS}");
+    let urls: Vec<&str> = match (draw.beacon, &draw.relays.0[..]) {
+        (None, []) => Vec::new(),
+        (None, _) => bail!("{key}.draw.relays: needs `beacon`"),
+        (Some(_), []) => DRAND_RELAYS.into(),
+        (Some(_), listed) => listed.iter().map(String::as_str).collect(),
+    };
+    urls.into_iter().map(super::http_url).collect::<Result<_>>().context(format!("{key}.draw.relays"))
 }
 
 fn encoding(written: &file::Sale) -> Result<Option<&'static Encoding>> {

@@ -1,5 +1,6 @@
 //! The calls that a request makes to the store, whichever it is.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::redis::client::RedisClient;
@@ -8,12 +9,13 @@ use super::{Backend, Store};
 use crate::batch::{Batcher, in_groups};
 use crate::config::Config;
 use crate::domain::catalogue::Product;
-use crate::domain::ids::{ProductId, SaleId, UserId};
+use crate::domain::entries::{Entrant, Entry};
+use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
 use crate::domain::order::{Brief, Outcome, Purchase, Spender};
 use crate::domain::store_error::{StoreError, StoreResult};
 use crate::domain::time::Now;
 use crate::ledger::orders::queries::Buyer;
-use crate::ledger::{Batchers, Entrant, Submission};
+use crate::ledger::{Batchers, Submission};
 use crate::live_sale::LiveSale;
 
 const BATCH: usize = 4096;
@@ -21,7 +23,7 @@ const BATCH: usize = 4096;
 /// Each serving thread has its own, so a request crosses threads only as part of a batch.
 pub(super) enum StoreClient {
     Redis(Box<RedisClient>),
-    Ledger { buy: Batcher<(SaleId, Purchase), StoreResult<Outcome>>, enter: Batcher<Entrant, Option<u64>> },
+    Ledger { buy: Batcher<(SaleId, Purchase), StoreResult<Outcome>>, enter: Batcher<Entrant, Option<Entry>> },
 }
 
 impl StoreClient {
@@ -111,27 +113,56 @@ impl Store {
                 return found;
             }
         }
-        self.batchers
-            .as_ref()
-            .ok_or_else(StoreError::shelf_closed)?
+        self.batchers()?
             .list
             .ask(Buyer { sale: live.sale.id.clone(), product: product.clone(), user: user.clone() })
             .await
     }
 
-    /// `None` is for a user who has no entry and may not join.
-    pub async fn enter(
-        &self,
-        config: &Config,
-        live: &Arc<LiveSale>,
-        user: &UserId,
-        may_join: bool,
-    ) -> StoreResult<Option<u64>> {
+    /// `None` for a user who has no entry and cannot get one.
+    pub async fn enter(&self, config: &Config, live: &Arc<LiveSale>, entrant: &Entrant) -> StoreResult<Option<Entry>> {
         match self.client() {
-            StoreClient::Redis(client) => client.enter(live, user, may_join, config.bounds.backlog).await,
-            StoreClient::Ledger { enter, .. } => {
-                enter.ask(Entrant { sale: live.sale.id.clone(), user: user.clone(), may_join }).await
+            StoreClient::Redis(client) => client.enter(live, entrant, true, config.bounds.backlog).await,
+            StoreClient::Ledger { enter, .. } => enter.ask(entrant.clone()).await,
+        }
+    }
+
+    pub async fn find_entry(&self, live: &Arc<LiveSale>, user: &UserId, now: Now) -> StoreResult<Option<Entry>> {
+        let (sale, user) = (live.sale.id.clone(), user.clone());
+        if let StoreClient::Redis(client) = self.client() {
+            let entrant = Entrant { sale: sale.clone(), user: user.clone(), choices: None, claims: String::new() };
+            let found = client.enter(live, &entrant, false, 0).await;
+            if found.is_ok() || now.wall < live.sale.terms.closes {
+                return found;
             }
         }
+        self.batchers()?.find_entry.ask((sale, user)).await
+    }
+
+    /// The entries with these numbers, which must all exist.
+    pub async fn entries(&self, live: &LiveSale, numbers: RangeInclusive<u64>, now: Now) -> StoreResult<Vec<Entry>> {
+        if let StoreClient::Redis(client) = self.client() {
+            let found = client.entries(&live.sale, numbers.clone()).await;
+            if found.is_ok() || now.wall < live.sale.terms.closes {
+                return found.map_err(|error| StoreError::of(&error));
+            }
+        }
+        let (after, last) = (numbers.start() - 1, *numbers.end());
+        let found = self.batchers()?.ledger.entries_after(&live.sale.id, after, last - after).await;
+        Ok(found.map_err(|error| StoreError::of(&error))?.into_iter().map(|one| one.entry).collect())
+    }
+
+    /// Takes up an offer. With Redis the ledger does so a moment later, and the buyer's orders then show it.
+    pub async fn confirm(&self, config: &Config, live: &LiveSale, order: OrderId) -> StoreResult<()> {
+        match self.client() {
+            StoreClient::Redis(client) => {
+                client.confirm(&live.sale, order, config.bounds.backlog).await.map_err(|error| StoreError::of(&error))
+            }
+            StoreClient::Ledger { .. } => self.batchers()?.settle.confirm(order).await,
+        }
+    }
+
+    fn batchers(&self) -> StoreResult<&Batchers> {
+        self.batchers.as_deref().ok_or_else(|| StoreError::Failed("this process has no ledger".into()))
     }
 }

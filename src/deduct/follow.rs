@@ -6,9 +6,9 @@ use anyhow::Result;
 
 use super::pace::Pace;
 use crate::clock;
+use crate::domain::entries::line::Standing;
 use crate::domain::ids::SaleId;
 use crate::domain::layout::PARTITIONS;
-use crate::domain::line::Standing;
 use crate::domain::view::{LineView, View};
 use crate::ledger::Ledger;
 use crate::tasks::AFTER_FAILURE;

@@ -42,6 +42,26 @@ impl Status {
     }
 }
 
+/// Whether the ledger made an order for an entry. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Offer {
+    /// An ordinary purchase.
+    None = 0,
+    /// The buyer has not taken it up, so it is due at the end of their turn.
+    Open = 1,
+    Confirmed = 2,
+}
+
+impl Offer {
+    pub fn from_stored(number: i64) -> Offer {
+        match number {
+            1 => Offer::Open,
+            2 => Offer::Confirmed,
+            _ => Offer::None,
+        }
+    }
+}
+
 /// A purchase that passed the gate.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Purchase {
@@ -58,7 +78,7 @@ pub struct Purchase {
 impl Purchase {
     /// The order as it is from Redis's admission until the ledger's commit.
     pub fn queued(&self) -> Brief {
-        Brief { id: self.id, status: Status::Queued, quantity: self.quantity, pay_by: 0 }
+        Brief { id: self.id, status: Status::Queued, quantity: self.quantity, pay_by: 0, offer: Offer::None }
     }
 }
 
@@ -76,6 +96,13 @@ pub struct Brief {
     pub status: Status,
     pub quantity: u32,
     pub pay_by: Millis,
+    pub offer: Offer,
+}
+
+impl Brief {
+    pub fn is_open_offer(&self) -> bool {
+        self.status == Status::Held && self.offer == Offer::Open
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -109,6 +136,8 @@ pub struct Order {
     pub test: bool,
     #[serde(skip)]
     pub place: u64,
+    #[serde(skip)]
+    pub offer: Offer,
     pub created_at: Stamp,
     pub pay_by: Stamp,
     pub updated_at: Stamp,
@@ -116,6 +145,6 @@ pub struct Order {
 
 impl Order {
     pub fn brief(&self) -> Brief {
-        Brief { id: self.order, status: self.status, quantity: self.quantity, pay_by: self.pay_by.0 }
+        Brief { id: self.order, status: self.status, quantity: self.quantity, pay_by: self.pay_by.0, offer: self.offer }
     }
 }

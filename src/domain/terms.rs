@@ -24,9 +24,14 @@ pub struct Terms {
     pub mode: Mode,
     pub admit_per_second: f64,
     pub turn: Millis,
-    /// The most units that one turn can take.
+    /// The most units that an entry may ask for.
     pub units_per_turn: u32,
     pub public_source: Option<String>,
+    /// The public value is a round of drand.
+    #[serde(default)]
+    pub beacon: bool,
+    #[serde(default)]
+    pub waitlist: bool,
     /// The cap across all products.
     pub per_user: Option<u32>,
     pub waves: Option<Waves>,
@@ -44,6 +49,11 @@ pub struct Waves {
 impl Terms {
     pub fn has_line(&self) -> bool {
         self.mode != Mode::FirstCome
+    }
+
+    /// Whether the ledger holds units for waiting entries.
+    pub fn makes_offers(&self) -> bool {
+        self.mode == Mode::Lottery || self.waitlist
     }
 
     /// Parts of [`WHOLE`] that are out. The first wave is out before the opening, ready for it.

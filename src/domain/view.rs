@@ -11,11 +11,12 @@ use std::time::Duration;
 use arc_swap::ArcSwapOption;
 
 use super::catalogue::{Catalogue, Product};
-use super::draw::Places;
+use super::entries::draw::Places;
+use super::entries::line::Standing;
 use super::layout::{Layout, PARTITIONS};
-use super::line::Standing;
 use super::pause::Pause;
 use super::signal::Signal;
+use super::terms::Terms;
 use super::time::{self, Now};
 
 /// "Sold out" is said from memory only this long after asking the store.
@@ -58,6 +59,13 @@ pub struct View {
 pub struct LineView {
     pub standing: Standing,
     pub places: Option<Arc<Places>>,
+}
+
+impl LineView {
+    /// `None` until the draw. A sale that has no draw goes by the entries' numbers.
+    pub fn place_of(&self, terms: &Terms, number: u64) -> Option<u64> {
+        if terms.has_line() { self.places.as_ref().map(|places| places.of(number)) } else { Some(number) }
+    }
 }
 
 #[derive(Clone, Copy)]

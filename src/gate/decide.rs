@@ -46,7 +46,7 @@ pub struct RequestContext<'a> {
 
 const BODY_NOT_READ: Refusal = Refusal::bad_request("a purchase's body is not read; write the quantity as ?quantity=N");
 
-type Step<'a> = Result<Verdict<'a>, Refusal>;
+pub(super) type Step<'a> = Result<Verdict<'a>, Refusal>;
 
 impl<'a> RequestContext<'a> {
     pub fn new(gate: &'a Gate, rules: &'a Arc<Rules>, facts: &'a Facts<'a>, now: Now) -> RequestContext<'a> {
@@ -91,14 +91,16 @@ impl<'a> RequestContext<'a> {
         }
         let live = self.find_sale(&call)?; // 2
         let product = call.product.as_deref().map(|id| product::find(live, id)).transpose()?;
-        if let Some(query) =
-            unknown_session.filter(|_| !matches!(call.action, Action::State | Action::Details | Action::Draw))
+        if let Some(query) = unknown_session
+            .filter(|_| !matches!(call.action, Action::State | Action::Details | Action::Draw | Action::DrawEntries))
         {
             return Ok(Verdict::UnknownSession(Box::new(query)));
         }
         match (call.action, product) {
             (Action::Buy { quantity: None }, _) if self.facts.has_data => Err(BODY_NOT_READ),
             (Action::Buy { quantity }, Some(product)) => self.buy(live, product, quantity.unwrap_or(1)),
+            (Action::Enter, _) => self.enter(live, call.query),
+            (Action::DrawEntries, _) => self.draw_entries(live, call.query),
             (action, product) => self.other(action, live, product, body),
         }
     }
@@ -161,40 +163,50 @@ impl<'a> RequestContext<'a> {
             (Action::State, Some(product)) => Ok(Verdict::Reply(sale_info::state(live, product, self.now, body))),
             (Action::Details, Some(product)) => Ok(Verdict::Reply(sale_info::details(live, product, body))),
             (Action::Draw, _) => sale_info::draw(live, body).map(Verdict::Reply),
-            (Action::Place, _) => self.write_place(live, &self.login()?, body).map(Verdict::Reply),
+            (Action::Place, _) => self.own_entry(live, body),
             (Action::Token, Some(product)) => self.token(live, product, body),
             (Action::Orders | Action::Events, Some(product)) => {
                 self.orders(live, product, action == Action::Events, body)
             }
             (Action::Orders, None) => self.sale_orders(live),
             (Action::Challenge, _) => self.work(live, product, body),
-            (Action::Enter, _) => self.enter(live),
             _ => Err(route::NOT_FOUND),
         }
     }
 
     fn token(&self, live: &Arc<LiveSale>, product: &Product, body: &mut Vec<u8>) -> Step<'a> {
-        product::window(live, self.now)?;
+        // Neither a pause nor the sale's closing may cost a winner their offer, so for them a refusal waits for the store.
+        let may_have_offer = self.may_have_offer(live, product);
+        let window = product::window(live, self.now);
+        if !may_have_offer {
+            window?;
+        }
         self.address_limit(Meter::Token)?;
         let caller = self.eligible_caller(live)?;
         // Asking too early, or without the solution, spends none of the user's allowance.
-        let place = self.turn(live, &caller)?;
+        let place = window.and_then(|()| self.turn(live, product, &caller));
+        if !may_have_offer {
+            place?;
+        }
         let challenge = self.challenge(live, Before::Token)?;
         self.user_limit(&caller, Meter::Token)?;
         self.sold_out_for_good(live, product, &caller)?;
         let scope = Scope { sale: &live.sale.id, product: &product.id, user: &caller.user };
         let order = match challenge {
-            None => OrderId::generate(self.now.wall),
             Some((Proof::Work { .. }, solution)) => self.check_work(scope, solution)?,
-            Some((Proof::Captcha(_), response)) => {
-                return self.after_captcha(
-                    live,
-                    Job::Token { product: product.id.clone(), user: caller.user, place },
-                    response,
-                );
-            }
+            _ => OrderId::generate(self.now.wall),
         };
-        Ok(Verdict::Reply(token::write(self.rules, scope, order, place, self.now, body)))
+        let job =
+            || Job::Token { product: product.id.clone(), user: caller.user.clone(), order, place, may_have_offer };
+        match challenge {
+            Some((Proof::Captcha(_), response)) => self.after_captcha(live, job(), response),
+            _ if may_have_offer => Ok(self.request(live, job(), None, self.in_flight()?)),
+            _ => Ok(Verdict::Reply(token::write(self.rules, scope, order, place?, self.now, body))),
+        }
+    }
+
+    fn may_have_offer(&self, live: &LiveSale, product: &Product) -> bool {
+        live.sale.terms.makes_offers() && self.claims_to_be(|user| live.view.may_hold(&product.id, user))
     }
 
     fn orders(&self, live: &Arc<LiveSale>, product: &Product, stream: bool, body: &mut Vec<u8>) -> Step<'a> {
@@ -223,7 +235,7 @@ impl<'a> RequestContext<'a> {
     fn work(&self, live: &LiveSale, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
         let before = if product.is_some() { Before::Token } else { Before::Entry };
         let Some(&Proof::Work { difficulty }) = live.sale.proof_before(before) else { return Err(route::NOT_FOUND) };
-        if product.is_some() {
+        if product.is_some_and(|product| !self.may_have_offer(live, product)) {
             // Otherwise a script could have its solution ready at the opening.
             product::window(live, self.now)?;
         }
@@ -235,32 +247,7 @@ impl<'a> RequestContext<'a> {
         Ok(Verdict::Reply(challenge::write_work(&self.rules.signer, scope, difficulty, self.now, body)))
     }
 
-    fn enter(&self, live: &Arc<LiveSale>) -> Step<'a> {
-        let sale = &live.sale;
-        if !(sale.entry.opens..sale.terms.closes).contains(&self.now.wall) {
-            return Err(Refusal::new(
-                if self.now.wall < sale.entry.opens { Code::NotOpen } else { Code::Closed },
-                Check::Window,
-            ));
-        }
-        self.address_limit(Meter::Other)?;
-        let caller = self.eligible_caller(live)?;
-        // Once entries have closed this only finds an earlier one, which needs no second proof.
-        let may_join = self.now.wall < sale.entry.closes;
-        let challenge = if may_join { self.challenge(live, Before::Entry)? } else { None };
-        self.user_limit(&caller, Meter::Other)?;
-        let job = Job::Enter { user: caller.user.clone(), may_join };
-        match challenge {
-            None => {}
-            Some((Proof::Work { .. }, solution)) => {
-                _ = self.check_work(Scope { sale: &sale.id, product: "", user: &caller.user }, solution)?
-            }
-            Some((Proof::Captcha(_), response)) => return self.after_captcha(live, job, response),
-        }
-        Ok(self.request(live, job, None, self.in_flight_behind_purchases()?))
-    }
-
-    fn eligible_caller(&self, live: &LiveSale) -> Result<Caller<'_>, Refusal> {
+    pub(super) fn eligible_caller(&self, live: &LiveSale) -> Result<Caller<'_>, Refusal> {
         let caller = self.login()?;
         if live.sale.id.is_practice() && !self.tester {
             return Err(eligibility::NOT_ELIGIBLE);
@@ -269,23 +256,33 @@ impl<'a> RequestContext<'a> {
     }
 
     /// The proof that the sale asks for at this step, and what the caller sent for it.
-    fn challenge<'s>(&self, live: &'s LiveSale, step: Before) -> Result<Option<(&'s Proof, &'a [u8])>, Refusal> {
+    pub(super) fn challenge<'s>(
+        &self,
+        live: &'s LiveSale,
+        step: Before,
+    ) -> Result<Option<(&'s Proof, &'a [u8])>, Refusal> {
         let with_solution = |proof| self.facts.solution.map(|solution| (proof, solution)).ok_or(challenge::REQUIRED);
         live.sale.proof_before(step).map(with_solution).transpose()
     }
 
-    fn check_work(&self, scope: Scope<'_>, solution: &[u8]) -> Result<OrderId, Refusal> {
+    pub(super) fn check_work(&self, scope: Scope<'_>, solution: &[u8]) -> Result<OrderId, Refusal> {
         challenge::check_work(&self.rules.signer, scope, solution, self.now).ok_or(challenge::REQUIRED)
     }
 
-    fn after_captcha(&self, live: &Arc<LiveSale>, job: Job, response: &[u8]) -> Step<'a> {
+    pub(super) fn after_captcha(&self, live: &Arc<LiveSale>, job: Job, response: &[u8]) -> Step<'a> {
         let attempt = Attempt::new(response, self.facts, self.config).ok_or(challenge::REQUIRED)?;
         let permit =
             self.gate.captchas.try_acquire(captcha::MOST_IN_FLIGHT).ok_or(Refusal::unavailable(Check::InFlight))?;
         Ok(self.request(live, job, Some(attempt), permit))
     }
 
-    fn request(&self, live: &Arc<LiveSale>, job: Job, captcha: Option<Attempt>, permit: Permit) -> Verdict<'a> {
+    pub(super) fn request(
+        &self,
+        live: &Arc<LiveSale>,
+        job: Job,
+        captcha: Option<Attempt>,
+        permit: Permit,
+    ) -> Verdict<'a> {
         Verdict::StoreRequest(StoreRequest {
             rules: self.rules.clone(),
             live: live.clone(),

@@ -4,6 +4,8 @@
 pub mod auth;
 pub mod checks;
 mod decide;
+mod entries;
+pub mod entry_reply;
 mod identify;
 pub mod limiter;
 pub mod reply;
@@ -53,6 +55,7 @@ pub struct Gate {
     streams: Semaphore,
     streams_by_user: KeyedSemaphore,
     captchas: Semaphore,
+    entry_pages: Semaphore,
 }
 
 pub enum Verdict<'a> {
@@ -84,6 +87,7 @@ impl Gate {
             streams: Semaphore::default(),
             streams_by_user: KeyedSemaphore::default(),
             captchas: Semaphore::default(),
+            entry_pages: Semaphore::default(),
         }
     }
 

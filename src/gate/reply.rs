@@ -208,16 +208,17 @@ impl<'a> Json<'a> {
 
     /// The reply to a request for one's orders. It is also how a page learns that its user is a tester.
     pub fn order_list(body: &'a mut Vec<u8>, orders: &[Brief], test: bool) -> Reply {
-        Json::new(body, Code::Ok).orders(orders, test).end_order_list(test)
+        Json::new(body, Code::Ok).orders(orders, test).end_with_test(test)
     }
 
-    pub fn sale_order_list(body: &'a mut Vec<u8>, orders: &[(&Product, Brief)], test: bool) -> Reply {
-        let one =
-            |json: Self, (product, order): &(&Product, Brief)| json.order(order, test).value("product", &product.id);
-        Json::new(body, Code::Ok).list("orders", orders.iter(), one).end_order_list(test)
+    pub fn sale_orders(self, orders: &[(&Product, Brief)], test: bool) -> Self {
+        self.list("orders", orders.iter(), |json, (product, order)| {
+            json.order(order, test).value("product", &product.id)
+        })
     }
 
-    fn end_order_list(self, test: bool) -> Reply {
+    /// Only a test account is told that it is one.
+    pub fn end_with_test(self, test: bool) -> Reply {
         if test { self.flag("test", true) } else { self }.end()
     }
 

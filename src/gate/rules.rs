@@ -1,5 +1,6 @@
 //! One configuration made ready to serve: its keys prepared and its sales joined to their stock.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use siphasher::sip::SipHasher13;
@@ -9,7 +10,7 @@ use super::auth::signer::Signer;
 use crate::config::Config;
 use crate::config::auth::Auth;
 use crate::config::values::Secret;
-use crate::domain::ids::SaleId;
+use crate::domain::ids::{SaleId, hex_digits};
 use crate::domain::time::Millis;
 use crate::live_sale::LiveSale;
 
@@ -61,6 +62,13 @@ impl Rules {
     /// The same on every gateway that has the secret. `purpose` keeps it apart from every signature.
     pub fn derive_key(&self, purpose: &str, name: &[u8]) -> [u8; 32] {
         self.signer.sign(&[purpose.as_bytes()], name)
+    }
+
+    /// Lets a browser tell accounts apart without learning their ids. It is the same on every gateway.
+    pub fn account(&self, user: &str) -> [u8; 16] {
+        let mut hasher = self.dice;
+        ("account", user).hash(&mut hasher);
+        hex_digits(hasher.finish().into())
     }
 
     /// The file's sales, in its order, without their practice twins.

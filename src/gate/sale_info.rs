@@ -9,6 +9,9 @@ use crate::config::money;
 use crate::config::sale::Proof;
 use crate::domain::catalogue::Product;
 use crate::domain::codes::{Check, Code};
+use crate::domain::entries::beacon;
+use crate::domain::entries::line::Standing;
+use crate::domain::entries::offers::MOST_PUBLISHED_PRODUCTS;
 use crate::domain::terms::Mode;
 use crate::domain::time::{Now, Stamp};
 use crate::domain::view::Level;
@@ -20,21 +23,31 @@ const MOST_PRODUCTS: usize = 100;
 pub fn sale(live: &LiveSale, now: Now, body: &mut Vec<u8>) -> Reply {
     let (terms, products, line) = (&live.sale.terms, live.sale.catalogue.products(), live.view.line());
     let (standing, next_wave) = (line.as_ref().map(|line| &line.standing), terms.next_wave(now.wall));
+    let is_drawn = |standing: &Standing| match terms.mode {
+        Mode::Lottery => standing.offers.is_allocated,
+        _ => standing.draw.is_some(),
+    };
+    // A sale with too many products for a figure each gives the highest over all.
+    let offered = |product: &Product| match standing.filter(|_| terms.makes_offers()) {
+        Some(standing) if products.len() > MOST_PUBLISHED_PRODUCTS => standing.frontier,
+        standing => standing.and_then(|standing| standing.offers.offered.get(&product.id)).copied().unwrap_or(0),
+    };
     let json = Json::new(body, Code::Ok).value("sale", &live.sale.id);
     let reply = write_terms(write_state(json, live, live.view.total(), now), live)
         .number("per_user", terms.per_user)
-        .flag("waitlist", false)
+        .flag("waitlist", terms.waitlist)
         .number("turn", Some(terms.turn / 1000))
         .value("admit", (terms.mode == Mode::Queue).then_some(terms.admit_per_second))
         .number("entries", Some(standing.map_or(0, |standing| standing.entries)))
         .number("frontier", Some(standing.map_or(0, |standing| standing.frontier)))
         .number("lapsed", Some(standing.map_or(0, |standing| standing.lapsed)))
-        .flag("drawn", standing.is_some_and(|standing| standing.draw.is_some()))
+        .flag("drawn", standing.is_some_and(is_drawn))
         .value("seed_hash", standing.filter(|_| terms.has_line()).map(|standing| &standing.seed_hash))
         .number("product_count", Some(products.len()))
         .list("products", products.iter().take(MOST_PRODUCTS), |json, product| {
             let level = live.view.level(product);
             write_product(json.value("id", &product.id), product)
+                .number("offered", Some(offered(product)))
                 .number("left", level.map(|level| level.left))
                 .flag("may_return", may_return(level.is_some_and(|level| level.unpaid), next_wave))
         })
@@ -89,6 +102,14 @@ pub fn draw(live: &LiveSale, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
         return Err(super::request::route::NOT_FOUND);
     }
     let standing = &line.as_ref().ok_or(Refusal::unavailable(Check::Entry))?.standing;
+    let guarantee = match (&standing.beacon, &sale.terms.public_source) {
+        (Some(_), _) => "beacon",
+        (None, Some(_)) => "public_source",
+        (None, None) => "operator",
+    };
+    let beacon = standing.beacon.as_ref().map(|beacon| {
+        json!({"chain": beacon::CHAIN, "round": beacon.round, "time": Stamp(beacon.time()), "signature": beacon.signature})
+    });
     Ok(Json::new(body, Code::Ok)
         .value("sale", &sale.id)
         .value("mode", sale.terms.mode)
@@ -97,5 +118,9 @@ pub fn draw(live: &LiveSale, body: &mut Vec<u8>) -> Result<Reply, Refusal> {
         .value("entries", standing.drawn)
         .value("seed", standing.draw.as_ref().map(|draw| &draw.seed))
         .value("public_value", standing.draw.as_ref().and_then(|draw| draw.public_value.as_ref()))
+        .value("entered", standing.entries)
+        .value("guarantee", guarantee)
+        .value("beacon", beacon)
+        .value("products", standing.offers.products.as_ref().filter(|_| standing.offers.is_allocated))
         .end())
 }

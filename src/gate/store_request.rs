@@ -1,5 +1,6 @@
 //! What the gate asks `service` to do for a request that has passed its checks, and the replies to each result.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::checks::captcha::Attempt;
@@ -9,6 +10,7 @@ use super::checks::token;
 use super::reply::{Json, Refusal, Reply};
 use super::{Gate, Rules};
 use crate::domain::codes::{Check, Code};
+use crate::domain::entries::Entrant;
 use crate::domain::ids::{OrderId, ProductId, UserId};
 use crate::domain::order::{Outcome, Purchase, Spender};
 use crate::domain::time::Now;
@@ -50,14 +52,27 @@ pub enum Job {
         user: UserId,
     },
     Enter {
-        user: UserId,
+        entrant: Entrant,
+        /// False once entries have closed: an earlier entry is then only looked up.
         may_join: bool,
     },
-    /// Issued once the captcha has passed.
+    FindEntry {
+        user: UserId,
+        with_receipt: bool,
+    },
+    /// A page of a lottery's published choices.
+    DrawEntries {
+        numbers: RangeInclusive<u64>,
+        next: Option<u64>,
+    },
+    /// A token that waits for a captcha, or for a look at the caller's orders. If one of them is an offer, the token
+    /// names that order. Otherwise it names `order`, or is refused as `place` says.
     Token {
         product: ProductId,
         user: UserId,
-        place: u64,
+        order: OrderId,
+        place: Result<u64, Refusal>,
+        may_have_offer: bool,
     },
 }
 
@@ -110,8 +125,16 @@ impl StoreRequest {
         Json::new(body, Code::Ok).plain("receipt", receipt).number("number", Some(number)).end()
     }
 
-    pub fn write_token(&self, product: &ProductId, user: &UserId, place: u64, now: Now, body: &mut Vec<u8>) -> Reply {
+    pub fn write_token(
+        &self,
+        product: &ProductId,
+        user: &UserId,
+        order: OrderId,
+        place: u64,
+        now: Now,
+        body: &mut Vec<u8>,
+    ) -> Reply {
         let scope = Scope { sale: &self.live.sale.id, product, user };
-        token::write(&self.rules, scope, OrderId::generate(now.wall), place, now, body)
+        token::write(&self.rules, scope, order, place, now, body)
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod backup;
 mod db;
+pub mod entries;
 pub mod history;
 pub mod log;
 pub mod orders;
@@ -16,16 +17,18 @@ pub use self::orders::admit::Submission;
 pub use self::orders::holds::HEARTBEAT;
 use self::orders::queries::Buyer;
 use self::orders::settler::Settler;
-pub use self::sales::entries::Entrant;
 pub use self::writer::Ledger;
 use crate::batch::Batcher;
+use crate::domain::entries::{Entrant, Entry};
+use crate::domain::ids::{SaleId, UserId};
 use crate::domain::order::{Brief, Outcome};
 
 /// Gathers the calls of the whole process into few transactions.
 pub struct Batchers {
     pub ledger: Arc<Ledger>,
     pub admit: Batcher<Submission, Vec<Outcome>>,
-    pub enter: Batcher<Vec<Entrant>, Vec<Option<u64>>>,
+    pub enter: Batcher<Vec<Entrant>, Vec<Option<Entry>>>,
+    pub find_entry: Batcher<(SaleId, UserId), Option<Entry>>,
     pub settle: Settler,
     pub list: Batcher<Buyer, Vec<Brief>>,
 }
@@ -35,9 +38,14 @@ impl Batchers {
         Batchers {
             admit: Batcher::on(ledger.clone(), 64, |ledger, asks| async move { ledger.admit(&asks).await }),
             enter: Batcher::on(ledger.clone(), 64, |ledger, groups: Vec<Vec<Entrant>>| async move {
-                let mut numbers = ledger.enter(&groups.concat()).await?.into_iter();
-                Ok(groups.iter().map(|group| numbers.by_ref().take(group.len()).collect()).collect())
+                let mut entries = ledger.enter(&groups.concat()).await?.into_iter();
+                Ok(groups.iter().map(|group| entries.by_ref().take(group.len()).collect()).collect())
             }),
+            find_entry: Batcher::on(
+                ledger.clone(),
+                2048,
+                |ledger, users| async move { ledger.find_entries(&users).await },
+            ),
             settle: Settler::spawn(ledger.clone()),
             list: Batcher::on(ledger.clone(), 2048, |ledger, buyers| async move { ledger.orders_of(&buyers).await }),
             ledger,

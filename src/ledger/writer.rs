@@ -8,12 +8,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
+use arc_swap::ArcSwapOption;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::clock;
+use crate::config::Config;
 use crate::config::database::Database;
+use crate::config::policy::Policy;
 use crate::domain::ids::{ProductId, SaleId};
 use crate::domain::order::Order;
 use crate::domain::pause::Pause;
@@ -25,7 +28,7 @@ use crate::ledger::db::pool::{Hosts, Pool};
 use crate::ledger::db::schema::{self, Identity};
 use crate::ledger::db::sqlite::{self, Lock};
 use crate::ledger::db::{Db, Int};
-use crate::ledger::log::{LogEntry, LoggedOrder, Tail};
+use crate::ledger::log::{ENDED, LogEntry, LoggedOrder, Tail};
 use crate::ledger::orders::restocks::SeenCommits;
 use crate::ledger::orders::settler::Arrivals;
 use crate::ledger::sales::SaleRow;
@@ -47,6 +50,8 @@ pub struct Ledger {
     tail: Mutex<Tail>,
     pub(crate) seen_commits: Mutex<SeenCommits>,
     pub(crate) arrivals: Arrivals,
+    /// The configuration in effect, for what the ledger needs of it and does not store.
+    pub config: ArcSwapOption<Config>,
 }
 
 impl Ledger {
@@ -76,6 +81,7 @@ impl Ledger {
             tail: Mutex::default(),
             seen_commits: Mutex::default(),
             arrivals: Arrivals::default(),
+            config: ArcSwapOption::empty(),
         })
     }
 
@@ -179,7 +185,8 @@ impl Ledger {
             bail!("the ledger's `meta` table has lost rows");
         };
         let (now, log, changed) = (clock::wall(), Vec::new(), Vec::new());
-        let mut writer = Writer { ledger: self, db, now, alive_at, seq, log, changed };
+        let mut writer =
+            Writer { ledger: self, db, now, alive_at, seq, log, changed, policy: None, restocks: HashMap::default() };
         writer.extend_holds_after_outage().await?;
         Ok(writer)
     }
@@ -191,7 +198,13 @@ impl Ledger {
 
     /// Marks a finished sale as no longer active. Has no effect on any other.
     pub async fn retire(&self, id: &str) -> Result<()> {
-        self.update_sale(id, |sale, _| sale.active = false).await.map(drop)
+        let mut writer = self.write().await?;
+        let found = SaleRow::find(&mut writer.db, id).await?;
+        if let Some(sale) = found.filter(|sale| sale.active && sale.is_finished(writer.now)) {
+            writer.announce(&sale.id, ENDED);
+            writer.save(SaleRow { active: false, ..sale }).await?;
+        }
+        writer.commit().await
     }
 
     /// Changes one sale's row. `None` if there is no such sale.
@@ -218,6 +231,10 @@ pub struct Writer<'a> {
     pub seq: i64,
     log: Vec<LogEntry>,
     changed: Vec<SaleId>,
+    /// Of the revision that this transaction publishes. The units that it adds are offered by its own deny list.
+    pub(crate) policy: Option<&'a Policy>,
+    /// For sales that make offers, the units put on sale since the sale was last saved.
+    restocks: HashMap<SaleId, HashMap<ProductId, i64>>,
 }
 
 impl Writer<'_> {
@@ -247,12 +264,37 @@ impl Writer<'_> {
         sale.state.available += delta;
         if delta > 0 {
             sale.state.restocked_seq = self.seq;
+            if sale.terms.makes_offers() && sale.state.line.entries > 0 {
+                *self.restocks.entry(sale.id.clone()).or_default().entry(product.clone()).or_default() += delta;
+            }
         }
         let (sale, product) = (sale.id.clone(), product.clone());
         self.log.push(LogEntry { seq: self.seq, at: self.now, sale, product, reason, delta, order });
     }
 
+    /// Logs an event about a whole sale. Practice sales have none.
+    pub(crate) fn announce(&mut self, sale: &SaleId, reason: &'static str) {
+        if let Some(product) = ProductId::new(sale).filter(|_| !sale.is_practice()) {
+            self.seq += 1;
+            self.log.push(LogEntry {
+                seq: self.seq,
+                at: self.now,
+                sale: sale.clone(),
+                product,
+                reason,
+                delta: 0,
+                order: None,
+            });
+        }
+    }
+
+    /// Call it after the sale's products are stored. Units that have come on sale are first offered to waiting
+    /// entries, whatever brought them, so no commit shows them as free in between.
     pub async fn save(&mut self, mut sale: SaleRow) -> Result<()> {
+        if let Some(restocks) = self.restocks.remove(&sale.id) {
+            Box::pin(self.offer_restocks(&mut sale, restocks)).await?;
+        }
+        sale.state.line.offers.has_spare = sale.terms.makes_offers() && sale.state.available > 0;
         self.changed.push(sale.id.clone());
         sale.state.version += 1;
         sale.active |= !sale.is_finished(self.now);
@@ -273,7 +315,7 @@ impl Writer<'_> {
         let log = self.flush_log().await?;
         self.record_alive().await?;
         self.db.commit().await?;
-        for entry in log.iter().filter(|entry| !entry.sale.is_practice()) {
+        for entry in log.iter().filter(|entry| !entry.sale.is_practice() && !entry.is_extension()) {
             entry.order.iter().for_each(|order| METRICS.orders[order.brief.status as usize].inc());
         }
         self.ledger.tail.lock().extend(log);

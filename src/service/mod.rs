@@ -3,6 +3,7 @@
 
 pub mod acme;
 mod captcha;
+mod entries;
 pub mod key_set;
 mod orders;
 pub mod origin_queue;
@@ -18,8 +19,6 @@ use crate::clock;
 use crate::config::Config;
 use crate::config::sale::Proof;
 use crate::deduct::Store;
-use crate::domain::codes::{Check, Code};
-use crate::domain::ids::UserId;
 use crate::domain::store_error::{StoreError, StoreResult};
 use crate::gate::reply::{Refusal, Reply};
 use crate::gate::store_request::{Job, UNKNOWN};
@@ -28,11 +27,10 @@ use crate::telemetry::metrics::METRICS;
 
 /// A buyer has an answer within a second, even if it is "unknown".
 const DEADLINE: Duration = Duration::from_millis(900);
-/// An entry also waits for the ledger.
-const ENTRY_DEADLINE: Duration = Duration::from_secs(3);
 
 /// Makes a configuration ready to serve, and starts to follow the stock of its new sales.
 pub fn rules(config: std::sync::Arc<Config>, store: &Store, before: Option<&Rules>) -> Rules {
+    store.ledger().iter().for_each(|ledger| ledger.config.store(Some(config.clone())));
     Rules::new(config, before, crate::clock::wall(), |sale, earlier| store.follow(sale, earlier))
 }
 
@@ -79,23 +77,31 @@ impl Service {
             Box::pin(captcha::check(&self.captcha_client, settings, attempt)).await?;
         }
         match &request.job {
-            Job::Buy { purchase, .. } => request.write_outcome(self.buy(request, purchase).await?, clock::now(), body),
-            Job::Recall { product, user, order, otherwise } => {
-                let outcome = self.recall(&request.live, product, user, *order).await?.ok_or(*otherwise)?;
+            Job::Buy { purchase, .. } => {
+                let outcome = self.buy(request, purchase).await?;
+                let outcome = self.confirm_if_offer(request, &purchase.product, &purchase.user, outcome).await?;
                 request.write_outcome(outcome, clock::now(), body)
             }
-            Job::Orders { .. } => self.write_orders(request, body).await.map(|(reply, _)| reply),
-            Job::SaleOrders { user } => Box::pin(self.write_sale_orders(&request.live, user, body)).await,
-            Job::Enter { user, may_join } => {
-                Ok(request.write_receipt(user, self.enter(request, user, *may_join).await?, body))
+            Job::Recall { product, user, order, otherwise } => {
+                let outcome = self.recall(&request.live, product, user, *order).await?.ok_or(*otherwise)?;
+                request.write_outcome(self.confirm_if_offer(request, product, user, outcome).await?, clock::now(), body)
             }
-            Job::Token { product, user, place } => Ok(request.write_token(product, user, *place, clock::now(), body)),
+            Job::Orders { .. } => self.write_orders(request, body).await.map(|(reply, _)| reply),
+            Job::SaleOrders { user } => Box::pin(self.write_sale_orders(request, user, body)).await,
+            Job::Enter { entrant, may_join } => {
+                Ok(request.write_receipt(&entrant.user, Box::pin(self.enter(request, entrant, *may_join)).await?, body))
+            }
+            Job::FindEntry { user, with_receipt } => {
+                Box::pin(self.write_entry(request, user, *with_receipt, body)).await
+            }
+            Job::DrawEntries { numbers, next } => {
+                Box::pin(self.write_draw_entries(request, numbers, *next, body)).await
+            }
+            Job::Token { product, user, order, place, may_have_offer } => {
+                let offer = if *may_have_offer { self.held_offer(&request.live, product, user).await? } else { None };
+                let (order, place) = offer.map_or(place.map(|place| (*order, place)), |offer| Ok((offer, 0)))?;
+                Ok(request.write_token(product, user, order, place, clock::now(), body))
+            }
         }
-    }
-
-    /// Returns the entry's number.
-    async fn enter(&self, request: &StoreRequest, user: &UserId, may_join: bool) -> Result<u64, Refusal> {
-        let entering = self.store.enter(&request.rules.config, &request.live, user, may_join);
-        within(ENTRY_DEADLINE, entering).await?.ok_or(Refusal::new(Code::Closed, Check::Store))
     }
 }

@@ -12,8 +12,10 @@ use crate::domain::catalogue::Product;
 use crate::domain::codes::{Check, Code};
 use crate::domain::ids::{ProductId, UserId};
 use crate::domain::order::{Brief, Status};
+use crate::domain::store_error::StoreResult;
 use crate::domain::time::Stamp;
 use crate::gate::StoreRequest;
+use crate::gate::entry_reply::end_with_account;
 use crate::gate::reply::{Json, Refusal, Reply};
 use crate::gate::store_request::{Job, UNKNOWN};
 use crate::live_sale::LiveSale;
@@ -39,11 +41,13 @@ impl Service {
 
     pub(super) async fn write_sale_orders(
         &self,
-        live: &Arc<LiveSale>,
+        request: &StoreRequest,
         user: &UserId,
         body: &mut Vec<u8>,
     ) -> Result<Reply, Refusal> {
-        Ok(Json::sale_order_list(body, &self.sale_orders(live, user).await?, live.sale.id.is_practice()))
+        let (live, orders) = (&request.live, self.sale_orders(&request.live, user).await?);
+        let json = Json::new(body, Code::Ok).sale_orders(&orders, live.sale.id.is_practice());
+        Ok(end_with_account(json, &request.rules, live, user))
     }
 
     /// The value of `X-Drop-Orders`, or `None` if the user holds nothing. It waits for orders that are still queued.
@@ -76,7 +80,7 @@ impl Service {
         Ok((!held.is_empty()).then(|| ascii_only(&json!(held).to_string())))
     }
 
-    async fn sale_orders<'s>(
+    pub(super) async fn sale_orders<'s>(
         &self,
         live: &'s Arc<LiveSale>,
         user: &UserId,
@@ -101,10 +105,18 @@ impl Service {
         product: &ProductId,
         user: &UserId,
     ) -> Result<Vec<Brief>, Refusal> {
-        let now = clock::now();
-        let found = within(DEADLINE, self.store.orders(live, product, user, now)).await;
+        self.read(live, self.store.orders(live, product, user, clock::now())).await
+    }
+
+    /// A read that a gateway cannot make once the sale has finished.
+    pub(super) async fn read<T>(
+        &self,
+        live: &LiveSale,
+        call: impl Future<Output = StoreResult<T>>,
+    ) -> Result<T, Refusal> {
+        let found = within(DEADLINE, call).await;
         // A finished sale has left Redis, and a gateway alone cannot read the ledger.
-        let is_gone = now.wall >= live.sale.terms.closes && self.store.ledger().is_none();
+        let is_gone = clock::wall() >= live.sale.terms.closes && self.store.ledger().is_none();
         found.map_err(|unknown| if is_gone { SALE_IS_GONE } else { unknown })
     }
 }

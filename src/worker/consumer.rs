@@ -13,7 +13,7 @@ use crate::deduct::redis::scripts::{ACKNOWLEDGE, APPEND, PULL};
 use crate::deduct::redis::wire::Message;
 use crate::domain::ids::SaleId;
 use crate::domain::order::Purchase;
-use crate::ledger::{Batchers, Entrant, Submission};
+use crate::ledger::{Batchers, Submission};
 use crate::tasks::AFTER_FAILURE;
 use crate::telemetry::metrics::METRICS;
 
@@ -64,7 +64,7 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
         return Ok(0);
     }
     let mut orders: foldhash::HashMap<SaleId, Vec<Purchase>> = Default::default();
-    let mut entrants = Vec::new();
+    let (mut entrants, mut confirmed) = (Vec::new(), Vec::new());
     let (mut unreadable, mut done, mut bytes) = (Vec::new(), Vec::new(), 0);
     let mut foreign: foldhash::HashMap<SaleId, bool> = Default::default();
     for (id, fields) in &pulled {
@@ -87,9 +87,8 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
         bytes += fields.iter().map(Vec::len).sum::<usize>().max(1);
         match message {
             Some((sale, Message::Orders(purchases))) => orders.entry(sale).or_default().extend(purchases),
-            Some((sale, Message::Entries(users))) => {
-                entrants.extend(users.into_iter().map(|user| Entrant { sale: sale.clone(), user, may_join: true }));
-            }
+            Some((_, Message::Entries(some))) => entrants.extend(some),
+            Some((_, Message::Confirm(order))) => confirmed.push(order),
             Some((sale, Message::Pause(pause))) => _ = batchers.ledger.set_pause(&sale, pause).await?,
             Some((sale, Message::Tally { source, sheet })) => {
                 batchers.ledger.store_tally(&sale, &source, &sheet).await?
@@ -99,6 +98,7 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
     }
     let submit = async |(sale, purchases)| batchers.admit.ask(Submission { sale, purchases, queued: true }).await;
     try_join_all(orders.into_iter().map(submit)).await?;
+    try_join_all(confirmed.into_iter().map(|order| batchers.settle.confirm(order))).await?;
     if !entrants.is_empty() {
         batchers.enter.ask(entrants).await?;
     }

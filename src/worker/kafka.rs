@@ -30,7 +30,7 @@ impl Producer {
 
     pub async fn send(&self, event: &Event) -> Result<()> {
         let producer = self.current.lock().clone();
-        let record = FutureRecord::to(&self.topic).key(event.user.as_str()).payload(&event.body);
+        let record = FutureRecord::to(&self.topic).key(event.key.as_str()).payload(&event.body);
         let Err((error, _)) = producer.send(record, TIMEOUT).await else { return Ok(()) };
         // After a fatal error a producer refuses every message. The first sender to see that replaces it.
         if let Some((_, cause)) = producer.client().fatal_error() {

@@ -1,8 +1,9 @@
 //! The background work of a process that has the ledger: consuming Redis's queues, replicating the ledger to Redis,
-//! timers, sending events, and the audit.
+//! timers, draws, sending events, and the audit.
 
 mod audit;
 mod consumer;
+mod draws;
 #[cfg(feature = "kafka")]
 mod kafka;
 pub mod outbox;
@@ -26,6 +27,7 @@ use crate::tasks::supervise;
 pub fn start(store: &Store) {
     let Some(batchers) = &store.batchers else { return };
     timers::spawn(&batchers.ledger, !store.has_redis());
+    draws::spawn(&batchers.ledger);
     let Some(link) = store.link() else { return };
     let in_use = Arc::new(AtomicU16::default());
     let (own_link, ledger, used) = (link.clone(), batchers.ledger.clone(), Arc::clone(&in_use));

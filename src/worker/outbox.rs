@@ -1,4 +1,4 @@
-//! Delivers order events from the log to one sink: at least once, and in order for each order.
+//! Delivers events from the log to one sink: at least once, and in order for each order.
 //!
 //! An event that fails is parked, with all that follows for its order, and the cursor moves on. So one
 //! event that the shop cannot take holds up no other order.
@@ -13,9 +13,10 @@ use serde_json::json;
 use super::sinks::{Event, Sink};
 use crate::clock;
 use crate::domain::ids::{self, OrderId};
+use crate::domain::order::Offer;
 use crate::domain::time::{Millis, Stamp};
-use crate::ledger::log::LogEntry;
 use crate::ledger::log::outbox::{Chain, PAGE, Pending};
+use crate::ledger::log::{LogEntry, LoggedOrder};
 use crate::ledger::{Identity, Ledger};
 use crate::tasks::{AFTER_FAILURE, catch_panic};
 use crate::telemetry::metrics::METRICS;
@@ -94,7 +95,7 @@ impl Outbox {
         mut chain: Chain,
     ) -> Option<((OrderId, Chain, Millis), anyhow::Error)> {
         loop {
-            let event = event(identity, chain.entries.first()?)?;
+            let event = event(identity, chain.entries.first()?);
             let result = self.sink.deliver(&event).await;
             METRICS.events.with_label_values(&[self.sink.name(), if result.is_ok() { "ok" } else { "failed" }]).inc();
             if let Err(error) = result {
@@ -111,24 +112,30 @@ fn backoff(attempts: i64) -> Millis {
     (FIRST_RETRY << (attempts - 1).clamp(0, 16)).min(LONGEST_RETRY)
 }
 
-fn event(ledger: &Identity, entry: &LogEntry) -> Option<Event> {
-    let order = entry.order.as_ref()?;
+fn event(ledger: &Identity, entry: &LogEntry) -> Event {
+    let mut data = json!({"sale": entry.sale, "test": entry.sale.is_practice()});
+    let (subject, key) = match &entry.order {
+        None => ("sale", entry.sale.to_string()),
+        Some(LoggedOrder { brief, user, price, .. }) => {
+            data = json!({
+                "order": brief.id,
+                "sale": entry.sale,
+                "product": entry.product,
+                "user": user,
+                "quantity": brief.quantity,
+                "price": price,
+                "status": brief.status,
+                "pay_by": Stamp(brief.pay_by),
+                "test": entry.sale.is_practice(),
+            });
+            if brief.offer != Offer::None {
+                data["offer"] = true.into();
+            }
+            ("order", user.to_string())
+        }
+    };
     let id = ledger.event_id(entry.seq);
-    let body = json!({
-        "id": id,
-        "type": format!("order.{}", entry.reason),
-        "timestamp": Stamp(entry.at),
-        "data": {
-            "order": order.brief.id,
-            "sale": entry.sale,
-            "product": entry.product,
-            "user": order.user,
-            "quantity": order.brief.quantity,
-            "price": order.price,
-            "status": order.brief.status,
-            "pay_by": Stamp(order.brief.pay_by),
-            "test": entry.sale.is_practice(),
-        },
-    });
-    Some(Event { id, user: order.user.clone(), body: body.to_string() })
+    let body =
+        json!({"id": id, "type": format!("{subject}.{}", entry.reason), "timestamp": Stamp(entry.at), "data": data});
+    Event { id, key, body: body.to_string() }
 }

@@ -17,7 +17,7 @@ use crate::clock;
 use crate::deduct::pace::Pace;
 use crate::deduct::redis::buckets::Split;
 use crate::deduct::redis::link::Link;
-use crate::deduct::redis::scripts::{APPLY, COPY_ENTRIES, PROBE, PUBLISH, RETIRE};
+use crate::deduct::redis::scripts::{APPLY, COPY_ENTRIES, PROBE, PUBLISH, RETIRE, REVISE_ENTRIES};
 use crate::deduct::redis::wire;
 use crate::domain::ids::{self, SaleId};
 use crate::domain::layout::{Layout, PARTITIONS};
@@ -102,6 +102,7 @@ struct Shelf {
     pause: i64,
     line: String,
     entries: u64,
+    revision: u64,
 }
 
 impl Replicator {
@@ -205,6 +206,7 @@ impl Replicator {
             pause: field(&reply, "pause")?,
             line: field(&reply, "line")?,
             entries: field(&reply, "entries")?,
+            revision: field(&reply, "revision")?,
         })
     }
 
@@ -246,16 +248,10 @@ impl Replicator {
 
     /// Returns whether the shelf is open.
     async fn publish(&self, shelf: &Shelf) -> Result<bool> {
-        let SaleRow { id, terms, state, .. } = &self.sale;
+        let SaleRow { terms, state, .. } = &self.sale;
         let mut line = String::new();
         if shelf.partition == terms.layout.home {
-            let mut copied = shelf.entries;
-            while copied < state.line.entries {
-                let users = self.ledger.entries_after(id, copied, ENTRIES_PER_CALL as u64).await?;
-                anyhow::ensure!(!users.is_empty(), "the ledger has lost entries after number {copied}");
-                let users: Vec<&str> = users.iter().map(ids::UserId::as_str).collect();
-                copied = self.link.run(&COPY_ENTRIES, &shelf.keys, (copied, users)).await?;
-            }
+            self.copy_entries(shelf).await?;
             line = serde_json::to_string(&state.line.standing(terms))?;
         }
         if shelf.open && shelf.pause >= state.pause.0 && shelf.line == line {
@@ -265,6 +261,30 @@ impl Replicator {
         let hold = state.first_order_at.map_or(0, |_| time::millis(RESTOCK_DELAY));
         let args = (shelf.epoch, state.last_seq, &shelf.server, generation, state.pause.0, state.version, line, hold);
         self.link.run(&PUBLISH, &shelf.keys[..1], args).await
+    }
+
+    /// New entries first, and then the changes to any.
+    async fn copy_entries(&self, shelf: &Shelf) -> Result<()> {
+        let SaleRow { id, terms, state, .. } = &self.sale;
+        let (mut copied, mut revision) = (shelf.entries, shelf.revision);
+        while copied < state.line.entries {
+            let entries = self.ledger.entries_after(id, copied, ENTRIES_PER_CALL as u64).await?;
+            anyhow::ensure!(!entries.is_empty(), "the ledger has lost entries after number {copied}");
+            let users: Vec<&str> = entries.iter().map(|one| one.user.as_str()).collect();
+            let with_choices = entries.iter().filter(|_| terms.makes_offers());
+            let texts: Vec<_> =
+                with_choices.map(|one| wire::entry_text(&one.entry.choices, one.entry.passed)).collect();
+            copied = self.link.run(&COPY_ENTRIES, &shelf.keys, (copied, users.len(), users, texts)).await?;
+        }
+        while revision < state.line.offers.revision {
+            let to = state.line.offers.revision.min(revision + ENTRIES_PER_CALL as u64);
+            let changed = self.ledger.entries_revised(id, revision, to).await?.into_iter().map(|one| one.entry);
+            let fields: Vec<_> = changed
+                .map(|entry| (wire::entry_field(entry.number), wire::entry_text(&entry.choices, entry.passed)))
+                .collect();
+            revision = self.link.run(&REVISE_ENTRIES, &shelf.keys, (revision, to, fields)).await?;
+        }
+        Ok(())
     }
 
     async fn retire(&self) -> Result<bool> {
@@ -293,7 +313,11 @@ pub async fn raise_epoch(ledger: &Ledger, sale: &str, seen: u64) -> Result<()> {
 
 /// The partitions that a log entry touches, each with its part of the entry's units.
 pub fn shares<'a>(entry: &'a LogEntry, layout: &'a Layout) -> impl Iterator<Item = (usize, i64)> + 'a {
-    let buckets = i64::from(if entry.order.is_some() { 1 } else { layout.buckets(&entry.product) });
+    let buckets = match entry.order {
+        Some(_) => 1,
+        None if entry.is_about_sale() => 0,
+        None => i64::from(layout.buckets(&entry.product)),
+    };
     (0..buckets).map(move |bucket| match &entry.order {
         Some(order) => (layout.partition_of_buyer(&entry.product, &order.user), order.brief.quantity.into()),
         None => {

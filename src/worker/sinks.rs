@@ -9,14 +9,14 @@ use sha2::Sha256;
 
 use crate::config::Config;
 use crate::config::services::Webhook;
-use crate::domain::ids::UserId;
 use crate::{clock, tasks};
 
 pub(super) const TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Event {
     pub id: String,
-    pub user: UserId,
+    /// The order's user, or the sale's id.
+    pub key: String,
     pub body: String,
 }
 

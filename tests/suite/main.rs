@@ -10,4 +10,5 @@ mod fairness;
 mod gate;
 mod ops;
 mod rehearsal;
+mod simulation;
 mod store;

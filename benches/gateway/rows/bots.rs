@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use dropgate::loadgen::{self, Crowd};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Notify;
 
+use super::lottery::{self, Lottery};
 use crate::Bench;
 use crate::report::Goal;
 use crate::shop::{self, LOGINS, SALE, Shop, User};
@@ -30,7 +31,37 @@ pub fn row(bench: &mut Bench) -> Result<()> {
         let share = f64::from(bot_wins(bench, mode)?) / units;
         bench.report.figure(&format!("Their share of 1,000 wins in `{mode}`"), share * 100.0, "%", goal);
     }
-    Ok(())
+    sizes(bench)
+}
+
+/// A shoe in eight sizes. The bots enter first, and one of them clicks for every unit the moment that it returns.
+fn sizes(bench: &mut Bench) -> Result<()> {
+    const SIZES: usize = 8;
+    // More bots than above, so that the 125 pairs of one size tell something.
+    let (bots, accounts) = (1000, 10_000);
+    let entries = (0..accounts).map(|n| lottery::entry(User::new(n), [n % SIZES].into_iter()));
+    let mut lottery = Lottery::start(bench, Shop::new(SIZES, UNITS / SIZES as u32), entries)?;
+    lottery.draw(|_| Ok(()))?;
+    let fair = bots as f64 / accounts as f64;
+    let first_person = User::new(bots).id();
+    let mut report = |what: &str, orders: &[&Value]| {
+        let share = orders.iter().filter(|order| order["user"].as_str() < Some(&first_person)).count() as f64
+            / orders.len() as f64;
+        let deviation = (fair * (1.0 - fair) / orders.len() as f64).sqrt();
+        bench.report.figure(what, share * 100.0, "%", Goal::AtMost((fair + 3.5 * deviation) * 100.0));
+    };
+    let drawn = lottery.held()?;
+    for size in 0..SIZES {
+        let own: Vec<_> = drawn.iter().filter(|order| order["product"] == shop::product_id(size)).collect();
+        report(&format!("With 10% of the entries, bots' share of size {}", size + 1), &own);
+    }
+    for (n, order) in drawn.iter().enumerate() {
+        let product = (0..SIZES).find(|size| order["product"] == shop::product_id(*size)).unwrap_or_default();
+        lottery.cancel(order)?;
+        ask(&lottery.gateway.subject.http, &User { product, ..User::new(n % bots) }.buy())?;
+    }
+    report("Their share of 1,000 returned units", &lottery.held()?.iter().collect::<Vec<_>>());
+    lottery.gateway.audit(SALE)
 }
 
 fn bot_wins(bench: &Bench, mode: &str) -> Result<u32> {

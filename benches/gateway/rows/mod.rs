@@ -8,6 +8,7 @@ mod entries;
 mod front;
 mod ledger;
 mod lifecycle;
+mod lottery;
 mod memory;
 mod purchase;
 mod refusal;
@@ -70,6 +71,7 @@ pub const ROWS: &[(&str, Row)] = &[
     ("catalogue", lifecycle::million_products),
     ("entries", entries::queue),
     ("challenge", entries::challenge),
+    ("lottery", lottery::row),
     ("bots", bots::row),
 ];
 

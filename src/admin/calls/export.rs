@@ -20,34 +20,47 @@ pub struct Options {
     format: Option<String>,
 }
 
+impl Options {
+    pub(super) fn is_csv(&self) -> Result<bool, ApiError> {
+        match self.format.as_deref() {
+            Some("csv") => Ok(true),
+            None | Some("json" | "jsonl") => Ok(false),
+            Some(_) => Err(ApiError::bad_request("the formats are csv and jsonl")),
+        }
+    }
+}
+
 pub async fn orders(
     State(admin): State<Admin>,
     Path(sale): Path<String>,
     Query(options): Query<Options>,
 ) -> Result<Response, ApiError> {
-    let as_csv = match options.format.as_deref() {
-        Some("csv") => true,
-        None | Some("json" | "jsonl") => false,
-        Some(_) => return Err(ApiError::bad_request("the formats are csv and jsonl")),
-    };
+    let as_csv = options.is_csv()?;
     let ledger = &admin.batchers()?.ledger;
     let sale = ledger.sale(&sale_id(&sale)?).await?.ok_or_else(|| ApiError::no_sale(&sale))?.id;
-    // A failure cuts the stream short of its last chunk, so a client cannot take a part for the whole.
     let pages = futures_util::stream::try_unfold((sale, None::<OrderId>), move |(sale, after)| async move {
         let page = ledger.orders_after(&sale, after).await?;
         let Some(last) = page.last().map(|order| order.order) else { return anyhow::Ok(None) };
         Ok(Some((if as_csv { csv(&page)? } else { json_lines(&page)? }, (sale, Some(last)))))
     });
-    let (content_type, start) =
-        if as_csv { ("text/csv; charset=utf-8", HEADINGS) } else { ("application/x-ndjson", "") };
-    let body = futures_util::StreamExt::chain(futures_util::stream::iter([Ok(start.into())]), pages);
-    Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(body)).into_response())
+    Ok(stream(as_csv.then_some(HEADINGS), pages))
 }
 
-fn json_lines(orders: &[Order]) -> anyhow::Result<Vec<u8>> {
+/// CSV has `headings`. A failure cuts the stream short of its last chunk, so a client cannot take a part for the whole.
+pub(super) fn stream(
+    headings: Option<&'static str>,
+    pages: impl futures_util::Stream<Item = anyhow::Result<Vec<u8>>> + Send + 'static,
+) -> Response {
+    let content_type = if headings.is_some() { "text/csv; charset=utf-8" } else { "application/x-ndjson" };
+    let start = futures_util::stream::iter([Ok(headings.unwrap_or_default().into())]);
+    ([(header::CONTENT_TYPE, content_type)], Body::from_stream(futures_util::StreamExt::chain(start, pages)))
+        .into_response()
+}
+
+pub(super) fn json_lines(rows: &[impl serde::Serialize]) -> anyhow::Result<Vec<u8>> {
     let mut lines = Vec::new();
-    for order in orders {
-        serde_json::to_writer(&mut lines, order)?;
+    for row in rows {
+        serde_json::to_writer(&mut lines, row)?;
         lines.push(b'\n');
     }
     Ok(lines)
@@ -65,6 +78,6 @@ fn csv(orders: &[Order]) -> anyhow::Result<Vec<u8>> {
 }
 
 /// A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text.
-fn as_text(cell: &str) -> Cow<'_, str> {
+pub(super) fn as_text(cell: &str) -> Cow<'_, str> {
     if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}").into() } else { cell.into() }
 }

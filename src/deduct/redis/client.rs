@@ -1,6 +1,7 @@
 //! One thread's Redis client: a connection of its own, and batches for each partition, so that a slow
 //! node holds up only its own buyers.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,13 +11,14 @@ use super::buckets::{Split, Total};
 use super::buy::{self, Answer, Attempt, Refused};
 use super::fleet_limits::{FleetLimits, Throttled, allow_retries};
 use super::link::Link;
-use super::scripts::{ENTER, ORDERS};
+use super::scripts::{APPEND, ENTER, ENTRIES, ORDERS};
 use super::wire;
 use crate::batch::{Batcher, in_groups};
-use crate::config::Config;
 use crate::config::services::Redis;
+use crate::config::{Config, Sale};
 use crate::domain::catalogue::Product;
-use crate::domain::ids::{ProductId, UserId};
+use crate::domain::entries::{Entrant, Entry};
+use crate::domain::ids::{OrderId, ProductId};
 use crate::domain::layout::PARTITIONS;
 use crate::domain::order::{Brief, Outcome, Purchase, Spender};
 use crate::domain::store_error::{StoreError, StoreResult};
@@ -47,11 +49,12 @@ struct Partition {
     buy: Batcher<Attempt, StoreResult<Answer>>,
     /// `None` if the shelf lacks the product, or has another bucket count for it than this gateway.
     orders: Batcher<Ask, StoreResult<Option<String>>>,
-    /// The user's number or 0, and how many entries Redis has.
-    enter: Batcher<Ask, StoreResult<(u64, u64)>>,
+    /// The user's entry, and how many entries Redis has.
+    enter: Batcher<Ask, StoreResult<(Option<Entry>, u64)>>,
 }
 
 pub struct RedisClient {
+    link: Arc<Link>,
     partitions: [Partition; PARTITIONS],
     refill: Batcher<Refill, StoreResult<Total>>,
     pub limits: Batcher<(Arc<Config>, Spender), Result<(), Throttled>>,
@@ -62,6 +65,7 @@ impl RedisClient {
     pub fn new(settings: &Redis, fleet: Arc<FleetLimits>) -> RedisClient {
         let link = Arc::new(Link::new(settings));
         RedisClient {
+            link: link.clone(),
             partitions: std::array::from_fn(|partition| Partition {
                 buy: by_sale(&link, partition, |attempt: &Attempt| &attempt.live, buy::call),
                 orders: by_sale(&link, partition, |ask: &Ask| &ask.live, orders),
@@ -149,32 +153,46 @@ impl RedisClient {
         Ok(wire::parse_orders(&found.ok_or_else(StoreError::shelf_closed)?))
     }
 
-    /// Waits until the ledger has numbered the entry, so a receipt is never for one that Redis could lose.
+    /// Waits until the ledger has stored the entry or its new choices, so a receipt is never for something that Redis
+    /// could lose. Without `may_join` it only looks.
     pub async fn enter(
         &self,
         live: &Arc<LiveSale>,
-        user: &UserId,
+        entrant: &Entrant,
         may_join: bool,
         backlog: usize,
-    ) -> StoreResult<Option<u64>> {
-        let mut queue = may_join;
+    ) -> StoreResult<Option<Entry>> {
+        let (mut queue, line) = (may_join, wire::entrant_line(entrant));
         loop {
-            let (entries, drawn) = live
-                .view
-                .line()
-                .as_ref()
-                .map(|line| (line.standing.entries, line.standing.drawn))
-                .ok_or_else(StoreError::shelf_closed)?;
+            let known = live.view.line().as_ref().map(|line| (line.standing.entries, line.standing.drawn));
+            let (entries, drawn) = known.ok_or_else(StoreError::shelf_closed)?;
             // The ledger takes no entry for a lottery that is drawn, whatever this gateway's clock or file says.
             let may_join = may_join && !(drawn.is_some() && live.sale.terms.mode == Mode::Lottery);
-            let ask = Ask { live: live.clone(), text: format!("{}{user}", u8::from(queue)), backlog };
+            let is_stored = |entry: &Entry| !may_join || entrant.choices.iter().all(|wanted| *wanted == entry.choices);
+            let ask = Ask { live: live.clone(), text: format!("{}{line}", u8::from(queue)), backlog };
             match self.partitions[live.sale.terms.layout.home].enter.ask(ask).await?? {
-                (0, copied) if !may_join && copied >= entries => return Ok(None),
-                (0, _) => tokio::time::sleep(POLL).await,
-                (number, _) => return Ok(Some(number)),
+                (None, copied) if !may_join && copied >= entries => return Ok(None),
+                (Some(entry), _) if is_stored(&entry) => return Ok(Some(entry)),
+                _ => tokio::time::sleep(POLL).await,
             }
             queue = false;
         }
+    }
+
+    pub async fn entries(&self, sale: &Sale, numbers: RangeInclusive<u64>) -> Result<Vec<Entry>> {
+        let keys = self.link.keys.shelf(&sale.id, sale.terms.layout.home);
+        let texts: Option<Vec<Option<String>>> =
+            self.link.run(&ENTRIES, &keys, (numbers.start(), numbers.end())).await?;
+        let texts = texts.ok_or_else(StoreError::shelf_closed)?;
+        Ok(numbers.zip(texts).map(|(number, text)| wire::parse_entry(number, text.as_deref())).collect())
+    }
+
+    /// Queues the confirmation of an offer for the ledger.
+    pub async fn confirm(&self, sale: &Sale, order: OrderId, backlog: usize) -> Result<()> {
+        let queue = [self.link.keys.queue(sale.terms.layout.home)];
+        let waiting: usize = self.link.query(redis::cmd("XLEN").arg(&queue[0])).await?;
+        anyhow::ensure!(waiting < backlog, StoreError::Overloaded);
+        self.link.run(&APPEND, &queue, &wire::Message::arguments("confirm", &sale.id, order.as_str())).await
     }
 }
 
@@ -203,11 +221,13 @@ async fn orders(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Ve
     link.run(&ORDERS, &keys[..1], texts(&asks)).await
 }
 
-async fn enter(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Vec<(u64, u64)>> {
-    let reply: Option<(u64, Vec<u64>)> =
-        link.run(&ENTER, &keys, (asks[0].live.sale.id.as_str(), asks[0].backlog, texts(&asks))).await?;
-    let (copied, numbers) = reply.unwrap_or_default();
-    Ok(numbers.into_iter().map(|number| (number, copied)).collect())
+async fn enter(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Vec<(Option<Entry>, u64)>> {
+    let sale = &asks[0].live.sale;
+    let args = (sale.id.as_str(), asks[0].backlog, sale.terms.makes_offers(), texts(&asks));
+    let reply: Option<(u64, Vec<u64>, Vec<Option<String>>)> = link.run(&ENTER, &keys, args).await?;
+    let (copied, numbers, choices) = reply.unwrap_or_default();
+    let entry = |at: usize, number| wire::parse_entry(number, choices.get(at).and_then(Option::as_deref));
+    Ok(numbers.into_iter().enumerate().map(|(at, number)| ((number > 0).then(|| entry(at, number)), copied)).collect())
 }
 
 async fn refill(link: Arc<Link>, asks: Vec<Refill>) -> Result<Vec<Total>> {

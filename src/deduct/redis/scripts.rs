@@ -38,6 +38,8 @@ scripts! {
     APPEND = " flags=allow-oom" "append";
     APPLY = " flags=allow-oom" "shelf" "apply";
     COPY_ENTRIES = " flags=allow-oom" "copy_entries";
+    ENTRIES = " flags=allow-oom" "shelf" "entries";
+    REVISE_ENTRIES = " flags=allow-oom" "revise_entries";
     ORDERS = " flags=allow-oom" "shelf" "orders";
     PAUSE = " flags=allow-oom" "shelf" "pause";
     PREFLIGHT = " flags=allow-oom" "preflight";

@@ -1,11 +1,15 @@
 //! The text forms that the Lua scripts read and write.
 
 use crate::domain::catalogue::MOST_QUANTITY;
+use crate::domain::entries::{Choices, Entrant, Entry};
 use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
-use crate::domain::order::{Brief, Purchase, Status};
+use crate::domain::order::{Brief, Offer, Purchase, Status};
 use crate::domain::pause::Pause;
 use crate::ledger::log::{LogEntry, LoggedOrder};
 use crate::telemetry::tally::TallySheet;
+
+const OFFERED: &str = "offer";
+const CONFIRMED: &str = "confirmed";
 
 /// The parts of the name of a product's field on a shelf.
 pub fn stock_field(product: &str) -> [&str; 2] {
@@ -43,6 +47,12 @@ pub fn log_arguments(entry: &LogEntry, units: i64, buckets: u8) -> String {
         text.extend(buyer_field(&entry.product, user));
         text.push('\n');
         write_record(&mut text, brief);
+        // `apply.lua` replaces only the record, so the words after it stay through later changes.
+        match (brief.status, brief.offer, entry.is_extension()) {
+            (Status::Held, Offer::Open, false) => text.extend([OFFERED, ";"]),
+            (Status::Held, Offer::Confirmed, true) => text.extend([CONFIRMED, ";"]),
+            _ => {}
+        }
     } else {
         text.push('\n');
     }
@@ -61,18 +71,17 @@ pub fn write_purchase(text: &mut String, Purchase { id, product, user, quantity,
 
 fn parse_purchase(line: &str) -> Option<Purchase> {
     let [id, quantity, place, claims, product, user] = fields(line, '\t')?;
-    let digests_fit = claims.len() <= 255 && claims.bytes().all(|byte| byte == b',' || byte.is_ascii_hexdigit());
     Some(Purchase {
         id: OrderId::parse(id)?,
         product: ProductId::new(product)?,
         user: UserId::new(user)?,
         quantity: quantity.parse().ok().filter(|quantity| (1..=MOST_QUANTITY).contains(quantity))?,
         place: place.parse::<u32>().ok()?.into(),
-        claims: digests_fit.then(|| claims.into())?,
+        claims: parse_claims(claims)?,
     })
 }
 
-/// A buyer's field on a shelf.
+/// A buyer's field on a shelf. Words after an order's record say that it is an offer.
 pub fn parse_orders(text: &str) -> Vec<Brief> {
     let parse = |record: &str| {
         let [id, status, quantity, pay_by] = fields(record, ',')?;
@@ -81,9 +90,62 @@ pub fn parse_orders(text: &str) -> Vec<Brief> {
             status: Status::named(status)?,
             quantity: quantity.parse().ok()?,
             pay_by: pay_by.parse().ok()?,
+            offer: Offer::None,
         })
     };
-    text.split(';').filter_map(parse).collect()
+    let mut orders: Vec<Brief> = Vec::new();
+    for part in text.split(';') {
+        match (part, orders.last_mut()) {
+            (OFFERED, Some(order)) => order.offer = order.offer.max(Offer::Open),
+            (CONFIRMED, Some(order)) => order.offer = Offer::Confirmed,
+            _ => orders.extend(parse(part)),
+        }
+    }
+    orders
+}
+
+/// The field of the entries' hash that holds an entry's choices.
+pub fn entry_field(number: u64) -> String {
+    format!("n{number}")
+}
+
+/// The quantity, a tab and the products, after a `!` for an entry that was passed over.
+pub fn entry_text(choices: &Choices, passed: bool) -> String {
+    format!("{}{}\t{}", if passed { "!" } else { "" }, choices.quantity, choices.products_text())
+}
+
+/// An entry that has no text names no product.
+pub fn parse_entry(number: u64, text: Option<&str>) -> Entry {
+    let choices = text.and_then(|text| parse_choices(text.trim_start_matches('!'))).unwrap_or_default();
+    Entry { number, choices, passed: text.is_some_and(|text| text.starts_with('!')) }
+}
+
+fn parse_choices(text: &str) -> Option<Choices> {
+    let (quantity, products) = text.split_once('\t')?;
+    Choices::parse(quantity.parse().ok()?, products)
+}
+
+/// One line of a queue's message of entries.
+pub fn entrant_line(Entrant { user, claims, choices, .. }: &Entrant) -> String {
+    match choices {
+        Some(choices) => format!("{user}\t{claims}\t{}", entry_text(choices, false)),
+        None if claims.is_empty() => user.to_string(),
+        None => format!("{user}\t{claims}"),
+    }
+}
+
+fn parse_entrant(sale: &SaleId, line: &str) -> Option<Entrant> {
+    let mut parts = line.splitn(3, '\t');
+    let (user, claims) = (UserId::new(parts.next()?)?, parse_claims(parts.next().unwrap_or_default())?);
+    let choices = match parts.next() {
+        Some(text) => Some(parse_choices(text)?),
+        None => None,
+    };
+    Some(Entrant { sale: sale.clone(), user, choices, claims })
+}
+
+fn parse_claims(text: &str) -> Option<String> {
+    (text.len() <= 255 && text.bytes().all(|byte| byte == b',' || byte.is_ascii_hexdigit())).then(|| text.into())
 }
 
 /// A product's field on a shelf, in units.
@@ -119,18 +181,27 @@ pub fn stock_changes(text: &str) -> impl Iterator<Item = (&str, &str)> {
 /// What a queue carries from gateways to the ledger.
 pub enum Message {
     Orders(Vec<Purchase>),
-    Entries(Vec<UserId>),
+    Entries(Vec<Entrant>),
+    /// The buyer has taken up this offer.
+    Confirm(OrderId),
     Pause(Pause),
-    Tally { source: String, sheet: String },
+    Tally {
+        source: String,
+        sheet: String,
+    },
 }
 
 impl Message {
     pub fn parse(pairs: &[Vec<u8>]) -> Option<(SaleId, Message)> {
         let [_, kind, _, sale, _, body] = pairs else { return None };
         let body = std::str::from_utf8(body).ok()?;
+        let sale = SaleId::new(std::str::from_utf8(sale).ok()?)?;
         let message = match &kind[..] {
             b"orders" => Message::Orders(body.split('\n').map(parse_purchase).collect::<Option<_>>()?),
-            b"entries" => Message::Entries(body.split('\n').map(UserId::new).collect::<Option<_>>()?),
+            b"entries" => {
+                Message::Entries(body.split('\n').map(|line| parse_entrant(&sale, line)).collect::<Option<_>>()?)
+            }
+            b"confirm" => Message::Confirm(OrderId::parse(body)?),
             b"pause" => Message::Pause(Pause(body.parse().ok()?)),
             b"tally" => {
                 let (source, sheet) = body.split_once('\n')?;
@@ -139,7 +210,7 @@ impl Message {
             }
             _ => return None,
         };
-        Some((SaleId::new(std::str::from_utf8(sale).ok()?)?, message))
+        Some((sale, message))
     }
 
     /// The arguments of XADD after the key.

@@ -2,5 +2,5 @@
 
 pub mod cookies;
 pub mod facts;
-mod query;
+pub mod query;
 pub mod route;

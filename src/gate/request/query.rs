@@ -3,8 +3,11 @@
 //! Cache busters, analytics and bot filters append parameters under names that nobody can list, so an unknown
 //! one is ignored. One that seems to describe the order is refused: to ignore it would order something else.
 
+use percent_encoding::percent_decode;
+
 use crate::domain::catalogue::MOST_QUANTITY;
-use crate::domain::ids::decimal;
+use crate::domain::entries::{Choices, MOST_CHOICES};
+use crate::domain::ids::{ProductId, decimal};
 use crate::gate::reply::Refusal;
 
 macro_rules! refused {
@@ -14,25 +17,50 @@ macro_rules! refused {
 }
 
 const REFUSED: [&[(&str, Refusal)]; 3] = [
-    &refused!("only a purchase has a quantity, written ?quantity=N": "quantity", "qty", "count", "amount", "units"),
-    &refused!("a product is named in the path": "product", "products", "product_id", "sku", "size", "variant"),
+    &refused!("a purchase, or an entry in a lottery or waiting list, takes ?quantity=N": "quantity", "qty", "count", "amount", "units"),
+    &refused!("a product is named in the path, or as ?product=ID for an entry in a lottery or waiting list": "product", "products", "product_id", "sku", "size", "variant"),
     &refused!("send it in its X-Drop header": "token", "receipt", "entry", "challenge"),
 ];
 const BAD_QUANTITY: Refusal = Refusal::bad_request("quantity must be given once, as a whole number from 1 to 1000000");
 
+const BAD_CHOICES: Refusal =
+    Refusal::bad_request("name at most five different products, best first, as ?product=A&product=B");
+const BAD_FROM: Refusal = Refusal::bad_request("from must be an entry's number");
+
 pub fn quantity(query: &[u8]) -> Result<Option<u32>, Refusal> {
     let mut quantity = None;
-    for pair in pairs(query) {
-        match pair.strip_prefix(b"quantity=") {
-            Some(digits) => {
-                let number =
-                    decimal(digits).filter(|number| quantity.is_none() && (1..=MOST_QUANTITY).contains(number));
-                quantity = Some(number.ok_or(BAD_QUANTITY)?);
-            }
-            None => ignore(pair)?,
-        }
-    }
+    pairs(query).try_for_each(|pair| read_quantity(pair, &mut quantity))?;
     Ok(quantity)
+}
+
+#[inline]
+fn read_quantity(pair: &[u8], quantity: &mut Option<u32>) -> Result<(), Refusal> {
+    let Some(digits) = pair.strip_prefix(b"quantity=") else { return ignore(pair) };
+    let number = decimal(digits).filter(|number| quantity.is_none() && (1..=MOST_QUANTITY).contains(number));
+    *quantity = Some(number.ok_or(BAD_QUANTITY)?);
+    Ok(())
+}
+
+/// What an entry asks for, or `None` if the query says nothing of it.
+pub fn choices(query: &[u8]) -> Result<Option<Choices>, Refusal> {
+    let (mut products, mut quantity) = (Vec::new(), None);
+    for pair in pairs(query) {
+        let Some(encoded) = pair.strip_prefix(b"product=") else {
+            read_quantity(pair, &mut quantity)?;
+            continue;
+        };
+        let spaced: Vec<u8> = encoded.iter().map(|byte| if *byte == b'+' { b' ' } else { *byte }).collect();
+        let product = percent_decode(&spaced).decode_utf8().ok().and_then(|id| ProductId::new(&id));
+        let fits = |product: &ProductId| products.len() < MOST_CHOICES && !products.contains(product);
+        products.push(product.filter(fits).ok_or(BAD_CHOICES)?);
+    }
+    Ok((quantity.is_some() || !products.is_empty()).then(|| Choices { products, quantity: quantity.unwrap_or(1) }))
+}
+
+/// The first entry of a page.
+pub fn from(query: &[u8]) -> Result<u64, Refusal> {
+    let digits = pairs(query).find_map(|pair| pair.strip_prefix(b"from="));
+    digits.map_or(Ok(1), |digits| decimal(digits).map(|from: u64| from.max(1)).ok_or(BAD_FROM))
 }
 
 /// For a call that takes no parameters.

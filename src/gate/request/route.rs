@@ -21,12 +21,14 @@ pub enum Action {
     Enter,
     Place,
     Draw,
+    DrawEntries,
 }
 
 pub struct Call<'a> {
     pub action: Action,
     pub sale: Cow<'a, str>,
     pub product: Option<Cow<'a, str>>,
+    pub query: &'a [u8],
 }
 
 pub enum Route<'a> {
@@ -66,12 +68,13 @@ pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'
         [Some(name), None, ..] if reads => return Ok(Route::Asset(name)),
         [Some("sales"), Some(sale), Some("products"), product @ Some(_), last, None] => (sale, product, last),
         [Some("sales"), Some(sale), last, None, ..] => (sale, None, last),
+        [Some("sales"), Some(sale), Some("draw"), Some("entries"), None, _] => (sale, None, Some("draw/entries")),
         _ => return Err(NOT_FOUND),
     };
     let action = match (product.is_some(), last, method == "POST") {
         (true, Some("buy"), true) => Action::Buy { quantity: query::quantity(query)? },
         (true, Some("token"), true) => query::none(query).map(|()| Action::Token)?,
-        (false, Some("entry"), true) => query::none(query).map(|()| Action::Enter)?,
+        (false, Some("entry"), true) => Action::Enter,
         _ if !reads => return Err(NOT_FOUND),
         (true, None, _) => Action::State,
         (true, Some("details"), _) => Action::Details,
@@ -81,9 +84,10 @@ pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'
         (_, Some("challenge"), _) => Action::Challenge,
         (false, Some("entry"), _) => Action::Place,
         (false, Some("draw"), _) => Action::Draw,
+        (false, Some("draw/entries"), _) => Action::DrawEntries,
         _ => return Err(NOT_FOUND),
     };
-    Ok(Route::Api(Call { action, sale: decode(sale)?, product: product.map(decode).transpose()? }))
+    Ok(Route::Api(Call { action, sale: decode(sale)?, product: product.map(decode).transpose()?, query }))
 }
 
 const ODD_PATH: Refusal = Refusal::bad_request("the path is not in its plain form");

@@ -22,22 +22,28 @@ impl Statement<'_> {
 }
 
 /// `sql` ends in `IN`.
-pub fn with_keys<'a>(dialect: Dialect, sql: &str, params: &[Param<'a>], mut keys: Vec<&'a str>) -> Vec<Statement<'a>> {
+pub fn with_keys<'a>(
+    dialect: Dialect,
+    sql: &str,
+    params: &[Param<'a>],
+    mut keys: Vec<Param<'a>>,
+) -> Vec<Statement<'a>> {
     keys.sort_unstable();
     keys.dedup();
     if dialect == Dialect::Postgres {
         // The subquery has the array parsed once, and hides its length from the planner.
-        let sql = format!("{}= ANY((SELECT ?::text[])::text[])", sql.trim_end_matches("IN"));
-        let statement = |keys: &[&str]| Statement {
+        let kind = if matches!(keys.first(), Some(Int(_))) { "bigint" } else { "text" };
+        let sql = format!("{}= ANY((SELECT ?::{kind}[])::{kind}[])", sql.trim_end_matches("IN"));
+        let statement = |keys: &[Param<'a>]| Statement {
             sql: sql.clone(),
             values: params.into(),
-            arrays: vec![array(keys.iter().map(|key| Text(key)))],
+            arrays: vec![array(keys.iter().copied())],
         };
         return keys.chunks(MOST_IN_AN_ARRAY).map(statement).collect();
     }
-    let statement = |keys: &[&'a str]| {
+    let statement = |keys: &[Param<'a>]| {
         let padded = keys.len().next_power_of_two();
-        let keys = keys.iter().cycle().take(padded).map(|key| Text(key));
+        let keys = keys.iter().cycle().take(padded).copied();
         let values = params.iter().copied().chain(keys).collect();
         Statement { sql: format!("{sql} {}", marks(padded)), values, arrays: Vec::new() }
     };

@@ -57,7 +57,7 @@ impl Dialect {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Param<'a> {
     Int(i64),
     Text(&'a str),
@@ -187,6 +187,11 @@ impl Db {
 
     /// `sql` ends in `IN`; the distinct `keys` follow it.
     pub async fn fetch_in(&mut self, sql: &str, params: &[Param<'_>], keys: Vec<&str>) -> Result<Vec<Row>> {
+        self.fetch_by(sql, params, keys.into_iter().map(Text).collect()).await
+    }
+
+    /// As `fetch_in`, for keys of either kind.
+    pub async fn fetch_by(&mut self, sql: &str, params: &[Param<'_>], keys: Vec<Param<'_>>) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         for statement in bulk::with_keys(self.dialect, sql, params, keys) {
             rows.extend(self.fetch(&statement.sql, &statement.params()).await?);
@@ -196,7 +201,7 @@ impl Db {
 
     pub async fn execute_in(&mut self, sql: &str, params: &[Param<'_>], keys: Vec<&str>) -> Result<u64> {
         let mut matched = 0;
-        for statement in bulk::with_keys(self.dialect, sql, params, keys) {
+        for statement in bulk::with_keys(self.dialect, sql, params, keys.into_iter().map(Text).collect()) {
             matched += self.execute(&statement.sql, &statement.params()).await?;
         }
         Ok(matched)

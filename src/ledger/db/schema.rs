@@ -8,8 +8,12 @@ use crate::domain::ids;
 use crate::ledger::db::error::AlreadyExists;
 use crate::ledger::db::{Db, Dialect, Int, Row, Text};
 
-const MIGRATIONS: [&str; 3] =
-    [include_str!("migrations/1.sql"), include_str!("migrations/2.sql"), include_str!("migrations/3.sql")];
+const MIGRATIONS: [&str; 4] = [
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
+    include_str!("migrations/4.sql"),
+];
 const META: &str = "CREATE TABLE IF NOT EXISTS meta (\n name {name} NOT NULL PRIMARY KEY,\n value BIGINT NOT NULL\n)";
 /// Starts the name of a row of `meta`, which ends in the number of the last log entry that was restored.
 pub const RESTORED_AT: &str = "restored_at:";
@@ -69,7 +73,7 @@ async fn apply(db: &mut Db, version: usize) -> Result<()> {
     let statements: Vec<_> = scripts.flat_map(|script| script.split_inclusive(';')).collect();
     for statement in statements {
         let result = if statement.trim().is_empty() { Ok(()) } else { db.script(&spell(statement, db.dialect)).await };
-        // MySQL commits each statement, so a migration that was cut short runs again over its own indexes.
+        // MySQL commits each statement, so a migration that was cut short runs again over its own columns and indexes.
         result.or_else(|error| if error.is::<AlreadyExists>() { Ok(()) } else { Err(error) })?;
     }
     let mut rows = if version == 0 { vec![[Text("seq"), Int(0)], [Text("id"), Int(new_id())]] } else { Vec::new() };
@@ -82,7 +86,8 @@ async fn refuse_foreign_tables(db: &mut Db) -> Result<()> {
     let mut foreign = Vec::new();
     for (table, columns) in tables() {
         let found = columns_of(db, table).await?;
-        if !found.is_empty() && found != columns {
+        // A later migration may have added columns.
+        if !found.is_empty() && !found.iter().take(columns.len()).eq(&columns) {
             foreign.push(format!("`{table}`"));
         }
     }
@@ -99,10 +104,10 @@ async fn refuse_foreign_tables(db: &mut Db) -> Result<()> {
 pub async fn try_writes(db: &mut Db) -> Result<()> {
     for (table, columns) in tables() {
         let mut statements = vec![format!("INSERT INTO {table} SELECT * FROM {table} WHERE 1 = 0")];
-        if !["stock_log", "entries", "parked", "revisions", "revision_parts"].contains(&table) {
+        if !["stock_log", "parked", "revisions", "revision_parts"].contains(&table) {
             statements.push(format!("UPDATE {table} SET {0} = {0} WHERE 1 = 0", columns[0]));
         }
-        if ["parked", "revision_parts"].contains(&table) {
+        if ["parked", "revision_parts", "waiting"].contains(&table) {
             statements.push(format!("DELETE FROM {table} WHERE 1 = 0"));
         }
         db.script(&statements.join("; ")).await.with_context(|| format!("cannot write to the table `{table}`"))?;
@@ -143,9 +148,11 @@ fn spell(sql: &str, dialect: Dialect) -> String {
     let words = [
         ("{name}", dialect.pick("TEXT", "TEXT COLLATE \"C\"", "VARBINARY(255)")),
         ("{text}", dialect.pick("TEXT", "TEXT", "MEDIUMBLOB")),
+        ("{choices}", dialect.pick("TEXT", "TEXT", "VARBINARY(1024)")),
         ("{row_number}", dialect.pick("INTEGER", "BIGINT", "BIGINT")),
         ("{clustered}", dialect.pick(" WITHOUT ROWID", "", "")),
         ("{where_held}", partial(" WHERE status = 'held'")),
+        ("{where_revised}", partial(" WHERE revision > 0")),
         ("{where_placed}", partial(" WHERE place > 0")),
     ];
     words.iter().fold(sql.to_owned(), |sql, (word, spelling)| sql.replace(word, spelling))

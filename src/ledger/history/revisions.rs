@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 
 use crate::config::Sale;
+use crate::config::policy::Policy;
 use crate::domain::history::{Author, Revision};
 use crate::domain::time::Millis;
 use crate::ledger::db::{Db, Int, Row, Text};
@@ -23,6 +24,7 @@ pub struct NewRevision<'a> {
     pub digest: &'a str,
     pub body: &'a str,
     pub sales: &'a [Arc<Sale>],
+    pub policy: &'a Policy,
     pub author: &'a Author,
     pub cause: &'a str,
     pub changes: &'a [String],
@@ -80,6 +82,7 @@ impl Ledger {
         if current(&mut writer.db).await?.map_or(0, |revision| revision.number) + 1 != new.number {
             return writer.commit().await.map(|()| None);
         }
+        writer.policy = Some(new.policy);
         sync_sales(&mut writer, new.sales, next_terms).await?;
         let revision = Revision { number: new.number, digest: new.digest.into(), at: writer.now };
         if dry_run {

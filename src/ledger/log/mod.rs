@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 
-use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
-use crate::domain::order::{Brief, Status};
+use crate::domain::ids::{OrderId, ProductId, SaleId, UserId, hex_digits, stable_hash};
+use crate::domain::order::{Brief, Offer, Status};
 use crate::domain::stock::Change;
 use crate::domain::time::Millis;
 use crate::ledger::db::{Db, Int, Row, Text};
@@ -20,7 +20,7 @@ pub struct LogEntry {
     pub at: Millis,
     pub sale: SaleId,
     pub product: ProductId,
-    /// An order's status, `stock` for a changed total, or `wave`.
+    /// An order's status, `stock` for a changed total, `wave`, [`DRAWN`] or [`ENDED`].
     pub reason: &'static str,
     /// The change in units on sale.
     pub delta: i64,
@@ -66,13 +66,29 @@ impl Tail {
     }
 }
 
-pub(crate) const SELECT: &str =
-    "SELECT seq, at, sale, product, reason, delta, order_id, user_id, quantity, price, pay_by, claims FROM stock_log";
+pub(crate) const SELECT: &str = "SELECT seq, at, sale, product, reason, delta, order_id, user_id, quantity, price, pay_by, claims, offer FROM stock_log";
 
 /// The stored reason of an entry that only moves a held order's `pay_by`.
 const EXTENDED: &str = "extended";
 
+/// The reasons of entries about a whole sale. They change no stock, and their `product` repeats the sale's id.
+pub const DRAWN: &str = "drawn";
+pub const ENDED: &str = "ended";
+
 impl LogEntry {
+    pub fn is_about_sale(&self) -> bool {
+        matches!(self.reason, DRAWN | ENDED)
+    }
+
+    /// Events with one key are delivered in order: those of an order, and those of a sale. `None` for no event.
+    pub fn event_key(&self) -> Option<OrderId> {
+        match &self.order {
+            Some(order) => (order.brief.status != Status::Rejected && !self.is_extension()).then_some(order.brief.id),
+            None if self.is_about_sale() => OrderId::parse(hex_digits::<32>(stable_hash(&self.sale).into())),
+            None => None,
+        }
+    }
+
     /// The order was held before and still is, with a later `pay_by`.
     pub fn is_extension(&self) -> bool {
         self.delta == 0 && self.order.as_ref().is_some_and(|order| order.brief.status == Status::Held)
@@ -98,18 +114,25 @@ impl LogEntry {
         let order = Status::named(reason).map(|status| {
             let id = row.parsed(6, |text| OrderId::parse(text))?;
             anyhow::Ok(LoggedOrder {
-                brief: Brief { id, status, quantity: row.int(8)? as u32, pay_by: row.int(10)? },
+                brief: Brief {
+                    id,
+                    status,
+                    quantity: row.int(8)? as u32,
+                    pay_by: row.int(10)?,
+                    offer: Offer::from_stored(row.int(12)?),
+                },
                 user: row.parsed(7, UserId::new)?,
                 price: row.int(9)?,
                 claims: row.text(11)?.into(),
             })
         });
+        let other = ["wave", DRAWN, ENDED].into_iter().find(|known| *known == reason);
         Ok(LogEntry {
             seq: row.int(0)?,
             at: row.int(1)?,
             sale: row.parsed(2, SaleId::new)?,
             product: row.parsed(3, ProductId::new)?,
-            reason: Status::named(reason).map_or(if reason == "wave" { "wave" } else { "stock" }, Status::name),
+            reason: Status::named(reason).map(Status::name).or(other).unwrap_or("stock"),
             delta: row.int(5)?,
             order: order.transpose()?,
         })
@@ -144,11 +167,11 @@ impl LogEntry {
                 Int(*price),
                 pay_by,
                 Text(claims),
+                Int(brief.offer as i64),
             ]);
         }
         db.insert("stock_log (seq, at, sale, product, reason, delta)", &of_stock, "").await?;
-        let into =
-            "stock_log (seq, at, sale, product, reason, delta, order_id, user_id, quantity, price, pay_by, claims)";
+        let into = "stock_log (seq, at, sale, product, reason, delta, order_id, user_id, quantity, price, pay_by, claims, offer)";
         db.insert(into, &of_orders, "").await
     }
 }

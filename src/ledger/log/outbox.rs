@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 
 use crate::domain::ids::OrderId;
-use crate::domain::order::Status;
 use crate::domain::time::Millis;
 use crate::ledger::Ledger;
 use crate::ledger::db::schema::meta;
@@ -17,7 +16,7 @@ pub const PAGE: i64 = 1024;
 /// The lease only saves duplicates. Two workers that overlap still send each order's events in order.
 const LEASE: Millis = 5000;
 
-/// One order's undelivered events.
+/// The undelivered events of one order, or of one sale.
 #[derive(Default)]
 pub struct Chain {
     pub entries: Vec<LogEntry>,
@@ -66,13 +65,13 @@ impl Ledger {
         let mut chains = if parked > 0 { due_chains(&mut db, name, now, most_retries).await? } else { BTreeMap::new() };
         let retried: Vec<OrderId> = chains.keys().copied().collect();
         let sql = format!(
-            "{} WHERE seq > ? AND seq <= ? AND order_id <> '' AND reason <> 'extended' ORDER BY seq",
+            "{} WHERE seq > ? AND seq <= ? AND reason NOT IN ('stock', 'wave', 'extended') ORDER BY seq",
             log::SELECT
         );
         for row in db.fetch(&sql, &[Int(from), Int(to)]).await? {
             let entry = LogEntry::read(&row)?;
-            if let Some(order) = entry.order.as_ref().filter(|order| order.brief.status != Status::Rejected) {
-                chains.entry(order.brief.id).or_default().entries.push(entry);
+            if let Some(key) = entry.event_key() {
+                chains.entry(key).or_default().entries.push(entry);
             }
         }
 
@@ -136,7 +135,7 @@ async fn due_chains(db: &mut Db, sink: &str, now: Millis, most: usize) -> Result
     let mut entries = rows.iter().map(LogEntry::read).collect::<Result<Vec<_>>>()?;
     entries.sort_by_key(|entry| entry.seq);
     for entry in entries {
-        if let Some(chain) = entry.order.as_ref().and_then(|order| chains.get_mut(&order.brief.id)) {
+        if let Some(chain) = entry.event_key().and_then(|key| chains.get_mut(&key)) {
             chain.entries.push(entry);
         }
     }

@@ -5,10 +5,11 @@ use foldhash::{HashMap, HashSet};
 
 use crate::domain::book::{Book, digests};
 use crate::domain::ids::{OrderId, SaleId, UserId};
-use crate::domain::order::{Order, Outcome, Purchase, Status};
+use crate::domain::order::{Offer, Order, Outcome, Purchase, Status};
 use crate::domain::stock::Stock;
 use crate::domain::time::Stamp;
 use crate::ledger::db::{Db, Text};
+use crate::ledger::entries::QUIET_BEFORE_OFFERS;
 use crate::ledger::sales::SaleRow;
 use crate::ledger::writer::{Ledger, Writer};
 
@@ -72,7 +73,10 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
             continue;
         };
         let paused = (sale.state.pause.is_on() && !queued).then_some(Outcome::Paused);
-        let status = match paused.or_else(|| book.refusal(&sale.terms, product, purchase)) {
+        // What Redis has queued in a first-come sale was bought before the units were wanted for the waiting list.
+        let is_free = sale.state.line.offers.allow_purchases(&sale.terms) || (queued && sale.terms.waitlist);
+        let reserved = (!is_free).then_some(Outcome::Unavailable);
+        let status = match paused.or(reserved).or_else(|| book.refusal(&sale.terms, product, purchase)) {
             None if !queued && restocked.get(&product.id).is_some_and(|units| *units >= product.available()) => {
                 outcomes.push(Outcome::Unavailable);
                 continue;
@@ -94,6 +98,7 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
             status,
             test: sale.id.is_practice(),
             place: purchase.place,
+            offer: Offer::None,
             created_at: Stamp(writer.now),
             pay_by: Stamp(if status == Status::Held { writer.now + sale.terms.pay_within } else { 0 }),
             updated_at: Stamp(writer.now),
@@ -108,6 +113,9 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
     if book.orders.len() > known {
         book.store(&mut writer.db, &sale.id, known).await?;
         Stock::store(&mut writer.db, &sale.id, products.values().collect()).await?;
+        if let Some(due_at) = &mut sale.state.line.offers.due_at {
+            *due_at = writer.now + QUIET_BEFORE_OFFERS;
+        }
         writer.save(sale).await?;
     }
     Ok(outcomes)

@@ -77,15 +77,34 @@ impl Writer<'_> {
                 order.updated_at = Stamp(self.now);
                 self.append(sale, &order.product, order.status.name(), 0, Some(order.logged("")));
             }
-            let rows: Vec<_> = orders.iter().map(Order::params).collect();
-            let ending = self.db.dialect.or_update("id", &["pay_by", "updated_at"]);
-            self.db.insert(&format!("orders ({})", Order::COLUMNS), &rows, &ending).await?;
+            self.store_deadlines(&orders).await?;
             self.flush_log().await?;
         }
         for sale in sales.into_values().flatten() {
             self.save(sale).await?;
         }
         Ok(ids.len())
+    }
+
+    /// Gives each offer's holder `pay_within` from now to pay, unless they had longer already.
+    pub(super) async fn confirm_offers(&mut self, mut orders: Vec<Order>) -> Result<()> {
+        orders.sort_by(|a, b| a.sale.cmp(&b.sale));
+        for own in orders.chunk_by_mut(|a, b| a.sale == b.sale) {
+            let mut sale = SaleRow::find(&mut self.db, &own[0].sale).await?.context("an order has no sale")?;
+            for order in own {
+                order.pay_by = Stamp(order.pay_by.0.max(self.now + sale.terms.pay_within));
+                order.updated_at = Stamp(self.now);
+                self.append(&mut sale, &order.product, order.status.name(), 0, Some(order.logged("")));
+            }
+            self.save(sale).await?;
+        }
+        self.store_deadlines(&orders).await
+    }
+
+    async fn store_deadlines(&mut self, orders: &[Order]) -> Result<()> {
+        let rows: Vec<_> = orders.iter().map(Order::params).collect();
+        let ending = self.db.dialect.or_update("id", &["pay_by", "updated_at", "offer"]);
+        self.db.insert(&format!("orders ({})", Order::COLUMNS), &rows, &ending).await
     }
 
     /// A long transaction is no outage, but the time that it stood still is.

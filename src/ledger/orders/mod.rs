@@ -10,14 +10,14 @@ pub(crate) mod settler;
 use anyhow::Result;
 
 use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
-use crate::domain::order::{Order, Status};
+use crate::domain::order::{Offer, Order, Status};
 use crate::domain::time::Stamp;
 use crate::ledger::db::{Int, Param, Row, Text};
 use crate::ledger::log::LoggedOrder;
 
 impl Order {
     pub(crate) const COLUMNS: &str =
-        "id, sale, product, user_id, quantity, price, status, test, place, created_at, pay_by, updated_at";
+        "id, sale, product, user_id, quantity, price, status, test, place, created_at, pay_by, updated_at, offer";
 
     pub(crate) fn select(condition: &str) -> String {
         format!("SELECT {} FROM orders WHERE {condition}", Order::COLUMNS)
@@ -38,12 +38,13 @@ impl Order {
                 created_at: Stamp(row.int(9)?),
                 pay_by: Stamp(row.int(10)?),
                 updated_at: Stamp(row.int(11)?),
+                offer: Offer::from_stored(row.int(12)?),
             })
         };
         rows.iter().map(read).collect()
     }
 
-    pub(crate) fn params(&self) -> [Param<'_>; 12] {
+    pub(crate) fn params(&self) -> [Param<'_>; 13] {
         [
             Text(self.order.as_str()),
             Text(&self.sale),
@@ -57,6 +58,7 @@ impl Order {
             Int(self.created_at.0),
             Int(self.pay_by.0),
             Int(self.updated_at.0),
+            Int(self.offer as i64),
         ]
     }
 

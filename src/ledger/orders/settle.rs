@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::clock;
 use crate::domain::ids::{OrderId, SaleId};
-use crate::domain::order::{Order, Status};
+use crate::domain::order::{Offer, Order, Status};
 use crate::domain::stock::Stock;
 use crate::domain::time::{Millis, Stamp};
 use crate::ledger::db::{Int, Text};
@@ -17,6 +17,7 @@ const BATCH: usize = 2048;
 
 pub struct Step {
     pub order: OrderId,
+    /// `Held` confirms an offer.
     pub wanted: Status,
     pub asked_at: Millis,
 }
@@ -29,7 +30,7 @@ impl Ledger {
         let ids = asks.iter().map(|step| step.order.as_str()).collect();
         let found = Order::from_rows(writer.db.fetch_in(&Order::select("id IN"), &[], ids).await?)?;
         let mut orders: HashMap<OrderId, Order> = found.into_iter().map(|order| (order.order, order)).collect();
-        let mut moved = Vec::new();
+        let (mut moved, mut confirmed) = (Vec::new(), Vec::new());
         let mut statuses = Vec::with_capacity(asks.len());
         for Step { order: id, wanted, asked_at } in asks {
             statuses.push(orders.get_mut(id).map(|order| {
@@ -39,10 +40,14 @@ impl Ledger {
                 if order.status == next.comes_from() {
                     order.status = next;
                     moved.push(order.clone());
+                } else if next == Status::Held && order.brief().is_open_offer() {
+                    order.offer = Offer::Confirmed;
+                    confirmed.push(order.clone());
                 }
                 order.status
             }));
         }
+        writer.confirm_offers(confirmed).await?;
         apply(&mut writer, moved).await?;
         writer.commit().await?;
         Ok(statuses)

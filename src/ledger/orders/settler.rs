@@ -56,6 +56,11 @@ impl Settler {
         Settler { ledger, batcher }
     }
 
+    /// Takes up an offer. It has no effect on any other order.
+    pub async fn confirm(&self, order: OrderId) -> StoreResult<()> {
+        self.ask((order, Status::Held)).await.map(drop)
+    }
+
     /// The result is as for [`Ledger::settle`].
     pub async fn ask(&self, (order, wanted): (OrderId, Status)) -> StoreResult<Option<Status>> {
         let arrival = self.ledger.arrivals.add();

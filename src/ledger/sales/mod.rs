@@ -1,13 +1,12 @@
-//! Sales and their products: their rows, how they follow the configuration, and their entries.
+//! Sales and their products: their rows, and how they follow the configuration.
 
-pub mod entries;
 pub(crate) mod sync;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::domain::entries::line::Line;
 use crate::domain::ids::{ProductId, SaleId};
-use crate::domain::line::Line;
 use crate::domain::order::Status;
 use crate::domain::pause::Pause;
 use crate::domain::stock::Stock;
@@ -80,6 +79,11 @@ impl OrderCounts {
 impl SaleRow {
     pub fn is_finished(&self, now: Millis) -> bool {
         now.saturating_sub(CLOSING_GRACE) > self.terms.closes && self.state.orders.held == 0
+    }
+
+    /// Whether units are on sale, and not paused.
+    pub fn is_selling(&self) -> bool {
+        self.state.available > 0 && !self.state.pause.is_on()
     }
 
     pub async fn find(db: &mut Db, id: &str) -> Result<Option<SaleRow>> {

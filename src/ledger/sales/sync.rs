@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use crate::config::Sale;
+use crate::domain::entries::line::Line;
 use crate::domain::ids;
-use crate::domain::line::Line;
 use crate::domain::pause::Pause;
 use crate::domain::stock::Stock;
 use crate::domain::terms::Terms;
@@ -53,6 +53,18 @@ async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale, next_terms: NextTerms) 
     let mut known: Products = rows.into_iter().map(|product| (product.id.clone(), product)).collect();
 
     let terms = next_terms(&mut row, sale, &known, writer.now)?;
+    // Otherwise the operator could pick the round from those that are known already.
+    let (line, moves_round) = (&row.state.line, (row.terms.opens, row.terms.beacon) != (terms.opens, true));
+    ensure!(
+        !(terms.beacon && moves_round && line.entries > 0 && line.drawn.is_none() && terms.opens <= writer.now),
+        "sales.{}.opens: a draw with a beacon and entries cannot be moved into the past",
+        sale.id
+    );
+    ensure!(
+        !(terms.beacon && line.drawn.is_some_and(|drawn| drawn > 0) && line.beacon.is_none()),
+        "sales.{}.draw.beacon: cannot be added after entries have closed",
+        sale.id
+    );
     if sale.terms.opens > writer.now && row.state.first_order_at.is_none() {
         row.state.line.reopen_if_empty(new_seed);
     }

@@ -134,8 +134,16 @@ impl Judge<'_> {
         }
 
         let (digest, sales, author) = (&new.digest, &new.sales, &self.proposal.author);
-        let revision =
-            NewRevision { number: number + 1, digest, body: &body, sales, author, cause: &cause, changes: &changes };
+        let revision = NewRevision {
+            number: number + 1,
+            digest,
+            body: &body,
+            sales,
+            policy: &new.policy,
+            author,
+            cause: &cause,
+            changes: &changes,
+        };
         let published = self.ledger.publish(revision, next_terms, self.proposal.dry_run).await?;
         Ok(published.map(|revision| Verdict { revision, outcome: Outcome::Published, changes }))
     }

@@ -189,6 +189,7 @@ impl Rulebook {
         let latest = latest.ok_or_else(|| StoreError::Outage("no store has the latest revision".into()))?;
         let config = self.adopt(store, running, &latest).await?;
         if let Some(ledger) = joining {
+            ledger.config.store(Some(config.clone()));
             ledger.reapply(latest.number, &config.sales, next_terms).await?;
             self.services.start_worker(store);
         }

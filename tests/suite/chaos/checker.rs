@@ -61,7 +61,7 @@ impl Evidence {
             let number = |event: &Value| text(event, "id").rsplit('_').next().unwrap().parse::<u64>().unwrap();
             let events: BTreeMap<u64, Value> =
                 world.hook.accepted().into_iter().map(|event| (number(&event), event)).collect();
-            evidence.events = events.into_values().collect();
+            evidence.events = events.into_values().filter(|event| text(event, "type").starts_with("order.")).collect();
 
             let due: usize = evidence.ledger.values().map(|order| life(text(order, "status")).len()).sum();
             let mut products = evidence.audit["products"].as_array().into_iter().flatten();
@@ -166,9 +166,16 @@ impl Evidence {
         found
     }
 
-    /// A token stands for one order, which takes its units once, and an entry number for one user.
+    /// A token stands for one order, which takes its units once, and an entry for one user and one offer.
     fn never_doubled(&self) -> Vec<String> {
         let (mut found, mut by_token, mut by_number) = (Vec::new(), HashMap::new(), HashMap::new());
+        let mut offered = HashSet::new();
+        for offer in self.events.iter().filter(|event| event["type"] == "order.held" && event["data"]["offer"] == true)
+        {
+            if !offered.insert(text(&offer["data"], "user")) {
+                found.push(format!("a second offer for one entry: {offer}"));
+            }
+        }
         for exchange in &self.history.exchanges {
             if let Some(number) = exchange.body["number"].as_u64()
                 && by_number.insert(number, &exchange.user).is_some_and(|earlier| *earlier != exchange.user)

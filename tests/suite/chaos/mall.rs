@@ -19,7 +19,7 @@ use super::{
 };
 use crate::harness::*;
 
-/// Twice the stock, so that most seeds run out of places and reach the second round.
+/// Twice the stock, so that most seeds run out of waiting entries, and the rest goes on sale.
 const LOTTERY_ENTRANTS: usize = 300;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -85,7 +85,7 @@ impl Mall {
         self.wanted.store((RETURNING + (RESERVED - RETURNING) * done / all).min(RESERVED - 1), Relaxed);
     }
 
-    /// After the last place comes the first again, for the lottery's second round.
+    /// After the last place comes the first again, for the units that no waiting entry wants.
     pub fn next_entrant(&self) -> (String, String) {
         self.entrants[self.next_entrant.fetch_add(1, Relaxed) % self.entrants.len()].clone()
     }
@@ -114,8 +114,14 @@ impl Mall {
 /// Takes a lottery's entries and only then opens it, however slow the machine is.
 async fn draw(world: &mut World<'_>) -> Vec<(String, String)> {
     let buyers = world.gateways[0].buyers("entrant", LOTTERY_ENTRANTS);
-    let enter = async |buyer: &Buyer| send_until_known(buyer.sale_request(Method::POST, "/entry")).await.ok();
-    let entries: Vec<Reply> = stream::iter(&buyers).map(enter).buffered(50).collect().await;
+    // Nobody names the last product, so it is on sale to every entrant.
+    let enter = async |(n, buyer): (usize, &Buyer)| {
+        let choices = [PRODUCTS[RETURNING + n % (RESERVED - RETURNING)].id, PRODUCTS[n % RETURNING].id];
+        send_until_known(buyer.sale_request(Method::POST, "/entry").query(&choices.map(|id| ("product", id))))
+            .await
+            .ok()
+    };
+    let entries: Vec<Reply> = stream::iter(&buyers).enumerate().map(enter).buffered(50).collect().await;
     let opened = json!({"sales": [world.scenario.sale(time_in(0.0))]});
     world.gateways.iter_mut().chain(&mut world.workers).for_each(|node| node.patch(opened.clone()));
     join_all(world.gateways.iter().chain(&world.workers).map(async |node| node.reload().await.ok())).await;

@@ -65,9 +65,9 @@ impl Scenario {
         }
     }
 
-    /// The most units for one user, over all products. A lottery needs it, and then has one shelf.
+    /// The most units for one user, over all products. Every other lottery has it, and then has one shelf.
     pub fn per_user(&self) -> Option<u64> {
-        (self.mode == Mode::Lottery).then_some(1)
+        (self.mode == Mode::Lottery && self.seed.is_multiple_of(2)).then_some(1)
     }
 
     /// The configuration, without the stores.

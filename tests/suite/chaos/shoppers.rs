@@ -33,6 +33,8 @@ pub struct Customer {
     login: String,
     receipt: String,
     product: usize,
+    /// The product that a lottery holds for them.
+    offer: Option<usize>,
     token: String,
 }
 
@@ -69,7 +71,7 @@ impl Shopper<'_> {
     async fn shop(&mut self, user: String) -> Option<()> {
         self.choose_product()?;
         let mut customer = self.await_turn(user).await?;
-        customer.product = self.choose_product()?;
+        customer.product = customer.offer.or_else(|| self.choose_product())?;
         customer.token = self.token(&customer).await?;
         let (order, due) = self.buy(&customer).await?;
         self.mall.winners.lock().push(customer.clone());
@@ -133,7 +135,7 @@ impl Shopper<'_> {
         let (mode, since) = (self.mall.scenario.mode, Instant::now());
         let (user, receipt) = if mode == Mode::Lottery { self.mall.next_entrant() } else { (user, String::new()) };
         let login = format!("Bearer {}", jwt(json!({"sub": user})));
-        let mut customer = Customer { user, login, receipt, product: 0, token: String::new() };
+        let mut customer = Customer { user, login, receipt, product: 0, offer: None, token: String::new() };
         if mode == Mode::FirstCome {
             return Some(customer);
         }
@@ -143,7 +145,9 @@ impl Shopper<'_> {
         }
         loop {
             let place = self.ask(&customer, Ask::Place).await.body;
-            if place["turn"] == true || place["lapsed"] == true {
+            let has_offer = place["turn_ends"].is_string();
+            customer.offer = PRODUCTS.iter().position(|product| has_offer && place["product"] == product.id);
+            if mode == Mode::Lottery || place["turn"] == true || place["lapsed"] == true {
                 return (place["turn"] == true).then_some(customer);
             }
             self.wait(since).await?;

@@ -73,33 +73,14 @@ async fn unit_that_returns_to_a_removed_product_calls_nobody() {
 }
 
 #[tokio::test]
-async fn winner_who_orders_again_and_again_makes_room_for_one_other_only() {
-    let mut node = Node::start(config(with_pacer(upcoming("lottery", 2, json!({"turn": "1h"}))))).await;
+async fn winner_whose_order_has_ended_cannot_take_the_unit_back() {
+    let mut node = Node::start(config(upcoming("lottery", 2, json!({"turn": "1h"})))).await;
     let line = line_up(&mut node, 5).await;
-    line[1].await_poll("turn", json!(true)).await;
-    for _ in 0..3 {
-        node.settle(&line[0].hold().await, "cancel").await.ok();
-        line[2].await_poll("turn", json!(true)).await;
-        node.await_turns_elsewhere(2).await;
-    }
-    assert_eq!(turns(&line[3..]).await, [false; 2]);
-}
-
-#[tokio::test]
-async fn winner_who_takes_part_of_a_turn_keeps_the_rest() {
-    let mut node = Node::start(config(with_pacer(upcoming(
-        "lottery",
-        0,
-        json!({"turn": "1h", "products": [{"id": PRODUCT, "stock": 4, "per_user": 2}]}),
-    ))))
-    .await;
-    let line = line_up(&mut node, 3).await;
-    line[1].await_poll("turn", json!(true)).await;
-    for winner in [0, 0, 1, 1] {
-        line[winner].hold().await;
-        node.await_turns_elsewhere(2).await;
-        assert_eq!(turns(&line[2..]).await, [false]);
-    }
+    line[0].await_poll("turn", json!(true)).await;
+    node.settle(&line[0].hold().await, "cancel").await.ok();
+    line[0].purchase().await.expect(409, "not_your_turn");
+    line[0].await_poll("outcome", json!("lapsed")).await;
+    eventually_eq("turns", vec![false, true, true, false, false], async || turns(&line).await).await;
 }
 
 async fn unpaid_unit_goes_to_the_next_in_line(store: Store) {
@@ -124,14 +105,15 @@ async fn unpaid_unit_goes_to_the_next_in_line_on_mariadb() {
 async fn sell_out_to_every_second_place(store: &Store, mode: &str) {
     let mut node = Node::start(store.config(upcoming(mode, 6, json!({"turn": "1500ms", "admit": "8/s"})))).await;
     let line = line_up(&mut node, 24).await;
+    let mut buyers = std::collections::HashSet::new();
     eventually("every unit is sold", async || {
         let attempts = line.iter().skip(1).step_by(2).map(async |buyer| {
-            if buyer.poll().await["turn"] == true {
-                buyer.purchase().await;
-            }
+            let has_turn = buyer.poll().await["turn"] == true;
+            (has_turn && buyer.purchase().await["status"].as_str().is_some_and(|status| status != "expired"))
+                .then(|| buyer.user.clone())
         });
-        join_all(attempts).await;
-        node.ledger_orders(SALE).await.len() == 6
+        buyers.extend(join_all(attempts).await.into_iter().flatten());
+        buyers.len() == 6
     })
     .await;
 }

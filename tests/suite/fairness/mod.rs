@@ -1,5 +1,7 @@
 //! Entries, the queue, the lottery, the draw, challenges and eligibility.
 
+mod allocation;
+mod beacon;
 mod captcha;
 mod draw;
 mod eligibility;
@@ -8,6 +10,8 @@ mod lottery;
 mod places;
 mod proof_of_work;
 mod queue;
+mod raffle;
+mod waitlist;
 
 use futures_util::{StreamExt, stream};
 use reqwest::Method;
@@ -74,6 +78,15 @@ impl Buyer {
         self.header("X-Drop-Entry", &self.ask_entry().await.string("receipt"))
     }
 
+    /// As `enter`, with a query such as `product=s42&quantity=2`.
+    async fn choose(&self, query: &str) -> Self {
+        self.header("X-Drop-Entry", &self.ask_choices(query).await.string("receipt"))
+    }
+
+    async fn ask_choices(&self, query: &str) -> Reply {
+        send_until_known(self.sale_request(Method::POST, &format!("/entry?{query}"))).await
+    }
+
     async fn poll(&self) -> Reply {
         send_until_known(self.sale_request(Method::GET, "/entry")).await
     }
@@ -100,6 +113,11 @@ async fn places(entrants: &[Buyer]) -> Vec<u64> {
 async fn line_up(node: &mut Node, count: usize) -> Vec<Buyer> {
     let entrants = enter_all(&node.buyers("user", count)).await;
     node.open().await;
+    by_place(entrants).await
+}
+
+async fn by_place(entrants: Vec<Buyer>) -> Vec<Buyer> {
+    let count = entrants.len();
     let mut line: Vec<_> = places(&entrants).await.into_iter().zip(entrants).collect();
     line.sort_by_key(|(place, _)| *place);
     assert!(line.iter().map(|(place, _)| *place).eq(1..=count as u64));

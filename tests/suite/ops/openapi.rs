@@ -57,6 +57,7 @@ async fn play_buyers(node: &Node, recorder: &mut Recorder) -> [String; 2] {
     recorder.expect(200, ann.sale("pow-entry").sale_request(Method::GET, "/challenge")).await;
 
     let entrant = ann.sale("later");
+    recorder.expect(404, entrant.sale_request(Method::GET, "/entry")).await;
     let receipt = recorder.expect(200, entrant.sale_request(Method::POST, "/entry")).await.string("receipt");
     recorder.expect(200, entrant.header("X-Drop-Entry", &receipt).sale_request(Method::GET, "/entry")).await;
     recorder.expect(200, entrant.sale_request(Method::GET, "/draw")).await;
@@ -102,7 +103,7 @@ async fn play_operator(node: &Node, recorder: &mut Recorder, [first, second]: [S
     ] {
         recorder.expect(200, get(path)).await;
     }
-    for tail in ["audit", "orders", "orders?format=csv", "report"] {
+    for tail in ["audit", "entries", "entries?format=csv", "orders", "orders?format=csv", "report"] {
         recorder.expect(200, get(&format!("/sales/launch/{tail}"))).await;
         recorder.expect(200, get(&format!("/sales/later/{tail}"))).await;
         recorder.expect(404, get(&format!("/sales/absent/{tail}"))).await;
@@ -115,6 +116,10 @@ async fn play_operator(node: &Node, recorder: &mut Recorder, [first, second]: [S
     recorder.expect(400, post("/sales/draw/draw").json(&json!({}))).await;
     recorder.expect(409, post("/sales/later/draw").json(&json!({"public_value": "6"}))).await;
     recorder.expect(200, post("/sales/draw/draw").json(&json!({"public_value": "6"}))).await;
+    let choices = || node.http.get(node.url("/drop/sales/draw/draw/entries"));
+    eventually("the offers are made", async || send(choices()).await.status == 200).await;
+    recorder.expect(200, choices()).await;
+    recorder.expect(200, node.http.get(node.url("/drop/sales/draw/draw"))).await;
     recorder.expect(200, post("/cache/purge?prefix=/shop")).await;
     recorder.expect(400, post("/reload?force=perhaps")).await;
     node.write("dropgate.yaml", "salez: []");

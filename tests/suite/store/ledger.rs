@@ -129,8 +129,15 @@ async fn entries_claims_events_and_reports_work(sql: Sql) {
     }
     node.patch(json!({"sales": sales(&merged(lottery, json!({"opens": time_in(0.0)})))}));
     node.restart().await;
-    entrants[0].insist().await;
-    entrants[1].purchase().await.expect(409, "limit_reached");
+    let place = async || {
+        entrants[0].sale_request(Method::GET, "/entry").send().await.ok()?.json::<Value>().await.ok()?["place"].as_u64()
+    };
+    let first = eventually("the draw", place).await as usize - 1;
+    entrants[first].insist().await;
+    eventually_eq("the other account's answer", "limit_reached".into(), async || {
+        entrants[1 - first].purchase().await.code().to_owned()
+    })
+    .await;
     assert_eq!(node.admin_get("/users/Ann").await.ok()["entries"][0]["number"], 2);
     eventually("the report has the sale's figures", async || {
         let report = node.admin_get("/sales/raffle/report").await.ok();

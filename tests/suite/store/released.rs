@@ -37,7 +37,7 @@ async fn ledger_schema_1_and_redis_layout_1_keep_their_orders_and_entries() {
 
     let mut connection = sqlx::SqliteConnection::connect(&ledger).await.unwrap();
     let version = sqlx::query_scalar("SELECT value FROM meta WHERE name = 'version'").fetch_one(&mut connection).await;
-    assert_eq!(version.ok(), Some(3));
+    assert_eq!(version.ok(), Some(4));
     // Schema 1 kept no time of its last write, which must not read as an outage.
     assert_eq!(node.buyer("cy").orders().await[0]["status"], "held");
     let pay_by = node.admin_get("/users/cy").await["orders"][0]["pay_by"].as_str().unwrap().parse::<jiff::Timestamp>();
@@ -49,3 +49,31 @@ async fn ledger_schema_1_and_redis_layout_1_keep_their_orders_and_entries() {
     assert_eq!(enter("bob").await["receipt"], "2.7C5YHKrmU742mOUuZnBwXbovwtIbamT8A1LiRPBQksA");
     assert_eq!(enter("eve").await["number"], 3);
 }
+
+/// In `launch`, two turns had passed, place 3 had ordered and place 4 had its turn. `later` was not drawn yet.
+async fn lotteries_of_schema_1_go_on_with_the_same_places(store: Store) {
+    let dir = tempfile::tempdir().unwrap();
+    let ledger = format!("sqlite://{}/ledger.db", dir.path().display());
+    let mut connection = sqlx::SqliteConnection::connect(&format!("{ledger}?mode=rwc")).await.unwrap();
+    sqlx::raw_sql(include_str!("released/lottery-1.sql")).execute(&mut connection).await.unwrap();
+    connection.close().await.unwrap();
+    let lottery =
+        |id| merged(sale(2), json!({"id": id, "mode": "lottery", "opens": "2020-01-01T00:00:00Z", "turn": "1h"}));
+    let node = Node::start(store.config(json!({"ledger": ledger, "sales": [lottery(SALE), lottery("later")]}))).await;
+
+    let drawn =
+        (SALE, &["user5", "user2", "user6", "user3", "user0"][..], &["lapsed", "lapsed", "won", "won", "waiting"][..]);
+    for (sale, users, outcomes) in [drawn, ("later", &["user1", "user0", "user2"], &["won", "won", "waiting"])] {
+        for (place, (user, outcome)) in (1..).zip(users.iter().zip(outcomes)) {
+            eventually_eq(&format!("{user} in {sale}"), json!([place, outcome]), async || {
+                let own =
+                    send_until_known(node.buyer(user).sale(sale).sale_request(reqwest::Method::GET, "/entry")).await;
+                json!([own["place"], own["outcome"]])
+            })
+            .await;
+        }
+    }
+    node.buyer("user3").header("X-Drop-Entry", "4.YANtWNTal3c0Xdy0DVsHBCQlLFj1VnjZ-BEduwFn4VI").insist().await;
+    node.await_units(units(0, 2, 0)).await;
+}
+on_both_stores!(lotteries_of_schema_1_go_on_with_the_same_places);

@@ -4,18 +4,20 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
+use super::beacon::Beacon;
 use super::draw::{Draw, seed_hash};
-use super::terms::{Mode, Terms};
-use super::time::Millis;
+use super::offers::{Offers, Stage};
+use crate::domain::terms::{Mode, Terms};
+use crate::domain::time::Millis;
 
 /// A longer gap between steps is an outage or a pause, which should cost nobody their turn.
 const LONGEST_STEP: Millis = 1000;
 /// What such a gap counts for, so that the line moves even if every step is late.
 const AFTER_A_GAP: Millis = 200;
-/// Turns that began within this fraction of their length lapse together, which bounds the history.
+/// Turns that began within this fraction of their length expire together, which bounds the history.
 const STEPS_PER_TURN: Millis = 100;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Line {
     seed: String,
     pub entries: u64,
@@ -26,48 +28,30 @@ pub struct Line {
     pub frontier: u64,
     /// Turns up to here are over.
     pub lapsed: u64,
-    /// Every drawn turn lapsed and stock was left, so all entrants may buy while nobody waits.
+    /// Every drawn turn expired and stock was left, so all entrants may buy while nobody waits.
     second_round: bool,
-    /// Runs only while turns can be used.
+    /// A clock that runs only while turns can be used.
     clock: Millis,
     stepped_at: Millis,
     /// The fraction of a turn that the queue has earned.
     credit: f64,
     /// When each stretch of current turns began, and its last place.
     turns: VecDeque<(Millis, u64)>,
-}
-
-/// What the line needs to know of the stock.
-#[derive(Clone, Copy)]
-pub struct Supply {
-    pub available: i64,
-    pub paused: bool,
-    /// Units that current turns have ordered.
-    pub units_used: u64,
+    #[serde(default)]
+    pub beacon: Option<Beacon>,
+    #[serde(default)]
+    pub offers: Offers,
 }
 
 impl Line {
     pub fn new(seed: String) -> Line {
-        let (drawn, public_value, turns) = (None, None, VecDeque::new());
-        let (entries, frontier, lapsed, clock, stepped_at) = (0, 0, 0, 0, 0);
-        Line {
-            seed,
-            entries,
-            drawn,
-            public_value,
-            frontier,
-            lapsed,
-            second_round: false,
-            clock,
-            stepped_at,
-            credit: 1.0,
-            turns,
-        }
+        Line { seed, credit: 1.0, ..Line::default() }
     }
 
     /// Fixes who is in the draw, once the sale has opened.
     pub fn close_draw(&mut self, terms: &Terms, now: Millis) {
         if terms.has_line() && now >= terms.opens && self.drawn.is_none() {
+            self.beacon = self.beacon(terms);
             self.drawn = Some(self.entries);
         }
     }
@@ -81,30 +65,37 @@ impl Line {
 
     pub fn draw(&self, terms: &Terms) -> Option<Draw> {
         // A line that has moved keeps its places, even if a public source is named afterwards.
-        let complete = terms.public_source.is_none() || self.public_value.is_some() || self.frontier > 0;
+        let has_moved = self.frontier > 0 || self.offers.stage != Stage::Undrawn;
+        let complete = terms.public_source.is_none() || self.public_value.is_some() || has_moved;
         let entries = self.drawn.filter(|_| complete)?;
         Some(Draw { seed: self.seed.clone(), entries, public_value: self.public_value.clone() })
     }
 
-    /// Whether [`Line::step`] could change anything.
-    pub fn is_due(&self, terms: &Terms, supply: Supply, now: Millis) -> bool {
-        let selling = terms.has_line() && (terms.opens..terms.closes).contains(&now);
-        let can_move =
-            self.draw(terms).is_some() && !supply.paused && (supply.available > 0 || terms.mode == Mode::Lottery);
-        let pending = !self.turns.is_empty()
-            || (supply.available > 0 && (self.lapsed < self.entries || self.owes_second_round()));
-        selling && (self.drawn.is_none() || (can_move && pending))
+    /// The round that decides the draw. It follows `opens` until entries have closed.
+    pub fn beacon(&self, terms: &Terms) -> Option<Beacon> {
+        match self.drawn {
+            None => terms.beacon.then(|| Beacon::after(terms.opens)),
+            Some(_) => self.beacon.clone().filter(|beacon| beacon.signature.is_some() || terms.beacon),
+        }
+    }
+
+    /// Whether [`Line::step`] could change anything. `is_selling` says that units are on sale, and not paused.
+    pub fn is_due(&self, terms: &Terms, is_selling: bool, now: Millis) -> bool {
+        let is_open = terms.has_line() && (terms.opens..terms.closes).contains(&now);
+        let can_move = terms.mode == Mode::Queue && is_selling && self.draw(terms).is_some();
+        let pending = !self.turns.is_empty() || self.lapsed < self.entries || self.owes_second_round();
+        is_open && (self.drawn.is_none() || (can_move && pending))
     }
 
     fn owes_second_round(&self) -> bool {
-        // Latecomers do not count, or a trickle of them would keep the stock from those who lapsed.
+        // Latecomers do not count, or a trickle of them would keep the stock from those whose turns expired.
         !self.second_round && self.drawn.is_some_and(|drawn| self.lapsed >= drawn.max(1))
     }
 
-    /// Gives new turns, then ends those whose time is up.
-    pub fn step(&mut self, terms: &Terms, supply: Supply, now: Millis) {
+    /// Gives a queue new turns, then ends those whose time is up.
+    pub fn step(&mut self, terms: &Terms, is_selling: bool, now: Millis) {
         self.close_draw(terms, now);
-        if !self.is_due(terms, supply, now) {
+        if !self.is_due(terms, is_selling, now) {
             return;
         }
         let elapsed = match now - self.stepped_at {
@@ -116,19 +107,12 @@ impl Line {
         };
         self.stepped_at = now;
         self.clock += elapsed;
-        self.second_round |= supply.available > 0 && self.owes_second_round();
+        self.second_round |= self.owes_second_round();
 
         let waiting = self.entries - self.frontier;
-        let called = if terms.mode == Mode::Queue {
-            self.credit += terms.admit_per_second * elapsed as f64 / 1000.0;
-            let called = (self.credit as u64).min(waiting);
-            self.credit = (self.credit - called as f64).min(1.0);
-            called
-        } else {
-            let each = u64::from(terms.units_per_turn);
-            let set_aside = ((self.frontier - self.lapsed) * each).saturating_sub(supply.units_used);
-            supply.available.max(0).unsigned_abs().saturating_sub(set_aside).div_ceil(each).min(waiting)
-        };
+        self.credit += terms.admit_per_second * elapsed as f64 / 1000.0;
+        let called = (self.credit as u64).min(waiting);
+        self.credit = (self.credit - called as f64).min(1.0);
         self.frontier += called;
         match self.turns.back_mut() {
             _ if called == 0 => {}
@@ -148,12 +132,20 @@ impl Line {
             draw: self.draw(terms),
             frontier: self.frontier,
             lapsed: if self.second_round && self.frontier == self.entries { 0 } else { self.lapsed },
+            turn_ends: self
+                .turns
+                .iter()
+                .filter(|_| terms.mode == Mode::Queue)
+                .map(|(began, last)| (*last, self.stepped_at + began + terms.turn - self.clock))
+                .collect(),
+            beacon: self.beacon(terms),
+            offers: self.offers.clone(),
         }
     }
 }
 
 /// The public part of a [`Line`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
     pub seed_hash: String,
     pub entries: u64,
@@ -161,6 +153,13 @@ pub struct Standing {
     pub draw: Option<Draw>,
     pub frontier: u64,
     pub lapsed: u64,
+    /// For each stretch of a queue's current turns, its last place and when it ends if the queue keeps moving.
+    #[serde(default)]
+    pub turn_ends: Vec<(u64, Millis)>,
+    #[serde(default)]
+    pub beacon: Option<Beacon>,
+    #[serde(default)]
+    pub offers: Offers,
 }
 
 impl Standing {

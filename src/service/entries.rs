@@ -1,0 +1,109 @@
+//! Entries and offers: entering, reading an entry's outcome, and taking up an offer.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{DEADLINE, Service, within};
+use crate::clock;
+use crate::domain::codes::{Check, Code};
+use crate::domain::entries::{Entrant, order_of_entry};
+use crate::domain::ids::{OrderId, ProductId, UserId};
+use crate::domain::order::{Offer, Outcome, Status};
+use crate::gate::StoreRequest;
+use crate::gate::entry_reply::{OwnEntry, write_no_entry};
+use crate::gate::reply::{Json, Refusal, Reply};
+use crate::live_sale::LiveSale;
+
+/// An entry also waits for the ledger.
+const ENTRY_DEADLINE: Duration = Duration::from_secs(3);
+const CONFIRMATION_POLL: Duration = Duration::from_millis(25);
+
+impl Service {
+    /// Returns the entry's number. Choices that came too late to be stored are refused.
+    pub(super) async fn enter(
+        &self,
+        request: &StoreRequest,
+        entrant: &Entrant,
+        may_join: bool,
+    ) -> Result<u64, Refusal> {
+        let entry = match may_join {
+            true => within(ENTRY_DEADLINE, self.store.enter(&request.rules.config, &request.live, entrant)).await,
+            false => within(ENTRY_DEADLINE, self.store.find_entry(&request.live, &entrant.user, clock::now())).await,
+        };
+        let as_asked = entry?.filter(|entry| entrant.choices.iter().all(|wanted| *wanted == entry.choices));
+        as_asked.map(|entry| entry.number).ok_or(Refusal::new(Code::Closed, Check::Store))
+    }
+
+    pub(super) async fn write_entry(
+        &self,
+        request: &StoreRequest,
+        user: &UserId,
+        with_receipt: bool,
+        body: &mut Vec<u8>,
+    ) -> Result<Reply, Refusal> {
+        let (rules, live, terms) = (&request.rules, &request.live, &request.live.sale.terms);
+        // Taken before the orders are read, so that every offer that it counts is among them.
+        let line = live.view.line().clone();
+        let Some(entry) = self.read(live, self.store.find_entry(live, user, clock::now())).await? else {
+            return Ok(write_no_entry(rules, live, user, body));
+        };
+        let is_reached = line
+            .as_ref()
+            .is_none_or(|line| line.place_of(terms, entry.number).is_some_and(|place| place <= line.standing.frontier));
+        let mut order = None;
+        if terms.makes_offers() && (is_reached || live.view.may_hold_any(user)) {
+            order = order_of_entry(terms, self.sale_orders(live, user).await?.into_iter());
+        }
+        Ok(OwnEntry { user, entry, order, line: line.as_deref() }.write(rules, live, with_receipt, clock::now(), body))
+    }
+
+    pub(super) async fn write_draw_entries(
+        &self,
+        request: &StoreRequest,
+        numbers: &RangeInclusive<u64>,
+        next: Option<u64>,
+        body: &mut Vec<u8>,
+    ) -> Result<Reply, Refusal> {
+        let entries = match numbers.is_empty() {
+            true => Vec::new(),
+            false => self.read(&request.live, self.store.entries(&request.live, numbers.clone(), clock::now())).await?,
+        };
+        Ok(Json::new(body, Code::Ok).value("entries", entries).number("next", next).end())
+    }
+
+    pub(super) async fn held_offer(
+        &self,
+        live: &Arc<LiveSale>,
+        product: &ProductId,
+        user: &UserId,
+    ) -> Result<Option<OrderId>, Refusal> {
+        let mut orders = self.orders(live, product, user).await?.into_iter();
+        Ok(orders.find(|order| order.offer != Offer::None && order.status == Status::Held).map(|order| order.id))
+    }
+
+    /// A purchase that names an open offer takes it up, and returns it once the ledger has its new deadline.
+    pub(super) async fn confirm_if_offer(
+        &self,
+        request: &StoreRequest,
+        product: &ProductId,
+        user: &UserId,
+        outcome: Outcome,
+    ) -> Result<Outcome, Refusal> {
+        let id = match outcome {
+            Outcome::Ordered { order, .. } if order.is_open_offer() => order.id,
+            other => return Ok(other),
+        };
+        let confirming = async {
+            self.store.confirm(&request.rules.config, &request.live, id).await?;
+            loop {
+                let orders = self.store.orders(&request.live, product, user, clock::now()).await?;
+                if let Some(order) = orders.into_iter().find(|order| order.id == id && !order.is_open_offer()) {
+                    return Ok(Outcome::Ordered { order, left: None });
+                }
+                tokio::time::sleep(CONFIRMATION_POLL).await;
+            }
+        };
+        Box::pin(within(DEADLINE, confirming)).await
+    }
+}
