@@ -78,7 +78,7 @@ async fn one_transaction_an_order(url: &str) -> Result<f64> {
     Ok(f64::from(orders) / started.elapsed().as_secs_f64())
 }
 
-/// The process is down while the orders fall due, so that it meets them all at once.
+/// Orders fall due as fast as they could be placed, while another sale goes on.
 pub fn expiry(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
     let (orders, shop) = (bench.options.size(CROWD), Shop::new(1, 10_000_000));
@@ -86,24 +86,24 @@ pub fn expiry(bench: &mut Bench) -> Result<()> {
     settings["sales"] = vec![subjects::sale(SALE), subjects::sale("other")].into();
     settings["sales"][0]["pay_within"] = format!("{}s", PAY_WITHIN.as_secs()).into();
     let unpaid = Script::http1(shop::ordered(), users(0..orders, 1).map(User::buy));
-    let later = Script::http1(shop::ordered(), users(0..orders, 1).map(|user| User { sale: "other", ..user }.buy()));
+    let later = Script::http1(
+        shop::ordered(),
+        users(0..orders.max(CROWD / 10), 1).map(|user| User { sale: "other", ..user }.buy()),
+    );
 
-    let mut gateway = Gateway::open(&bench.options.binary, &shop, &settings)?;
+    let gateway = Gateway::open(&bench.options.binary, &shop, &settings)?;
     Load::new(&gateway.subject.http, &unpaid).fill()?;
+    let last_due = Instant::now() + PAY_WITHIN;
     ensure!(gateway.orders("expired")? == 0, "orders expired before the last was placed");
-    gateway.stop();
-    std::thread::sleep(PAY_WITHIN);
-
-    let started = Instant::now();
-    gateway.start("all")?;
+    gateway.until("the first order expires", || Ok((gateway.orders("expired")? > 0).then_some(())))?;
     let all_expired = || {
-        gateway.until("every order expires", || Ok((gateway.orders("expired")? >= orders).then(|| started.elapsed())))
+        gateway.until("every order expires", || Ok((gateway.orders("expired")? >= orders).then(|| last_due.elapsed())))
     };
     let mut load = Load::new(&gateway.subject.http, &later).once();
     let (run, took) = load.pool()?.run_during(PURCHASES_A_SECOND, all_expired)?;
     gateway.await_left(shop.units())?;
     gateway.audit(SALE)?;
-    let what = format!("{} orders that fall due at once expire on SQLite in", count(orders));
+    let what = format!("Of {} orders placed in a burst on SQLite, the last expires late by", count(orders));
     bench.report.figure(&what, took.as_secs_f64(), " s", Goal::None);
     let p99_ms = run.latency.quantile(0.99).as_secs_f64() * 1e3;
     bench.report.figure("p99 of 2,000 winning purchases a second meanwhile", p99_ms, " ms", Goal::AtMost(1000.0));
