@@ -30,6 +30,8 @@ use crate::edge::Gateway;
 use crate::health;
 use crate::tasks::{AFTER_FAILURE, Task, supervise};
 
+/// A new revision ends this wait early.
+const AFTER_OUTAGE: Duration = Duration::from_secs(1);
 /// The wait before the next try after a failure that is no outage.
 const AFTER_REFUSAL: Duration = Duration::from_secs(5);
 /// Whoever lets go of the old rules last frees their catalogue, and that should not be a request.
@@ -165,7 +167,8 @@ impl Rulebook {
     }
 
     fn note_failure(&mut self, error: &anyhow::Error) {
-        self.retry_at = Some(Instant::now() + if is_transient(error) { AFTER_FAILURE } else { AFTER_REFUSAL });
+        let after_outage = if self.services.is_joined() { AFTER_OUTAGE } else { AFTER_FAILURE };
+        self.retry_at = Some(Instant::now() + if is_transient(error) { after_outage } else { AFTER_REFUSAL });
         if is_transient(error) {
             tracing::warn!("{error:#}");
         } else if self.services.is_joined() {

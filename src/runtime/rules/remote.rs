@@ -53,7 +53,7 @@ pub async fn latest(store: &Store, known: Option<&Revision>) -> Option<Revision>
         return revision;
     }
     let announced = store.link()?.announced_revision().await.ok()??;
-    known.is_none_or(|known| announced.supersedes(known)).then_some(announced.revision)
+    known.is_none_or(|known| announced.is_as_recent_as(known)).then_some(announced.revision)
 }
 
 pub async fn body(store: &Store, revision: &Revision) -> Result<Arc<str>> {

@@ -127,6 +127,12 @@ impl Link {
         work: impl FnOnce(String) -> Reply,
     ) -> Result<()> {
         let [body_key, mark_key, reply_key] = self.relay_keys(&request.id);
+        // A request is added twice if Redis's reply to its sender was lost, and a second rollback would undo the first.
+        let mut mark = redis::cmd("SET");
+        mark.arg(&mark_key).arg(1).arg("PX").arg(MARK_KEPT_MS).arg("GET");
+        if let Ok(Some(_)) = self.query::<Option<String>>(&mark).await {
+            return Ok(());
+        }
         let working = async {
             let body = self.read_blob(&body_key).await?.context("Redis lost the request")?;
             ensure!(
@@ -141,8 +147,8 @@ impl Link {
         };
         let renewing = async {
             loop {
-                let _ = self.query::<()>(redis::cmd("SET").arg(&mark_key).arg(1).arg("PX").arg(MARK_KEPT_MS)).await;
                 tokio::time::sleep(RENEW_EVERY).await;
+                let _ = self.query::<()>(&mark).await;
             }
         };
         let reply = tokio::select! {

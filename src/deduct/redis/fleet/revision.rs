@@ -20,8 +20,8 @@ pub struct Announcement {
 impl Announcement {
     /// A replica or a snapshot may bring back an earlier announcement. A restored ledger also has lower numbers, but a
     /// worker announces those afresh.
-    pub fn supersedes(&self, known: &Revision) -> bool {
-        self.revision.number > known.number || self.announced_at > known.at
+    pub fn is_as_recent_as(&self, known: &Revision) -> bool {
+        self.revision == *known || self.revision.number > known.number || self.announced_at > known.at
     }
 }
 
