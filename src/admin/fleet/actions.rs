@@ -1,7 +1,5 @@
 //! Records who did what. Actions are stored in batches, so the checkout's calls cost no transaction of their own.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use axum::http::StatusCode;
 
@@ -14,7 +12,6 @@ use crate::domain::ids::OrderId;
 /// While no store takes them. Beyond this, new ones go to the log.
 const MOST_WAITING: usize = 100_000;
 const BATCH: usize = 1000;
-const LEDGER_TIMEOUT: Duration = Duration::from_secs(2);
 const MOST_TARGET_BYTES: usize = 255;
 const MOST_DETAIL_BYTES: usize = 2048;
 const ROUTINE_CALLS: [&str; 1] = ["POST /orders/{id}/pay"];
@@ -50,10 +47,7 @@ impl Fleet {
             if batch.is_empty() {
                 return Ok(());
             }
-            let in_ledger = async {
-                let storing = store.ledger().context("this process has no ledger")?.store_actions(&batch);
-                tokio::time::timeout(LEDGER_TIMEOUT, storing).await.context("the ledger does not answer")?
-            };
+            let in_ledger = async { store.ledger().context("this process has no ledger")?.store_actions(&batch).await };
             match (in_ledger.await, store.link()) {
                 (Err(_), Some(link)) => link.leave_actions(&batch).await?,
                 (result, _) => result?,

@@ -19,7 +19,7 @@ use crate::telemetry::misses::MISSES;
 
 const BOARD: &str = "processes";
 /// For each store. The status matters most while one is down, so it must not wait long.
-const TIMEOUT: Duration = Duration::from_millis(700);
+pub(super) const TIMEOUT: Duration = Duration::from_millis(700);
 const MOST_MISSES: usize = 10;
 
 /// Fields have defaults, so processes of different releases can read each other.
@@ -79,11 +79,10 @@ impl Fleet {
 
     async fn posting(&self, gateway: &Gateway) -> Posting {
         let (store, config) = (&gateway.service.store, gateway.rules.load().config.clone());
-        let mut orders = None;
-        if let Some(ledger) = store.ledger() {
-            let sales = config.real_sales().map(|sale| sale.id.as_str()).collect();
-            orders = Some(timeout(TIMEOUT, ledger.order_counts(sales)).await.ok().and_then(Result::ok));
-        }
+        let orders = match store.ledger() {
+            Some(ledger) => Some(self.ledger_probe.order_counts(ledger, &config).await),
+            None => None,
+        };
         let mut requests = json!(REQUESTS.summary());
         requests["connections"] = gateway.connections.count().into();
         let has_queue = store.has_redis() && store.ledger().is_some();

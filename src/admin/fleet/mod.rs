@@ -4,6 +4,7 @@
 mod actions;
 mod board;
 mod overview;
+mod probe;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 
 use self::board::{AuditResult, Posting};
 pub use self::overview::Overview;
+use self::probe::LedgerProbe;
 use crate::clock;
 use crate::config::Config;
 use crate::domain::history::{Action, Author};
@@ -32,6 +34,7 @@ pub struct Fleet {
     name: String,
     pub role: &'static str,
     state: Mutex<State>,
+    ledger_probe: Arc<LedgerProbe>,
     actions: Mutex<VecDeque<Action>>,
     /// Held while actions are being stored.
     storing: tokio::sync::Mutex<()>,
@@ -56,6 +59,7 @@ impl Fleet {
             name: format!("{}:{}", host.trim(), config.admin.listen.port()),
             role,
             state: Mutex::default(),
+            ledger_probe: Arc::default(),
             actions: Mutex::default(),
             storing: Default::default(),
         })

@@ -65,11 +65,11 @@ pub enum Outcome {
     Older(u64),
 }
 
-pub async fn current_revision(ledger: &Ledger) -> Result<Option<Revision>> {
-    tokio::time::timeout(LEDGER_TIMEOUT, ledger.current_revision())
-        .await
-        .map_err(|_| StoreError::Timeout)
-        .context("ledger")?
+/// The query has a task of its own. Cancelling it would close its connection, and so slow a slow ledger further.
+pub async fn current_revision(ledger: &Arc<Ledger>) -> Result<Option<Revision>> {
+    let ledger = ledger.clone();
+    let asking = tokio::spawn(async move { ledger.current_revision().await });
+    tokio::time::timeout(LEDGER_TIMEOUT, asking).await.map_err(|_| StoreError::Timeout).context("ledger")??
 }
 
 /// `known` are configurations of this process, which give the local settings and save building the same rules again.
@@ -88,7 +88,7 @@ pub async fn decide(store: &Store, known: &[Arc<Config>], proposal: &Proposal) -
 }
 
 struct Judge<'a> {
-    ledger: &'a Ledger,
+    ledger: &'a Arc<Ledger>,
     known: &'a [Arc<Config>],
     proposal: &'a Proposal,
 }

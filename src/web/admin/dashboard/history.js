@@ -35,7 +35,7 @@ async function refresh() {
   }
 }
 
-const moment = (/** @type {string} */ at) => new Date(at).toLocaleString(undefined, { dateStyle: "short", timeStyle: "medium" });
+const moment = (/** @type {string} */ at) => h("time", "", new Date(at).toLocaleString(undefined, { dateStyle: "short", timeStyle: "medium" }));
 
 /** @param {import("./api.js").Status} status */
 export function showHistory({ revision }) {
