@@ -30,14 +30,15 @@ on_both_stores!(places_survive_kill_9_before_and_after_the_draw);
 #[tokio::test]
 async fn second_gateway_gives_the_same_entries_and_places() {
     let store = Store::redis();
-    let mut node = Node::start(store.config(slow_queue())).await;
-    let mut other = Node::start_as("gateway", store.config(slow_queue())).await;
+    let rules = store.config(slow_queue());
+    let mut node = Node::start(rules.clone()).await;
+    let other = Node::start_as("gateway", rules).await;
     let mut entrants = enter_all(&node.buyers("here", 10)).await;
     entrants.extend(enter_all(&other.buyers("there", 10)).await);
     assert_eq!(other.buyer("here3").ask_entry().await["number"], 4);
 
     node.open().await;
-    other.amend(json!({"opens": node.config["sales"][0]["opens"]})).await;
+    eventually("the sale opens there", async || other.buyer("").state().await["state"] != "upcoming").await;
     let at = |node| entrants.iter().map(|buyer| buyer.at(node)).collect::<Vec<_>>();
     let drawn = places(&at(&node)).await;
     assert_eq!(places(&at(&other)).await, drawn);

@@ -151,12 +151,12 @@ on_both_stores!(
 #[tokio::test]
 async fn offers_reach_a_gateway_without_a_ledger_and_survive_a_loss_of_redis() {
     let store = Store::redis();
-    let mut worker = Node::start_as("worker", store.config(two_sizes(json!({})))).await;
-    let mut gateway = Node::start_as("gateway", store.config(two_sizes(json!({})))).await;
+    let rules = store.config(two_sizes(json!({})));
+    let mut worker = Node::start_as("worker", rules.clone()).await;
+    let gateway = Node::start_as("gateway", rules).await;
     let entrants = enter_with(&gateway, &["product=s42"; 3]).await;
-    let opens = json!({"opens": time_in(0.0)});
-    worker.amend(opens.clone()).await;
-    gateway.amend(opens).await;
+    worker.amend(json!({"opens": time_in(0.0)})).await;
+    eventually("the sale opens", async || gateway.get("/drop/sales/launch").await["state"] != "upcoming").await;
     let line = by_place(entrants).await;
     line[0].await_poll("turn", json!(true)).await;
     let order = line[0].product("s42").hold().await;
