@@ -40,7 +40,8 @@ pub async fn guard(
     if spec.method == Method::GET || query.split('&').any(|pair| pair == "dry_run=true") {
         return Ok(running.await);
     }
-    let target = path.iter().next().map_or("", |(_, value)| value).to_owned();
+    // The record of an erasure must not keep the id.
+    let target = path.iter().next().filter(|_| spec.method != Method::DELETE).map_or("", |(_, value)| value).to_owned();
     // A task of its own, so that the call is recorded even if its client hangs up.
     let recording = tokio::spawn(async move {
         let response = running.await;

@@ -15,9 +15,10 @@ pub fn table() -> Vec<Route> {
         get("/history", &[Read], rules::history).parameters(&["target", "before", "limit"]).on_ledger(),
         get("/queue", &[Checkout, Support], orders::queued).parameters(&["user", "order"]),
         get("/orders/{id}", &[Checkout, Support], orders::order).on_ledger(),
-        post("/orders/{id}/pay", &[Checkout], orders::pay).on_ledger(),
+        post("/orders/{id}/pay", &[Checkout], orders::pay).parameters(&["reference"]).on_ledger(),
+        post("/orders/{id}/extend", &[Checkout, Support], orders::extend).parameters(&["by", "reference"]).on_ledger(),
         post("/orders/{id}/cancel", &[Checkout, Support], orders::cancel).on_ledger(),
-        post("/orders/{id}/refund", &[Support], orders::refund).on_ledger(),
+        post("/orders/{id}/refund", &[Support], orders::refund).parameters(&["quantity", "reference"]).on_ledger(),
         post("/sales/{sale}/pause", &[Operate], sales::set_paused::<true>),
         post("/sales/{sale}/resume", &[Operate], sales::set_paused::<false>),
         get("/sales/{sale}/audit", &[Read], sales::audit).on_ledger(),
@@ -28,6 +29,7 @@ pub fn table() -> Vec<Route> {
         post("/sales/{sale}/draw", &[Operate], sales::mix).fields(&["public_value"]).on_ledger(),
         post("/sales/{sale}/practice/reset", &[Operate], sales::reset_practice).on_ledger(),
         get("/users/{user}", &[Checkout, Support], users::user).on_ledger(),
+        delete("/users/{user}", &[Support], users::erase).on_ledger(),
         post("/reload", &[Operate], rules::reload).parameters(&["force", "dry_run"]),
         post("/rollback", &[Operate], rules::rollback).parameters(&["to", "force", "dry_run"]),
         post("/upgrade", &[Operate], process::upgrade),
@@ -58,6 +60,11 @@ fn get<T: 'static>(path: &'static str, scopes: &'static [Scope], handler: impl H
 
 fn post<T: 'static>(path: &'static str, scopes: &'static [Scope], handler: impl Handler<T, Admin>) -> Route {
     Route::new(Method::POST, path, scopes, routing::post(handler))
+}
+
+/// The history does not name what such a call removes.
+fn delete<T: 'static>(path: &'static str, scopes: &'static [Scope], handler: impl Handler<T, Admin>) -> Route {
+    Route::new(Method::DELETE, path, scopes, routing::delete(handler))
 }
 
 impl Route {

@@ -134,3 +134,37 @@ pub fn audit(audit: &Value) -> String {
     }
     lines.join("\n")
 }
+
+pub fn order(order: &Value) -> String {
+    let fields = [
+        "order",
+        "sale",
+        "product",
+        "user",
+        "status",
+        "quantity",
+        "bought",
+        "price",
+        "reference",
+        "test",
+        "created_at",
+        "pay_by",
+        "updated_at",
+    ];
+    fields.map(|field| format!("{field:12}{}", text(&order[field]))).join("\n")
+}
+
+pub fn user(user: &Value) -> String {
+    let in_words = |event: &Value| {
+        let facts = ["number", "place", "product", "quantity", "seconds", "reference"].into_iter();
+        let facts = facts.filter(|fact| !event[fact].is_null()).map(|fact| format!("{fact} {}", text(&event[fact])));
+        let mut row = event.clone();
+        row["detail"] = facts.collect::<Vec<_>>().join(", ").into();
+        row
+    };
+    let (id, events) = (text(&user["user"]), items(&user["timeline"]).iter().map(in_words).collect::<Vec<_>>());
+    match events.is_empty() {
+        true => format!("User {id} has no entry and no order."),
+        false => format!("User {id}\n\n{}", table(&events, &["/at", "/sale", "/event", "/order", "/detail"])),
+    }
+}

@@ -9,6 +9,7 @@ mod draw;
 mod operate;
 mod rehearse;
 mod setup;
+mod support;
 
 use std::io::Write;
 use std::path::PathBuf;

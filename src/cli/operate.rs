@@ -8,8 +8,7 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
 use super::client::{Operator, accepted};
-use super::describe::{self, text};
-use super::{ConfigFile, say};
+use super::{ConfigFile, describe, say, support};
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -23,13 +22,6 @@ pub struct Common {
 #[derive(clap::Args)]
 pub struct OnSale {
     sale: String,
-    #[command(flatten)]
-    common: Common,
-}
-
-#[derive(clap::Args)]
-pub struct OnOrder {
-    order: String,
     #[command(flatten)]
     common: Common,
 }
@@ -78,12 +70,8 @@ pub enum Command {
     Pause(OnSale),
     /// Sell again
     Resume(OnSale),
-    /// Mark a held order as paid
-    Pay(OnOrder),
-    /// Cancel a held order and return its units
-    Cancel(OnOrder),
-    /// Mark a paid order as refunded and return its units
-    Refund(OnOrder),
+    #[command(flatten)]
+    Support(support::Command),
     /// Check that stock = available + queued + held + paid
     Audit(OnSale),
     /// Export a sale's orders as CSV, or JSON Lines
@@ -134,13 +122,6 @@ impl Common {
 
 pub async fn run(command: Command) -> Result<()> {
     let plain = |request| request;
-    let settle = async |OnOrder { order, common }, step| {
-        common
-            .call(Method::POST, &["orders", &order, step], plain, |answer| {
-                format!("Order {order} is {}.", text(&answer["status"]))
-            })
-            .await
-    };
     let switch = async |OnSale { sale, common }, step| {
         common.call(Method::POST, &["sales", &sale, step], plain, |_| format!("Sale {sale} is {step}d.")).await
     };
@@ -159,9 +140,7 @@ pub async fn run(command: Command) -> Result<()> {
         }
         Command::Pause(on) => switch(on, "pause").await,
         Command::Resume(on) => switch(on, "resume").await,
-        Command::Pay(on) => settle(on, "pay").await,
-        Command::Cancel(on) => settle(on, "cancel").await,
-        Command::Refund(on) => settle(on, "refund").await,
+        Command::Support(command) => support::run(command).await,
         Command::Purge { prefix, common } => {
             let describe = |answer: &Value| format!("Pages purged: {}", answer["purged"]);
             common

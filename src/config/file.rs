@@ -50,6 +50,7 @@ section!(
         token_ttl: Span = Span::seconds(120),
         prefix: String = "/drop".into(),
         timezone: Option<String> = None,
+        retention: Option<Span> = None,
         log: Log = Log::default(),
         origin: List<String> = List::default(),
         site: Site = Site::default(),

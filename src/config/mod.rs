@@ -56,6 +56,7 @@ pub struct Config {
     /// The one that signs, then those still accepted.
     pub secrets: Vec<Secret>,
     pub token_ttl: Span,
+    pub retention: Option<Span>,
     pub prefix: String,
     pub log: file::Log,
     pub site: site::Site,
@@ -186,6 +187,7 @@ impl Config {
             database,
             secrets,
             token_ttl: file.token_ttl,
+            retention: file.retention,
             prefix: file.prefix.trim_end_matches('/').into(),
             log: file.log,
             site: site::Site::build(&file.origin.0, file.site, &file.sales, source)?,
@@ -218,6 +220,8 @@ fn check_ranges(file: &file::File) -> Result<()> {
     ensure!(segments.is_some_and(|path| path.split('/').all(segment)), "prefix: expected a plain path such as /drop");
     ensure!((0.0..=1.0).contains(&file.log.access), "log.access: must be from 0 to 1");
     ensure!(file.token_ttl.millis() >= 1000, "token_ttl: must be at least 1s");
+    let is_long_enough = file.retention.is_none_or(|span| span.millis() >= 1000);
+    ensure!(is_long_enough, "retention: must be at least 1s; leave it out to keep user ids for ever");
     ensure!(file.threads.is_none_or(|threads| threads.get() <= 1024), "threads: must be at most 1024");
     ensure!(!file.listen.redirect || file.listen.https.is_some(), "listen.redirect: needs `listen.https`");
     let has_proxies = !file.trusted_proxies.0.is_empty();

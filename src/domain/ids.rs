@@ -9,6 +9,7 @@ use std::ops::Deref;
 
 use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::time::Millis;
 
@@ -61,6 +62,25 @@ name!(
 );
 name!(ProductId, 128);
 name!(UserId, 255);
+name!(
+    /// The shop's own name for a payment, a refund or an extension.
+    Reference,
+    255
+);
+
+const ALIAS_PREFIX: &str = "erased:";
+
+impl UserId {
+    /// What stands in for an erased id. Without the key, nothing leads from one to the other.
+    pub fn alias(key: &str, user: &str) -> UserId {
+        let digest = Sha256::new().chain_update(key).chain_update([0]).chain_update(user).finalize();
+        UserId(compact_str::format_compact!("{ALIAS_PREFIX}{}", hex::encode(&digest[..16])))
+    }
+
+    pub fn is_alias(&self) -> bool {
+        self.strip_prefix(ALIAS_PREFIX).and_then(OrderId::parse).is_some()
+    }
+}
 
 pub const PRACTICE_SUFFIX: &str = "~test";
 

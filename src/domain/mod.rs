@@ -1,5 +1,6 @@
 //! The types and arithmetic that every layer shares. Nothing here does I/O or reads a clock.
 
+pub mod adjustment;
 pub mod arrivals;
 pub mod book;
 pub mod catalogue;

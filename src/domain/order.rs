@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::ids::{OrderId, ProductId, SaleId, UserId};
+use super::ids::{OrderId, ProductId, Reference, SaleId, UserId};
 use super::time::{Millis, Stamp};
 use crate::named_enum;
 
@@ -130,6 +130,7 @@ pub struct Order {
     pub sale: SaleId,
     pub product: ProductId,
     pub user: UserId,
+    /// The units that it has, or had when it ended. A refund of a part lowers it.
     pub quantity: u32,
     pub price: i64,
     pub status: Status,
@@ -141,9 +142,20 @@ pub struct Order {
     pub created_at: Stamp,
     pub pay_by: Stamp,
     pub updated_at: Stamp,
+    /// The quantity when it was made.
+    pub bought: u32,
+    /// Of its payment.
+    pub reference: Option<Reference>,
+    #[serde(skip)]
+    pub paid_at: Millis,
 }
 
 impl Order {
+    /// The deadline decides, even if the expiry task has not marked the order yet.
+    pub fn is_overdue(&self, now: Millis) -> bool {
+        self.status == Status::Held && self.pay_by.0 <= now
+    }
+
     pub fn brief(&self) -> Brief {
         Brief { id: self.order, status: self.status, quantity: self.quantity, pay_by: self.pay_by.0, offer: self.offer }
     }

@@ -8,6 +8,7 @@ pub mod log;
 pub mod orders;
 pub mod reports;
 pub mod sales;
+pub mod users;
 mod writer;
 
 use std::sync::Arc;

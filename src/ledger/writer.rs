@@ -202,6 +202,7 @@ impl Ledger {
         let found = SaleRow::find(&mut writer.db, id).await?;
         if let Some(sale) = found.filter(|sale| sale.active && sale.is_finished(writer.now)) {
             writer.announce(&sale.id, ENDED);
+            writer.drop_digests_of_erased(&sale).await?;
             writer.save(SaleRow { active: false, ..sale }).await?;
         }
         writer.commit().await
@@ -315,7 +316,7 @@ impl Writer<'_> {
         let log = self.flush_log().await?;
         self.record_alive().await?;
         self.db.commit().await?;
-        for entry in log.iter().filter(|entry| !entry.sale.is_practice() && !entry.is_extension()) {
+        for entry in log.iter().filter(|entry| !entry.sale.is_practice() && entry.name() == entry.reason) {
             entry.order.iter().for_each(|order| METRICS.orders[order.brief.status as usize].inc());
         }
         self.ledger.tail.lock().extend(log);

@@ -51,6 +51,7 @@ pub fn dashboard(name: &str) -> Option<Asset> {
         "main.js" => (JS, include_str!("admin/dashboard/main.js")),
         "sales.js" => (JS, include_str!("admin/dashboard/sales.js")),
         "site.js" => (JS, include_str!("admin/dashboard/site.js")),
+        "support.js" => (JS, include_str!("admin/dashboard/support.js")),
         "traffic.js" => (JS, include_str!("admin/dashboard/traffic.js")),
         "admin.css" => (CSS, ADMIN_CSS),
         "charts.js" => (JS, CHARTS),

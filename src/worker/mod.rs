@@ -1,5 +1,5 @@
 //! The background work of a process that has the ledger: consuming Redis's queues, replicating the ledger to Redis,
-//! timers, draws, sending events, and the audit.
+//! timers, draws, retention, sending events, and the audit.
 
 mod audit;
 mod consumer;
@@ -8,6 +8,7 @@ mod draws;
 mod kafka;
 pub mod outbox;
 mod replicator;
+mod retention;
 pub mod sinks;
 mod timers;
 
@@ -28,6 +29,7 @@ pub fn start(store: &Store) {
     let Some(batchers) = &store.batchers else { return };
     timers::spawn(&batchers.ledger, !store.has_redis());
     draws::spawn(&batchers.ledger);
+    retention::spawn(&batchers.ledger);
     let Some(link) = store.link() else { return };
     let in_use = Arc::new(AtomicU16::default());
     let (own_link, ledger, used) = (link.clone(), batchers.ledger.clone(), Arc::clone(&in_use));

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::sinks::{Event, Sink};
 use crate::clock;
 use crate::domain::ids::{self, OrderId};
-use crate::domain::order::Offer;
+use crate::domain::order::{Offer, Status};
 use crate::domain::time::{Millis, Stamp};
 use crate::ledger::log::outbox::{Chain, PAGE, Pending};
 use crate::ledger::log::{LogEntry, LoggedOrder};
@@ -131,11 +131,14 @@ fn event(ledger: &Identity, entry: &LogEntry) -> Event {
             if brief.offer != Offer::None {
                 data["offer"] = true.into();
             }
+            if brief.status == Status::Refunded || entry.is_partial_refund() {
+                data["refunded"] = entry.delta.into();
+            }
             ("order", user.to_string())
         }
     };
     let id = ledger.event_id(entry.seq);
     let body =
-        json!({"id": id, "type": format!("{subject}.{}", entry.reason), "timestamp": Stamp(entry.at), "data": data});
+        json!({"id": id, "type": format!("{subject}.{}", entry.name()), "timestamp": Stamp(entry.at), "data": data});
     Event { id, key, body: body.to_string() }
 }

@@ -60,8 +60,16 @@ pub async fn run(link: Arc<Link>, ledger: Arc<Ledger>, in_use: Arc<AtomicU16>) {
                     let entry = replicators.entry(sale.id.clone());
                     entry.or_insert_with(|| {
                         let pace = Pace::default();
-                        let replicator =
-                            Replicator { link, ledger, backlogs, sale, balance_at: None, finished_at: None, pace };
+                        let replicator = Replicator {
+                            link,
+                            ledger,
+                            backlogs,
+                            sale,
+                            balance_at: None,
+                            finished_at: None,
+                            is_erasing: false,
+                            pace,
+                        };
                         // After a panic the task ends, and the next round starts another.
                         Task::spawn(async move {
                             if catch_panic("bringing Redis level with the ledger", replicator.run()).await.is_none() {
@@ -85,6 +93,7 @@ struct Replicator {
     /// When the buckets are next to be checked for negative stock, after a change.
     balance_at: Option<Instant>,
     finished_at: Option<Instant>,
+    is_erasing: bool,
     pace: Pace,
 }
 
@@ -140,7 +149,11 @@ impl Replicator {
         let Ok(read) = tokio::time::timeout(Duration::from_secs(1), self.ledger.sale(&self.sale.id)).await else {
             bail!("the ledger does not answer");
         };
+        let probed_epoch = self.sale.state.epoch;
         self.sale = read?.context("the sale has left the ledger")?;
+        // The first probe after an erasure empties the shelves, which is no loss of data.
+        let is_erasing = probed_epoch < self.sale.state.erasures.epoch;
+        let was_erasing = std::mem::replace(&mut self.is_erasing, is_erasing);
         let is_finished = self.sale.is_finished(clock::wall());
         self.finished_at = is_finished.then(|| self.finished_at.unwrap_or_else(Instant::now));
         let has_lingered = !self.sale.active || self.finished_at.is_some_and(|at| at.elapsed() >= LINGER);
@@ -148,8 +161,9 @@ impl Replicator {
             return Ok(true);
         }
         // The keys of a finished sale may have been retired by another worker.
-        for shelf in
-            shelves.iter().filter(|shelf| shelf.emptied && !is_finished && self.sale.state.first_order_at.is_some())
+        for shelf in shelves
+            .iter()
+            .filter(|shelf| shelf.emptied && !is_finished && !was_erasing && self.sale.state.first_order_at.is_some())
         {
             METRICS.rebuilds.inc();
             tracing::warn!("{} is being rebuilt from the ledger", shelf.keys[0]);
@@ -224,7 +238,11 @@ impl Replicator {
         let mut failure = Ok(());
         while let Some(from) = shelves.iter().map(|shelf| shelf.applied).min().filter(|from| *from < head) {
             let to = head.min(from + LOG_PAGE);
-            let entries = self.ledger.log_of(&self.sale.id, from, to).await?;
+            // For a rebuild, this process's copy of the log will not do: it may name a user who has been erased since.
+            let entries = match shelves.iter().all(|shelf| shelf.open) {
+                true => self.ledger.log_of(&self.sale.id, from, to).await?,
+                false => LogEntry::of_sale(&mut self.ledger.read().await?, &self.sale.id, from, to).await?,
+            };
             let lines = lines_by_partition(&entries, &self.sale.terms.layout);
             let applying = shelves.iter_mut().map(|shelf| self.apply(&lines[shelf.partition], to, shelf));
             failure = join_all(applying).await.into_iter().collect::<Result<()>>().and(failure);

@@ -107,6 +107,28 @@ describe("the dashboard of a fleet", () => {
       assert.equal(await page.locator("#found").textContent(), "nobody");
     });
 
+    on("extends, refunds and erases from a look-up, whose timeline follows", async (page) => {
+      const user = `leaver-${role}`;
+      const order = await fleet.buy(user, "launch");
+      const press = (name) => page.getByRole("button", { name }).click();
+      page.on("dialog", (dialog) => dialog.accept());
+      await until("the order is held", () => fleet.admin("GET", `/users/${user}`).then((text) => text.includes(order)));
+      await lookUp(page, user);
+      await press("Extend by 10 minutes");
+      await shows(page.locator("#timeline"), "extended");
+      await press(`Erase ${user}`);
+      await shows(page.locator("#erase"), /is held/);
+
+      await fleet.admin("POST", `/orders/${order}/pay`);
+      await lookUp(page, order);
+      await press("Refund");
+      await shows(page.locator("#timeline"), "refunded");
+      assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+      await press(`Erase ${user}`);
+      await shows(page.locator("#orders"), /^erased:/);
+      await until("the sale is open again", () => fleet.buy(`after-${user}`, "launch").catch(() => false));
+    });
+
     on("says in view, within three seconds, that the process is frozen or unreachable", async (page) => {
       await page.getByLabel("User id or order number").scrollIntoViewIfNeeded();
       await page.clock.install();

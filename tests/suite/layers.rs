@@ -74,7 +74,8 @@ fn no_module_imports_one_above_it() {
         for path in line.split("crate::").skip(1) {
             // `crate::{a, b::c}` names several.
             let group = path.strip_prefix('{').map_or(vec![path], |group| group.split(',').collect());
-            let names = group.into_iter().filter_map(|path| path.trim().split(|c: char| !c.is_alphabetic() && c != '_').next());
+            let names =
+                group.into_iter().filter_map(|path| path.trim().split(|c: char| !c.is_alphabetic() && c != '_').next());
             let imported = names.filter(|name| *name != "named_enum" && !name.is_empty());
             wrong.extend(imported.filter(|name| layer(name) < layer(&module)).map(|name| format!("{place}: {name}")));
         }

@@ -2,12 +2,12 @@
 
 #[macro_use]
 mod harness;
-mod layers;
 mod chaos;
 mod config;
 mod edge;
 mod fairness;
 mod gate;
+mod layers;
 mod ops;
 mod rehearsal;
 mod simulation;

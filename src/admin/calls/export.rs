@@ -13,7 +13,8 @@ use crate::admin::error::ApiError;
 use crate::domain::ids::OrderId;
 use crate::domain::order::Order;
 
-const HEADINGS: &str = "order,sale,product,user,quantity,price,status,test,created_at,pay_by,updated_at\n";
+const HEADINGS: &str =
+    "order,sale,product,user,quantity,price,status,test,created_at,pay_by,updated_at,bought,reference\n";
 
 #[derive(serde::Deserialize)]
 pub struct Options {
@@ -68,11 +69,12 @@ pub(super) fn json_lines(rows: &[impl serde::Serialize]) -> anyhow::Result<Vec<u
 
 fn csv(orders: &[Order]) -> anyhow::Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
-    for Order { order, sale, product, user, quantity, price, status, test, created_at, pay_by, updated_at, .. } in
-        orders
-    {
+    for one in orders {
+        let Order { order, sale, product, user, quantity, price, status, test, created_at, pay_by, updated_at, .. } =
+            one;
+        let last = (updated_at, one.bought, one.reference.as_deref().map(as_text));
         let names = [sale.as_str(), product.as_str(), user.as_str()].map(as_text);
-        writer.serialize((order, names, quantity, price, status, test, created_at, pay_by, updated_at))?;
+        writer.serialize((order, names, quantity, price, status, test, created_at, pay_by, last))?;
     }
     Ok(writer.into_inner()?)
 }

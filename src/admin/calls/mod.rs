@@ -7,4 +7,5 @@ pub mod process;
 pub mod rules;
 pub mod sales;
 pub mod status;
+mod timeline;
 pub mod users;

@@ -1,5 +1,6 @@
 //! Calls on one order, and the search for orders that are still in the queue.
 
+use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -11,8 +12,11 @@ use serde_json::json;
 
 use crate::admin::Admin;
 use crate::admin::error::{Answer, ApiError};
-use crate::domain::ids::{OrderId, SaleId};
-use crate::domain::order::{Purchase, Status};
+use crate::config::values::Span;
+use crate::domain::adjustment::{Kind, LEAST_EXTENSION, MOST_EXTENSION, Refusal, Request};
+use crate::domain::ids::{OrderId, Reference, SaleId};
+use crate::domain::order::{Order, Purchase, Status};
+use crate::domain::store_error::StoreResult;
 
 /// How long a call waits for an order that may still be in the queue.
 const WAIT_FOR_QUEUED: Duration = Duration::from_secs(1);
@@ -26,42 +30,100 @@ pub async fn order(State(admin): State<Admin>, Path(order): Path<String>) -> Ans
     Ok(Json(json!(found.ok_or_else(|| no_order(&order))?)))
 }
 
-pub async fn pay(State(admin): State<Admin>, Path(order): Path<String>) -> Answer {
-    settle(admin, order, Status::Paid).await
+/// The route's row says which of these a call takes.
+#[derive(Deserialize)]
+pub struct Options {
+    reference: Option<String>,
+    by: Option<String>,
+    quantity: Option<NonZeroU32>,
+}
+
+impl Options {
+    fn reference(&self) -> Result<Option<Reference>, ApiError> {
+        let wrong = || ApiError::bad_request("`reference` is 1 to 255 bytes of plain text");
+        self.reference.as_deref().map(|text| Reference::new(text).ok_or_else(wrong)).transpose()
+    }
+}
+
+pub async fn pay(State(admin): State<Admin>, Path(order): Path<String>, Query(options): Query<Options>) -> Answer {
+    let reference = options.reference()?;
+    let order = settle(&admin, &order, Status::Paid, &reference).await?;
+    if order.reference != reference {
+        return Err(conflict(&order, "was paid under another reference, so this is a second payment"));
+    }
+    Ok(Json(json!({"order": order.order, "status": order.status})))
 }
 
 pub async fn cancel(State(admin): State<Admin>, Path(order): Path<String>) -> Answer {
-    settle(admin, order, Status::Cancelled).await
+    let order = settle(&admin, &order, Status::Cancelled, &None).await?;
+    Ok(Json(json!({"order": order.order, "status": order.status})))
 }
 
-pub async fn refund(State(admin): State<Admin>, Path(order): Path<String>) -> Answer {
-    settle(admin, order, Status::Refunded).await
+pub async fn extend(State(admin): State<Admin>, Path(order): Path<String>, Query(options): Query<Options>) -> Answer {
+    let by = options.by.as_deref().and_then(|text| text.parse::<Span>().ok()).map(Span::millis);
+    let by = by.filter(|by| (LEAST_EXTENSION..=MOST_EXTENSION).contains(by));
+    let by = by.ok_or_else(|| ApiError::bad_request("`by` is a duration from 1s to 1h, such as 10m"))?;
+    adjust(&admin, &order, Request { kind: Kind::Extension, amount: Some(by), reference: options.reference()? }).await
 }
 
-async fn settle(admin: Admin, order: String, wanted: Status) -> Answer {
-    let unknown = || no_order(&order);
-    let (id, batchers, started) = (OrderId::parse(&order).ok_or_else(unknown)?, admin.batchers()?, Instant::now());
-    let status = loop {
-        match batchers
-            .settle
-            .ask((id, wanted))
-            .await
-            .context("the ledger did not answer; it is safe to repeat the call")?
-        {
-            Some(status) => break status,
-            None if admin.gateway.service.store.has_redis() && started.elapsed() < WAIT_FOR_QUEUED => {
-                tokio::time::sleep(Duration::from_millis(50)).await;
-            }
-            None => return Err(unknown()),
-        }
-    };
-    if status != wanted {
-        let message = format!("order {id} is {}, so it cannot be {}", status.name(), wanted.name());
-        let mut conflict = ApiError::new(StatusCode::CONFLICT, "conflict", message);
-        (conflict.body["order"], conflict.body["status"]) = (json!(id), json!(status));
-        return Err(conflict);
+pub async fn refund(State(admin): State<Admin>, Path(order): Path<String>, Query(options): Query<Options>) -> Answer {
+    let (amount, reference) = (options.quantity.map(|units| units.get().into()), options.reference()?);
+    if amount.is_some() && reference.is_none() {
+        return Err(ApiError::bad_request("`quantity` needs a `reference`, or a repeat would refund more"));
     }
-    Ok(Json(json!({"order": id, "status": status})))
+    adjust(&admin, &order, Request { kind: Kind::Refund, amount, reference }).await
+}
+
+async fn settle(admin: &Admin, order: &str, wanted: Status, reference: &Option<Reference>) -> Result<Order, ApiError> {
+    let settler = &admin.batchers()?.settle;
+    let order = once_stored(admin, order, |id| settler.step(id, wanted, reference.clone())).await?;
+    if order.status == wanted { Ok(order) } else { Err(wrong_status(&order, wanted.name())) }
+}
+
+async fn adjust(admin: &Admin, order: &str, request: Request) -> Answer {
+    let settler = &admin.batchers()?.settle;
+    let (order, result) = once_stored(admin, order, |id| settler.adjust(id, request.clone())).await?;
+    let (done, amount): (_, fn(i64) -> String) = match request.kind {
+        Kind::Extension => ("extended", |millis| format!("{} s", millis / 1000)),
+        Kind::Refund => ("refunded", |units| format!("{units} of its units")),
+    };
+    match result {
+        Ok(()) => Ok(Json(json!(order))),
+        Err(Refusal::WrongStatus) => Err(wrong_status(&order, done)),
+        Err(Refusal::TooMuch(left)) => {
+            Err(conflict(&order, &format!("can be {done} by at most {} more", amount(left))))
+        }
+        Err(Refusal::ReferenceUsed(earlier)) => {
+            Err(conflict(&order, &format!("was {done} by {} under this reference", amount(earlier))))
+        }
+    }
+}
+
+/// Repeats `ask` while the order may still be in the queue.
+async fn once_stored<T, Asking>(admin: &Admin, order: &str, ask: impl Fn(OrderId) -> Asking) -> Result<T, ApiError>
+where
+    Asking: Future<Output = StoreResult<Option<T>>>,
+{
+    let (id, started) = (OrderId::parse(order).ok_or_else(|| no_order(order))?, Instant::now());
+    loop {
+        if let Some(found) = ask(id).await.context("the ledger did not answer; the call may have taken effect")? {
+            return Ok(found);
+        }
+        if !admin.gateway.service.store.has_redis() || started.elapsed() >= WAIT_FOR_QUEUED {
+            return Err(no_order(order));
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}
+
+fn wrong_status(order: &Order, done: &str) -> ApiError {
+    conflict(order, &format!("is {}, so it cannot be {done}", order.status.name()))
+}
+
+fn conflict(Order { order, status, .. }: &Order, cause: &str) -> ApiError {
+    let mut conflict = ApiError::new(StatusCode::CONFLICT, "conflict", format!("order {order} {cause}"));
+    (conflict.body["order"], conflict.body["status"]) = (json!(order), json!(status));
+    conflict
 }
 
 #[derive(Deserialize)]

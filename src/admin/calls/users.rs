@@ -2,21 +2,51 @@
 
 use axum::Json;
 use axum::extract::{Path, State};
+use axum::http::StatusCode;
 use serde_json::json;
 
+use super::timeline::timeline;
 use crate::admin::Admin;
 use crate::admin::error::{Answer, ApiError};
 use crate::domain::ids::UserId;
 
+fn user_id(text: &str) -> Result<UserId, ApiError> {
+    UserId::new(text).ok_or_else(|| ApiError::bad_request("a user id is 1 to 255 bytes of plain text"))
+}
+
 pub async fn user(State(admin): State<Admin>, Path(user): Path<String>) -> Answer {
-    let user = UserId::new(&user).ok_or_else(|| ApiError::bad_request("a user id is 1 to 255 bytes of plain text"))?;
-    let (mut entries, orders) = admin.batchers()?.ledger.user(&user).await?;
+    let user = user_id(&user)?;
+    let mut records = admin.batchers()?.ledger.user(&user).await?;
     let rules = admin.gateway.rules.load();
-    for entry in &mut entries {
+    for entry in &mut records.entries {
         entry.place = rules.live_sales.get(&entry.sale).and_then(|live| match live.sale.terms.has_line() {
             true => Some(live.view.line().as_ref()?.places.as_ref()?.of(entry.number)),
             false => Some(entry.number),
         });
     }
-    Ok(Json(json!({"user": user, "entries": entries, "orders": orders})))
+    let timeline = timeline(&records, |sale| {
+        let terms = rules.live_sales.get(sale).map(|live| &live.sale.terms);
+        terms.filter(|terms| terms.has_line()).map_or(0, |terms| terms.opens)
+    });
+    Ok(Json(json!({"user": user, "entries": records.entries, "orders": records.orders, "timeline": timeline})))
+}
+
+pub async fn erase(State(admin): State<Admin>, Path(user): Path<String>) -> Answer {
+    let (user, store, ledger) = (user_id(&user)?, &admin.gateway.service.store, &admin.batchers()?.ledger);
+    let refusal = |order, status| {
+        let message = format!("order {order} is {status}; erase its user once it is paid, cancelled or expired");
+        ApiError::new(StatusCode::CONFLICT, "conflict", message)
+    };
+    // What is still on its way to the ledger would bring the id back.
+    admin.fleet.store_actions(store).await?;
+    if let Some(link) = store.link() {
+        link.collect_actions(ledger).await?;
+        if let Some((_, queued)) = link.search_queues(|purchase| purchase.user == user).await?.found.first() {
+            // A message stays in the queue for a moment after its commit.
+            if ledger.order(queued.id).await?.is_none() {
+                return Err(refusal(queued.id, "queued"));
+            }
+        }
+    }
+    Ok(Json(json!(ledger.erase(&user).await?.map_err(|order| refusal(order, "held"))?)))
 }

@@ -118,13 +118,15 @@ impl Writer<'_> {
         touched.sort_by_key(|candidate| candidate.entry.number);
         let (changed, new) = touched.split_at(touched.partition_point(|one| one.entry.number <= entries_before));
         if sale.terms.makes_offers() {
-            store(&mut self.db, &sale.id, new, None).await?;
+            store(&mut self.db, &sale.id, new, None, self.now).await?;
         } else {
-            let rows: Vec<_> =
-                new.iter().map(|one| [Text(&sale.id), Int(one.entry.number as i64), Text(&one.user)]).collect();
-            self.db.insert("entries (sale, number, user_id)", &rows, "").await?;
+            let rows: Vec<_> = new
+                .iter()
+                .map(|one| [Text(&sale.id), Int(one.entry.number as i64), Text(&one.user), Int(self.now)])
+                .collect();
+            self.db.insert("entries (sale, number, user_id, entered_at)", &rows, "").await?;
         }
-        store(&mut self.db, &sale.id, changed, Some(&mut line.offers.revision)).await?;
+        store(&mut self.db, &sale.id, changed, Some(&mut line.offers.revision), self.now).await?;
         if sale.terms.waitlist {
             waiting::join(&mut self.db, &sale.id, &touched).await?;
             if sale.state.available > 0 {
@@ -136,7 +138,13 @@ impl Writer<'_> {
 }
 
 /// Stores new entries. With the sale's `revision`, it stores changes, and gives each the next revision.
-async fn store(db: &mut Db, sale: &str, entries: &[&Candidate], mut revision: Option<&mut u64>) -> Result<()> {
+async fn store(
+    db: &mut Db,
+    sale: &str,
+    entries: &[&Candidate],
+    mut revision: Option<&mut u64>,
+    now: Millis,
+) -> Result<()> {
     let ending =
         revision.as_ref().map(|_| db.dialect.or_update("sale, number", &["quantity", "choices", "passed", "revision"]));
     let choices: Vec<_> = entries.iter().map(|one| one.entry.choices.products_text()).collect();
@@ -152,8 +160,9 @@ async fn store(db: &mut Db, sale: &str, entries: &[&Candidate], mut revision: Op
             Text(claims),
             Int(entry.passed.into()),
             Int(revision.as_deref().map_or(0, |revision| *revision as i64)),
+            Int(now),
         ]);
     }
-    let into = "entries (sale, number, user_id, quantity, choices, claims, passed, revision)";
+    let into = "entries (sale, number, user_id, quantity, choices, claims, passed, revision, entered_at)";
     db.insert(into, &rows, &ending.unwrap_or_default()).await
 }

@@ -166,6 +166,7 @@ impl Writer<'_> {
         }
         let buyers: Vec<_> = candidates.values().map(|one| (&one.user, one.claims.as_str())).collect();
         let mut book = Book::load(&mut self.db, &sale.id, &buyers).await?;
+        book.add_erased(&mut self.db, sale, &buyers).await?;
         let banned = self.banned(buyers.iter().map(|(user, _)| *user).collect()).await?;
 
         let (known, mut passed) = (book.orders.len(), Vec::new());
@@ -175,7 +176,9 @@ impl Writer<'_> {
             for list in lists.iter_mut().filter(|list| list.starts_with(place) && is_served(list, supply)) {
                 list.remove_first();
             }
-            match candidate.decide(&sale.terms, &book, products, supply, banned.contains(&candidate.user)) {
+            // Nobody could be told of an offer to an erased user.
+            let is_excluded = banned.contains(&candidate.user) || candidate.user.is_alias();
+            match candidate.decide(&sale.terms, &book, products, supply, is_excluded) {
                 Decision::Skip => {}
                 Decision::PassOver => {
                     candidate.entry.passed = true;
@@ -194,7 +197,7 @@ impl Writer<'_> {
         }
         book.store(&mut self.db, &sale.id, known).await?;
         let passed: Vec<_> = passed.iter().collect();
-        super::store(&mut self.db, &sale.id, &passed, Some(&mut sale.state.line.offers.revision)).await
+        super::store(&mut self.db, &sale.id, &passed, Some(&mut sale.state.line.offers.revision), self.now).await
     }
 
     /// Those of these users who must get no offer. Every kind of ban belongs here. It runs within the transaction,
@@ -232,5 +235,8 @@ fn new_offer(sale: &SaleRow, product: &Stock, to: &Candidate, quantity: u32, pla
         created_at: Stamp(now),
         pay_by: Stamp(now + sale.terms.turn),
         updated_at: Stamp(now),
+        bought: quantity,
+        reference: None,
+        paid_at: 0,
     }
 }

@@ -70,6 +70,8 @@ pub(crate) const SELECT: &str = "SELECT seq, at, sale, product, reason, delta, o
 
 /// The stored reason of an entry that only moves a held order's `pay_by`.
 const EXTENDED: &str = "extended";
+/// The stored reason of an entry that returns some units of a paid order. Its quantity is what the order keeps.
+const PARTLY_REFUNDED: &str = "partly_refunded";
 
 /// The reasons of entries about a whole sale. They change no stock, and their `product` repeats the sale's id.
 pub const DRAWN: &str = "drawn";
@@ -94,8 +96,25 @@ impl LogEntry {
         self.delta == 0 && self.order.as_ref().is_some_and(|order| order.brief.status == Status::Held)
     }
 
+    /// The order was paid before and still is, with fewer units.
+    pub fn is_partial_refund(&self) -> bool {
+        self.delta > 0 && self.order.as_ref().is_some_and(|order| order.brief.status == Status::Paid)
+    }
+
+    /// The reason as it is stored and as events name it. It differs from `reason` where an order keeps its status.
+    pub fn name(&self) -> &'static str {
+        match (self.is_extension(), self.is_partial_refund()) {
+            (true, _) => EXTENDED,
+            (_, true) => PARTLY_REFUNDED,
+            _ => self.reason,
+        }
+    }
+
     /// What the entry adds to the product's held and paid units.
     pub fn effect(&self) -> Change {
+        if self.is_partial_refund() {
+            return Change::of(Status::Refunded, self.delta as u32);
+        }
         let step = self.order.as_ref().filter(|_| !self.is_extension());
         step.map(|order| Change::of(order.brief.status, order.brief.quantity)).unwrap_or_default()
     }
@@ -109,6 +128,7 @@ impl LogEntry {
     pub(crate) fn read(row: &Row) -> Result<LogEntry> {
         let reason = match row.text(4)? {
             EXTENDED => Status::Held.name(),
+            PARTLY_REFUNDED => Status::Paid.name(),
             reason => reason,
         };
         let order = Status::named(reason).map(|status| {
@@ -146,7 +166,7 @@ impl LogEntry {
                 Int(entry.at),
                 Text(&entry.sale),
                 Text(&entry.product),
-                Text(if entry.is_extension() { EXTENDED } else { entry.reason }),
+                Text(entry.name()),
                 Int(entry.delta),
             ];
             let Some(LoggedOrder { brief, user, price, claims }) = &entry.order else {

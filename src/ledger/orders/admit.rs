@@ -56,6 +56,7 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
     let mut products = Stock::some(&mut writer.db, &sale.id, ids).await?;
     let buyers: Vec<_> = purchases.iter().map(|purchase| (&purchase.user, purchase.claims.as_str())).collect();
     let mut book = Book::load(&mut writer.db, &sale.id, &buyers).await?;
+    book.add_erased(&mut writer.db, &sale, &buyers).await?;
     let mut used = used_ids(&mut writer.db, &purchases).await?;
     let known = book.orders.len();
     // Redis has already applied the restock delay to the purchases that it queued.
@@ -102,6 +103,9 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
             created_at: Stamp(writer.now),
             pay_by: Stamp(if status == Status::Held { writer.now + sale.terms.pay_within } else { 0 }),
             updated_at: Stamp(writer.now),
+            bought: purchase.quantity,
+            reference: None,
+            paid_at: 0,
         };
         let claims = if status == Status::Held { &purchase.claims[..] } else { "" };
         writer.record(&mut sale, product, &order, claims);

@@ -77,7 +77,7 @@ impl Writer<'_> {
                 order.updated_at = Stamp(self.now);
                 self.append(sale, &order.product, order.status.name(), 0, Some(order.logged("")));
             }
-            self.store_deadlines(&orders).await?;
+            self.store_orders(&orders).await?;
             self.flush_log().await?;
         }
         for sale in sales.into_values().flatten() {
@@ -98,13 +98,7 @@ impl Writer<'_> {
             }
             self.save(sale).await?;
         }
-        self.store_deadlines(&orders).await
-    }
-
-    async fn store_deadlines(&mut self, orders: &[Order]) -> Result<()> {
-        let rows: Vec<_> = orders.iter().map(Order::params).collect();
-        let ending = self.db.dialect.or_update("id", &["pay_by", "updated_at", "offer"]);
-        self.db.insert(&format!("orders ({})", Order::COLUMNS), &rows, &ending).await
+        self.store_orders(&orders).await
     }
 
     /// A long transaction is no outage, but the time that it stood still is.

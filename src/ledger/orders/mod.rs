@@ -1,5 +1,6 @@
 //! Orders: admitting, settling and reading them. This file maps an order to its row.
 
+pub mod adjust;
 pub(crate) mod admit;
 pub(crate) mod holds;
 pub mod queries;
@@ -9,15 +10,16 @@ pub(crate) mod settler;
 
 use anyhow::Result;
 
-use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
+use crate::domain::ids::{OrderId, ProductId, Reference, SaleId, UserId};
 use crate::domain::order::{Offer, Order, Status};
 use crate::domain::time::Stamp;
 use crate::ledger::db::{Int, Param, Row, Text};
 use crate::ledger::log::LoggedOrder;
+use crate::ledger::writer::Writer;
 
 impl Order {
-    pub(crate) const COLUMNS: &str =
-        "id, sale, product, user_id, quantity, price, status, test, place, created_at, pay_by, updated_at, offer";
+    pub(crate) const COLUMNS: &str = "id, sale, product, user_id, quantity, price, status, test, place, created_at, \
+                                      pay_by, updated_at, offer, bought, reference, paid_at";
 
     pub(crate) fn select(condition: &str) -> String {
         format!("SELECT {} FROM orders WHERE {condition}", Order::COLUMNS)
@@ -39,12 +41,19 @@ impl Order {
                 pay_by: Stamp(row.int(10)?),
                 updated_at: Stamp(row.int(11)?),
                 offer: Offer::from_stored(row.int(12)?),
+                bought: row.int(13)?.max(row.int(4)?) as u32,
+                reference: Reference::new(row.text(14)?),
+                paid_at: match row.int(15)? {
+                    // A payment that has no reference stores only its status and `updated_at`.
+                    0 if row.text(6)? == Status::Paid.name() => row.int(11)?,
+                    at => at,
+                },
             })
         };
         rows.iter().map(read).collect()
     }
 
-    pub(crate) fn params(&self) -> [Param<'_>; 13] {
+    pub(crate) fn params(&self) -> [Param<'_>; 16] {
         [
             Text(self.order.as_str()),
             Text(&self.sale),
@@ -59,10 +68,23 @@ impl Order {
             Int(self.pay_by.0),
             Int(self.updated_at.0),
             Int(self.offer as i64),
+            Int(self.bought.into()),
+            Text(self.reference.as_deref().unwrap_or("")),
+            Int(self.paid_at),
         ]
     }
 
     pub(crate) fn logged(&self, claims: &str) -> LoggedOrder {
         LoggedOrder { brief: self.brief(), user: self.user.clone(), price: self.price, claims: claims.into() }
+    }
+}
+
+impl Writer<'_> {
+    /// Stores changes to orders that exist, except to their status.
+    pub(crate) async fn store_orders(&mut self, orders: &[Order]) -> Result<()> {
+        let rows: Vec<_> = orders.iter().map(Order::params).collect();
+        let columns = ["user_id", "quantity", "pay_by", "updated_at", "offer", "bought", "reference", "paid_at"];
+        let ending = self.db.dialect.or_update("id", &columns);
+        self.db.insert(&format!("orders ({})", Order::COLUMNS), &rows, &ending).await
     }
 }

@@ -1,7 +1,6 @@
-//! Reading orders back: for a buyer, an export, a look-up and a gateway's view.
+//! Reading orders back: for a buyer, an export and a gateway's view.
 
 use anyhow::Result;
-use serde::Serialize;
 
 use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
 use crate::domain::order::{Brief, Order};
@@ -25,13 +24,6 @@ pub struct StockSnapshot {
     pub sale: SaleRow,
     pub products: Vec<Stock>,
     pub buyers: Vec<(ProductId, UserId)>,
-}
-
-#[derive(Serialize)]
-pub struct UserEntry {
-    pub sale: SaleId,
-    pub number: u64,
-    pub place: Option<u64>,
 }
 
 impl Order {
@@ -71,17 +63,6 @@ impl Ledger {
         let sql = Order::select(&format!("id > ? AND sale = ? ORDER BY id LIMIT {PAGE}"));
         let after = after.as_ref().map_or("", OrderId::as_str);
         Order::from_rows(self.read().await?.fetch(&sql, &[Text(after), Text(sale)]).await?)
-    }
-
-    /// A user's entries, without their places, and latest orders, over all sales.
-    pub async fn user(&self, user: &str) -> Result<(Vec<UserEntry>, Vec<Order>)> {
-        let mut db = self.read().await?;
-        let mut entries = Vec::new();
-        for row in db.fetch("SELECT sale, number FROM entries WHERE user_id = ?", &[Text(user)]).await? {
-            entries.push(UserEntry { sale: row.parsed(0, SaleId::new)?, number: row.int(1)? as u64, place: None });
-        }
-        let sql = Order::select(&format!("user_id = ? ORDER BY created_at DESC LIMIT {PAGE}"));
-        Ok((entries, Order::from_rows(db.fetch(&sql, &[Text(user)]).await?)?))
     }
 
     pub async fn stock_snapshot(&self, id: &str) -> Result<Option<StockSnapshot>> {

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use foldhash::{HashMap, HashSet};
 
 use crate::clock;
-use crate::domain::ids::{OrderId, SaleId};
+use crate::domain::ids::{OrderId, Reference, SaleId};
 use crate::domain::order::{Offer, Order, Status};
 use crate::domain::stock::Stock;
 use crate::domain::time::{Millis, Stamp};
@@ -19,38 +19,41 @@ pub struct Step {
     pub order: OrderId,
     /// `Held` confirms an offer.
     pub wanted: Status,
+    /// Of a payment.
+    pub reference: Option<Reference>,
     pub asked_at: Millis,
 }
 
 impl Ledger {
-    /// Moves each order to the status asked for, if it can go there. Returns the status that each has
+    /// Moves each order to the status asked for, if it can go there. Returns each as it is
     /// afterwards, or `None` for an order that is not in the ledger.
-    pub async fn settle(&self, asks: &[Step]) -> Result<Vec<Option<Status>>> {
+    pub async fn settle(&self, asks: &[Step]) -> Result<Vec<Option<Order>>> {
         let mut writer = self.write().await?;
         let ids = asks.iter().map(|step| step.order.as_str()).collect();
         let found = Order::from_rows(writer.db.fetch_in(&Order::select("id IN"), &[], ids).await?)?;
         let mut orders: HashMap<OrderId, Order> = found.into_iter().map(|order| (order.order, order)).collect();
         let (mut moved, mut confirmed) = (Vec::new(), Vec::new());
-        let mut statuses = Vec::with_capacity(asks.len());
-        for Step { order: id, wanted, asked_at } in asks {
-            statuses.push(orders.get_mut(id).map(|order| {
-                // The deadline decides, even if the expiry task has not marked the order yet.
-                let overdue = order.status == Status::Held && order.pay_by.0 <= *asked_at;
-                let next = if overdue { Status::Expired } else { *wanted };
+        let mut results = Vec::with_capacity(asks.len());
+        for Step { order: id, wanted, reference, asked_at } in asks {
+            results.push(orders.get_mut(id).map(|order| {
+                let next = if order.is_overdue(*asked_at) { Status::Expired } else { *wanted };
                 if order.status == next.comes_from() {
-                    order.status = next;
+                    (order.status, order.updated_at) = (next, Stamp(writer.now));
+                    if next == Status::Paid {
+                        (order.reference, order.paid_at) = (reference.clone(), writer.now);
+                    }
                     moved.push(order.clone());
                 } else if next == Status::Held && order.brief().is_open_offer() {
                     order.offer = Offer::Confirmed;
                     confirmed.push(order.clone());
                 }
-                order.status
+                order.clone()
             }));
         }
         writer.confirm_offers(confirmed).await?;
         apply(&mut writer, moved).await?;
         writer.commit().await?;
-        Ok(statuses)
+        Ok(results)
     }
 
     /// Expires one batch. Returns whether more may be due.
@@ -81,7 +84,8 @@ impl Ledger {
             let Some(last) = page.last() else { break };
             after = Some(last.order);
             let live = || page.iter().filter(|order| order.status.is_live());
-            let step = |order: &Order, wanted| Step { order: order.order, wanted, asked_at: clock::wall() };
+            let step =
+                |order: &Order, wanted| Step { order: order.order, wanted, reference: None, asked_at: clock::wall() };
             let asks: Vec<_> =
                 live().flat_map(|order| [step(order, Status::Cancelled), step(order, Status::Refunded)]).collect();
             self.settle(&asks).await?;
@@ -93,7 +97,7 @@ impl Ledger {
 }
 
 /// Stores orders that have each made one step, in the order given.
-async fn apply(writer: &mut Writer<'_>, mut moved: Vec<Order>) -> Result<()> {
+pub(super) async fn apply(writer: &mut Writer<'_>, mut moved: Vec<Order>) -> Result<()> {
     moved.iter_mut().for_each(|order| order.updated_at = Stamp(writer.now));
     for status in [Status::Paid, Status::Expired, Status::Cancelled, Status::Refunded] {
         let ids: Vec<&str> =
@@ -105,6 +109,12 @@ async fn apply(writer: &mut Writer<'_>, mut moved: Vec<Order>) -> Result<()> {
         let params = [Text(status.name()), Int(writer.now), Text(status.comes_from().name())];
         ensure!(writer.db.execute_in(&sql, &params, ids).await? == expected, "an order changed under the write lock");
     }
+    // A refund overwrites `updated_at`, which until then gave the time of the payment.
+    let has_more = |order: &&Order| match order.status {
+        Status::Paid => order.reference.is_some(),
+        status => status == Status::Refunded,
+    };
+    writer.store_orders(&moved.iter().filter(has_more).cloned().collect::<Vec<_>>()).await?;
     for id in moved.iter().map(|order| &order.sale).collect::<HashSet<_>>() {
         let mut sale = SaleRow::find(&mut writer.db, id).await?.with_context(|| format!("no row for sale `{id}`"))?;
         let own: Vec<&Order> = moved.iter().filter(|order| order.sale == *id).collect();

@@ -1,4 +1,4 @@
-//! Batches payments, cancellations and refunds, and remembers when each arrived.
+//! Batches payments, cancellations, extensions and refunds, and remembers when each arrived.
 //!
 //! A payment that came in time must not lose its order while it waits behind the crowd for the write lock.
 
@@ -9,10 +9,12 @@ use parking_lot::Mutex;
 
 use crate::batch::Batcher;
 use crate::clock;
-use crate::domain::ids::OrderId;
-use crate::domain::order::Status;
+use crate::domain::adjustment::Request;
+use crate::domain::ids::{OrderId, Reference};
+use crate::domain::order::{Order, Status};
 use crate::domain::store_error::StoreResult;
 use crate::domain::time::Millis;
+use crate::ledger::orders::adjust::{Adjusted, Ask};
 use crate::ledger::orders::settle::Step;
 use crate::ledger::writer::Ledger;
 
@@ -47,13 +49,16 @@ impl Drop for Arrival<'_> {
 
 pub struct Settler {
     ledger: Arc<Ledger>,
-    batcher: Batcher<Step, Option<Status>>,
+    batcher: Batcher<Step, Option<Order>>,
+    adjuster: Batcher<Ask, Option<Adjusted>>,
 }
 
 impl Settler {
     pub(crate) fn spawn(ledger: Arc<Ledger>) -> Settler {
         let batcher = Batcher::on(ledger.clone(), 2048, |ledger, steps| async move { ledger.settle(&steps).await });
-        Settler { ledger, batcher }
+        // Each of these takes several statements, so a batch is smaller.
+        let adjuster = Batcher::on(ledger.clone(), 64, |ledger, asks| async move { ledger.adjust(&asks).await });
+        Settler { ledger, batcher, adjuster }
     }
 
     /// Takes up an offer. It has no effect on any other order.
@@ -61,9 +66,24 @@ impl Settler {
         self.ask((order, Status::Held)).await.map(drop)
     }
 
-    /// The result is as for [`Ledger::settle`].
+    /// The order's status afterwards, or `None` if it is not in the ledger.
     pub async fn ask(&self, (order, wanted): (OrderId, Status)) -> StoreResult<Option<Status>> {
+        Ok(self.step(order, wanted, None).await?.map(|order| order.status))
+    }
+
+    /// The result is as for [`Ledger::settle`].
+    pub async fn step(
+        &self,
+        order: OrderId,
+        wanted: Status,
+        reference: Option<Reference>,
+    ) -> StoreResult<Option<Order>> {
         let arrival = self.ledger.arrivals.add();
-        self.batcher.ask(Step { order, wanted, asked_at: arrival.1 }).await
+        self.batcher.ask(Step { order, wanted, reference, asked_at: arrival.1 }).await
+    }
+
+    pub async fn adjust(&self, order: OrderId, request: Request) -> StoreResult<Option<Adjusted>> {
+        let arrival = self.ledger.arrivals.add();
+        self.adjuster.ask(Ask { order, request, asked_at: arrival.1 }).await
     }
 }

@@ -91,7 +91,8 @@ impl Ledger {
 
         let first = state.first_order_at.unwrap_or(0);
         // Each point stands for as many changes as the next, so a refund days later takes no detail from the rush.
-        let paid = "CASE reason WHEN 'paid' THEN quantity WHEN 'refunded' THEN -quantity ELSE 0 END";
+        let paid = "CASE reason WHEN 'paid' THEN quantity WHEN 'refunded' THEN -quantity \
+                    WHEN 'partly_refunded' THEN -delta ELSE 0 END";
         let sql = format!(
             "SELECT MAX(at), {}, {} FROM (SELECT at, delta, {paid} AS paid, NTILE({MOST_POINTS}) OVER (ORDER BY seq) AS step \
              FROM stock_log WHERE seq > ? AND seq <= ? AND sale = ? AND order_id <> '' AND at >= ?) AS changes \

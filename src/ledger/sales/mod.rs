@@ -13,6 +13,7 @@ use crate::domain::stock::Stock;
 use crate::domain::terms::Terms;
 use crate::domain::time::Millis;
 use crate::ledger::db::{Db, Int, Row, Text};
+use crate::ledger::users::Erasures;
 
 /// Purchases that passed the gate just before closing have this long to reach the ledger.
 const CLOSING_GRACE: Millis = 5000;
@@ -49,6 +50,8 @@ pub struct SaleState {
     pub opened_at: Option<Millis>,
     pub sold_out_at: Option<Millis>,
     pub line: Line,
+    #[serde(default)]
+    pub erasures: Erasures,
 }
 
 /// Orders now in each state.
@@ -94,6 +97,10 @@ impl SaleRow {
     pub async fn all_active(db: &mut Db) -> Result<Vec<SaleRow>> {
         let rows = db.fetch("SELECT id, active, terms, state FROM sales WHERE active = 1", &[]).await?;
         rows.iter().map(SaleRow::read).collect()
+    }
+
+    pub(crate) async fn all_finished(db: &mut Db) -> Result<Vec<SaleRow>> {
+        db.fetch_as("SELECT id, active, terms, state FROM sales WHERE active = 0", &[], |row| SaleRow::read(&row)).await
     }
 
     fn read(row: &Row) -> Result<SaleRow> {

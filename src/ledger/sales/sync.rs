@@ -143,6 +143,7 @@ fn new_row(sale: &Sale, seq: i64) -> SaleRow {
         opened_at: None,
         sold_out_at: None,
         line: Line::new(new_seed()),
+        erasures: Default::default(),
     };
     SaleRow { id: sale.id.clone(), active: true, terms: sale.terms.clone(), state }
 }

@@ -148,7 +148,7 @@ async fn play(seed: u64, scale: usize, rounds: usize) {
                 };
                 let at = PRODUCTS.iter().position(|id| *id == order.product.as_str()).unwrap();
                 model.left[at] += if wanted == Status::Paid { 0 } else { order.quantity.into() };
-                steps.push(Step { order: order.order, wanted, asked_at });
+                steps.push(Step { order: order.order, wanted, reference: None, asked_at });
             }
         }
         subject.work_through_crashes(&steps, &mut rng).await;

@@ -54,7 +54,7 @@ def main():
     found = []
     for template, item in description["paths"].items():
         path = re.compile(re.sub(r"\{\w+\}", "[^/]+", template))
-        for method in item.keys() & {"get", "post"}:
+        for method in item.keys() & {"get", "post", "delete"}:
             name = f"{method.upper()} {template}"
             own = [each for each in exchanges if each["method"].lower() == method and path.fullmatch(each["path"])]
             if not any(200 <= each["status"] < 300 for each in own):

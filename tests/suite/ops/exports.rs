@@ -57,7 +57,10 @@ async fn long_export_has_one_heading_and_each_order_once() {
     let other = merged(sale(1), json!({"id": "other"}));
     let node = Node::start(config(json!({"sales": [sale(2100), other]}))).await;
     let empty = node.admin_get("/sales/launch/orders?format=csv").await.ok().text;
-    assert_eq!(empty.trim_end(), "order,sale,product,user,quantity,price,status,test,created_at,pay_by,updated_at");
+    assert_eq!(
+        empty.trim_end(),
+        "order,sale,product,user,quantity,price,status,test,created_at,pay_by,updated_at,bought,reference"
+    );
 
     node.buyer("ann").sale("other").hold().await;
     let mut sold: Vec<_> = crowd(&node.buyers("user", 2100)).await.iter().map(|reply| reply.string("order")).collect();

@@ -1,5 +1,7 @@
 //! The operator's side: the admin port, monitoring, and the files that ship beside the binary.
 
+mod checkout;
+mod erasure;
 mod exports;
 mod fleet;
 mod monitoring;

@@ -82,7 +82,10 @@ async fn play_buyers(node: &Node, recorder: &mut Recorder) -> [String; 2] {
 async fn play_operator(node: &Node, recorder: &mut Recorder, [first, second]: [String; 2]) {
     let (get, post) = (|path: &str| node.admin(Method::GET, path), |path: &str| node.admin(Method::POST, path));
     for (status, order, action) in [
-        (200, &first, "pay"),
+        (200, &first, "extend?by=1m"),
+        (200, &first, "pay?reference=one"),
+        (409, &first, "pay?reference=two"),
+        (400, &first, "refund?quantity=1"),
         (409, &first, "cancel"),
         (200, &first, "refund"),
         (200, &second, "cancel"),
@@ -134,6 +137,7 @@ async fn play_operator(node: &Node, recorder: &mut Recorder, [first, second]: [S
     for path in ["/history", "/status"] {
         recorder.expect(200, get(path)).await;
     }
+    recorder.expect(200, node.admin(Method::DELETE, "/users/bob")).await;
     recorder.expect(200, post("/upgrade")).await;
 }
 

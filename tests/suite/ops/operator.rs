@@ -175,7 +175,10 @@ async fn look_up_finds_one_users_entries_and_orders(store: Store) {
     assert_eq!(found["user"], user.user);
     assert_eq!(found["orders"].as_array().unwrap().len(), 1);
     assert_eq!((&found["orders"][0]["order"], &found["orders"][0]["status"]), (&json!(order), &json!("held")));
-    assert_eq!(node.admin_get("/users/nobody").await.ok().json, json!({"user": "nobody", "entries": [], "orders": []}));
+    assert_eq!(
+        node.admin_get("/users/nobody").await.ok().json,
+        json!({"user": "nobody", "entries": [], "orders": [], "timeline": []})
+    );
 }
 
 on_both_stores!(

@@ -105,6 +105,9 @@ impl MemoryStore {
             created_at,
             pay_by,
             updated_at,
+            bought: quantity,
+            reference: None,
+            paid_at: 0,
         };
         let outcome = Outcome::Ordered { order: order.brief(), left: None };
         self.book.add(order, "");

@@ -62,7 +62,7 @@ impl Sql {
         Self { url: format!("sqlite://{}/ledger.db", dir.path().display()), _keep: Box::new(dir) }
     }
 
-    fn server(database: Database) -> Self {
+    pub fn server(database: Database) -> Self {
         Self { url: database.url(), _keep: Box::new(database) }
     }
 

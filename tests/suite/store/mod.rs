@@ -5,7 +5,7 @@ mod buying;
 mod databases;
 pub mod events;
 mod fleet;
-mod ledger;
+pub mod ledger;
 mod life;
 mod model;
 mod outages;

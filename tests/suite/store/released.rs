@@ -37,11 +37,15 @@ async fn ledger_schema_1_and_redis_layout_1_keep_their_orders_and_entries() {
 
     let mut connection = sqlx::SqliteConnection::connect(&ledger).await.unwrap();
     let version = sqlx::query_scalar("SELECT value FROM meta WHERE name = 'version'").fetch_one(&mut connection).await;
-    assert_eq!(version.ok(), Some(4));
+    assert_eq!(version.ok(), Some(5));
     // Schema 1 kept no time of its last write, which must not read as an outage.
     assert_eq!(node.buyer("cy").orders().await[0]["status"], "held");
     let pay_by = node.admin_get("/users/cy").await["orders"][0]["pay_by"].as_str().unwrap().parse::<jiff::Timestamp>();
     assert!((0..60_000).contains(&(pay_by.unwrap().as_millisecond() - 2_114_248_218_062)));
+
+    let ann = node.admin_get("/users/ann").await.ok();
+    assert_eq!(ann["orders"][0]["bought"], ann["orders"][0]["quantity"]);
+    assert!(ann["timeline"].as_array().unwrap().iter().any(|step| step["event"] == "paid" && step["at"].is_string()));
 
     let enter = async |user| {
         send_until_known(node.buyer(user).sale("raffle").sale_request(reqwest::Method::POST, "/entry")).await
