@@ -9,7 +9,7 @@ use super::reply::encodings::{Effort, Encodings, Wanted, compress};
 use super::reply::prepared::PreparedReply;
 use crate::web::{self, Asset};
 
-const NAMES: [&str; 3] = ["dropgate.js", "dropgate.css", "pow.js"];
+const NAMES: [&str; 5] = ["dropgate.js", "dropgate.css", "pow.js", "check.js", "draw.js"];
 
 static PREPARED: LazyLock<Vec<Option<Encodings>>> =
     LazyLock::new(|| NAMES.iter().map(|name| prepare(web::widget(name)?).ok()).collect());

@@ -12,16 +12,36 @@ const JS: &str = "text/javascript; charset=utf-8";
 
 pub const FALLBACK: &str = include_str!("fallback.html");
 
-/// One script, so that a shop needs one tag.
-const WIDGET: &str = concat!(
-    "(() => {\n\"use strict\";\n",
-    include_str!("widget/messages.js"),
-    include_str!("widget/client.js"),
-    include_str!("widget/purchase.js"),
-    include_str!("widget/view.js"),
-    include_str!("widget/dropgate.js"),
-    "})();\n"
-);
+/// Joins the widget's files inside one function, so that the page gains no global name.
+macro_rules! script {
+    ($(styles: $styles:literal,)? [$($file:literal),+ $(,)?]) => {
+        concat!(
+            "(() => {\n\"use strict\";\n",
+            $("const STYLES = `", include_str!(concat!("widget/", $styles)), "`;\n",)?
+            $(include_str!(concat!("widget/", $file)),)+
+            "})();\n"
+        )
+    };
+}
+
+/// One script with its styles, so that a shop needs one tag and a buyer one request.
+const WIDGET: &str = script!(styles: "dropgate.css", [
+    "messages.js",
+    "words.js",
+    "timing.js",
+    "client.js",
+    "compute.js",
+    "model/saved.js",
+    "model/sale.js",
+    "model/entry.js",
+    "model/orders.js",
+    "model/purchase.js",
+    "model/model.js",
+    "view.js",
+    "card.js",
+    "picker.js",
+    "dropgate.js",
+]);
 const CHART_CSS: &str = include_str!("vendor/uplot.css");
 const CHART_JS: &str = include_str!("vendor/uplot.js");
 const ADMIN_CSS: &str = include_str!("admin/admin.css");
@@ -35,7 +55,9 @@ pub fn widget(name: &str) -> Option<Asset> {
     asset(match name {
         "dropgate.js" => (JS, WIDGET),
         "dropgate.css" => (CSS, include_str!("widget/dropgate.css")),
-        "pow.js" => (JS, include_str!("widget/pow.js")),
+        "pow.js" => (JS, script!(["jobs/sha256.js", "jobs/job.js", "jobs/pow.js"])),
+        "check.js" => (JS, script!(["check.js"])),
+        "draw.js" => (JS, script!(["jobs/sha256.js", "jobs/job.js", "jobs/draw.js"])),
         _ => return None,
     })
 }
@@ -65,6 +87,9 @@ pub fn shop(path: &str) -> Option<Asset> {
     asset(match path {
         "/" | "/checkout" => (HTML, include_str!("shop/index.html")),
         "/shop.js" => (JS, include_str!("shop/shop.js")),
+        "/words.js" => (JS, include_str!("shop/words.js")),
+        "/checkout.js" => (JS, include_str!("shop/checkout.js")),
+        "/page.js" => (JS, include_str!("shop/page.js")),
         "/shop.css" => (CSS, include_str!("shop/shop.css")),
         _ => return None,
     })

@@ -1,13 +1,8 @@
 // `dropgate demo` as a newcomer meets it: the printed lines, the shop in each mode, and the crowd.
 import assert from "node:assert/strict";
-import { execFile, spawn } from "node:child_process";
-import { once } from "node:events";
 import fs from "node:fs";
 import { after, before, describe, it } from "node:test";
-import { promisify } from "node:util";
-import { Browser, freePorts, launch, until, widget } from "./harness.js";
-
-const run = async (program, ...args) => (await promisify(execFile)(program, args)).stdout;
+import { Browser, assertAccessible, launch, run, startRedis, until, widget } from "./harness.js";
 
 async function startDemo(t, ...args) {
   const demo = launch(["demo", "--port", "0", ...args]);
@@ -20,10 +15,18 @@ async function startDemo(t, ...args) {
   return { ...demo, printed, url, admin, sales };
 }
 
-describe("the demo", () => {
+describe("the demo", { concurrency: 3 }, () => {
   let browser;
   before(async () => (browser = await Browser.start()));
   after(() => browser?.stop());
+
+  async function visitor(demo, user, options) {
+    const page = await browser.page(options);
+    await page.request.post(`${demo.url}demo/login`, { data: { user } });
+    await page.goto(demo.url);
+    const card = page.locator('[data-mode="first_come"]');
+    return { page, card, gate: widget(card.locator("drop-gate")) };
+  }
 
   it("buys with the curl lines that it prints, refuses an upgrade, and leaves nothing behind", async (t) => {
     const demo = await startDemo(t);
@@ -37,13 +40,11 @@ describe("the demo", () => {
   });
 
   it("signs in, buys and pays in each mode, through Redis and beside a crowd", async (t) => {
-    const port = `${(await freePorts(1))[0]}`;
-    const redis = spawn("redis-server", ["--bind", "127.0.0.1", "--port", port, "--save", ""], { stdio: "ignore" });
-    t.after(() => redis.kill());
-    await once(redis, "spawn").catch(() => assert.fail("redis-server is not on PATH: run scripts/setup.sh"));
-    await until("Redis answers", () => run("redis-cli", "-p", port, "set", "bystander", "1").catch(() => false));
-    // Fewer than the lottery's stock, so that the buyer is sure to be drawn.
-    const demo = await startDemo(t, "--redis", `redis://127.0.0.1:${port}`, "--crowd", "30");
+    const redis = await startRedis();
+    t.after(redis.stop);
+    await redis.command("set", "bystander", "1");
+    // So few that the buyer is sure to win one of five sizes.
+    const demo = await startDemo(t, "--redis", redis.url, "--crowd", "20");
 
     const page = await browser.page({ viewport: { width: 360, height: 740 } });
     const card = (name) => page.getByRole("article", { name });
@@ -59,11 +60,13 @@ describe("the demo", () => {
     for (const [mode, button] of [["Waiting room", "Join the queue"], ["Lottery", "Enter the draw"]]) {
       await card(mode).getByRole("button", { name: "New round" }).click();
       await card(mode).locator('[sale$="-2"]').waitFor();
+      for (const size of mode === "Lottery" ? [42, 41, 43, 40, 44] : []) await gate(mode).choose(`EU ${size}`);
       await gate(mode).press(button);
       await gate(mode).reaches("entered");
     }
+    await assertAccessible(page);
     async function buyAnd(mode, choice, status) {
-      await gate(mode).press("Buy now");
+      await gate(mode).press(mode === "Lottery" ? "Confirm my order" : "Buy now");
       await card(mode).getByRole("link", { name: "Pay now" }).click();
       await page.getByRole("button", { name: choice }).click();
       await page.getByText(status, { exact: true }).waitFor();
@@ -78,12 +81,86 @@ describe("the demo", () => {
     await gate("Lottery").reaches("signed_out");
     await page.finish();
 
-    assert.deepEqual((await demo.sales()).map(({ id, entries }) => [id, entries > 1]), [["launch", false], ["queue-2", true], ["lottery-2", true]]);
+    const played = async () => (await demo.sales()).filter(({ id }) => id !== "queue" && id !== "lottery");
+    assert.deepEqual((await played()).map(({ id, entries }) => [id, entries > 1]), [["launch", false], ["queue-2", true], ["lottery-2", true]]);
     await until("the crowd has bought in each sale, and some have paid", async () => {
-      const orders = (await demo.sales()).map((sale) => sale.orders);
+      const orders = (await played()).map((sale) => sale.orders);
       return orders.every(({ held, paid }) => held + paid > 1) && orders.some(({ paid }) => paid > 1);
-    });
+    }).catch(async () => assert.fail(`the crowd's orders are ${JSON.stringify((await played()).map((sale) => sale.orders))}`));
     assert.equal(await demo.stop(), 0);
-    assert.equal((await run("redis-cli", "-p", port, "keys", "*")).trim(), "bystander");
+    assert.equal((await redis.command("keys", "*")).trim(), "bystander");
+  });
+
+  it("stays in Chinese through sign-in, payment and a reload, and shows a winner the button on a phone", async (t) => {
+    const demo = await startDemo(t);
+    const page = await browser.page({ viewport: { width: 390, height: 720 } });
+    const gate = widget(page.locator("drop-gate").first());
+    async function assertChinese() {
+      // `innerText` stops at a shadow root, so the cards are read apart.
+      const texts = [await page.title(), ...(await page.locator('header, main:visible > :not(.embed), dialog[open], [part="card"]:visible').allInnerTexts())];
+      assert.deepEqual(texts.join(" ").replace(/Dropgate|[0-9a-f]{32}|EU|GB/g, "").match(/[a-z]{2,}/gi), null);
+    }
+    await page.goto(demo.url);
+    await page.getByRole("button", { name: "中文" }).click();
+    await gate.press("登录");
+    await page.getByLabel("名字").fill("小明");
+    await assertChinese();
+    await page.keyboard.press("Enter");
+    await gate.reaches("open");
+    await page.reload();
+    await gate.reaches("open");
+    // The buyer has scrolled just far enough to reach the button.
+    await gate.part("button").evaluate((button) => button.scrollIntoView({ block: "end" }));
+    await gate.press("立即抢购");
+    await gate.reaches("held");
+    const { y, height } = await gate.part("link").boundingBox();
+    assert.ok(y >= 0 && y + height <= 720, `the button ends at ${y + height}`);
+    await assertChinese();
+    await gate.part("link").click();
+    await page.getByRole("button", { name: "付款" }).click();
+    await page.getByText("已付款").waitFor();
+    await assertChinese();
+    await assertAccessible(page);
+    await page.finish();
+  });
+
+  it("counts down at the checkout, pays again after a lost reply, and forgets the order at sign-out", async (t) => {
+    const demo = await startDemo(t);
+    const { page, gate } = await visitor(demo, "payer");
+    await gate.win();
+    await page.clock.install();
+    await gate.part("link").click();
+    await page.getByText("Waiting for payment").waitFor();
+    assert.match(await page.getByRole("timer").textContent(), /^0[12]:\d\d$/);
+    // The demo gives two minutes to pay, so the page's clock is moved on instead.
+    await page.clock.fastForward("02:01");
+    await page.getByRole("timer").getByText("00:00").waitFor();
+    assert.equal(await page.getByRole("button", { name: "Pay" }).count(), 0);
+
+    await page.reload();
+    await page.route(/\/pay$/, (route) => route.fetch().then(() => route.abort()), { times: 1 });
+    await page.route(/\/orders$/, (route) => (page.sent("POST", /\/pay$/).length ? route.abort() : route.continue()));
+    await page.getByRole("button", { name: "Pay" }).click();
+    await page.getByText("Paid", { exact: true }).waitFor();
+    assert.equal(page.sent("POST", /\/pay$/).length, 2);
+
+    await page.unroute(/\/orders$/);
+    await page.getByRole("button", { name: "Sign out" }).click();
+    await page.getByText("Sign in to see this order").waitFor();
+    assert.deepEqual(await page.locator("#item, #order, #total").allTextContents(), ["–", "–", "–"]);
+    await page.finish();
+  });
+
+  it("leaves others their orders when a visitor starts a new round", async (t) => {
+    const demo = await startDemo(t);
+    const [holder, restless] = [await visitor(demo, "holder"), await visitor(demo, "restless")];
+    await holder.gate.win();
+    await restless.card.getByRole("button", { name: "New round" }).click();
+    await restless.card.locator('[sale="launch-2"][state="open"]').waitFor();
+    await holder.page.reload();
+    await holder.card.getByRole("link", { name: "Pay now" }).click();
+    await holder.page.getByRole("button", { name: "Pay" }).click();
+    await holder.page.getByText("Paid", { exact: true }).waitFor();
+    await Promise.all([holder.page.finish(), restless.page.finish()]);
   });
 });

@@ -5,6 +5,7 @@ import { createHmac, randomBytes } from "node:crypto";
 import { once } from "node:events";
 import fs from "node:fs";
 import http from "node:http";
+import { createRequire } from "node:module";
 import os from "node:os";
 import path from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -42,10 +43,10 @@ export async function freePorts(count) {
   return servers.map((server) => server.port);
 }
 
-/** Runs the binary until `stop`. `output()` is all that it has printed, and throws once it has died. */
-export function launch(args) {
-  assert.ok(fs.existsSync(BINARY), `${BINARY} is missing: run cargo build, or set DROPGATE_BIN`);
-  const child = spawn(BINARY, args, { stdio: ["ignore", "pipe", "pipe"] });
+/** Runs the binary, or a server, until `stop`. `output()` is all that it has printed, and throws once it has died. */
+export function launch(args, file = BINARY) {
+  assert.ok(fs.existsSync(file), `${file} is missing: run cargo build, or set DROPGATE_BIN`);
+  const child = spawn(file, args, { stdio: ["ignore", "pipe", "pipe"] });
   const exited = once(child, "exit");
   let printed = "";
   for (const stream of [child.stdout, child.stderr]) stream.on("data", (text) => (printed += text));
@@ -54,7 +55,7 @@ export function launch(args) {
   process.on("exit", () => child.kill("SIGKILL"));
   return {
     output() {
-      assert.equal(child.exitCode ?? child.signalCode, null, `dropgate ended early:\n${printed}`);
+      assert.equal(child.exitCode ?? child.signalCode, null, `${file} ended early:\n${printed}`);
       return printed;
     },
     async stop() {
@@ -65,21 +66,51 @@ export function launch(args) {
   };
 }
 
+export function program(...names) {
+  const folders = [...process.env.PATH.split(path.delimiter), "/usr/sbin"];
+  const found = folders.flatMap((dir) => names.map((name) => path.join(dir, name))).find((file) => fs.existsSync(file));
+  return found ?? assert.fail(`${names[0]} is not on PATH: run scripts/setup.sh`);
+}
+
+export const run = async (file, ...args) => (await promisify(execFile)(file, args)).stdout;
+
+export async function startRedis() {
+  const port = `${(await freePorts(1))[0]}`;
+  const server = launch(["--bind", "127.0.0.1", "--port", port, "--save", ""], program("redis-server"));
+  const command = (...args) => run("redis-cli", "-p", port, ...args);
+  await until("Redis answers", () => command("ping").catch(() => false));
+  return { url: `redis://127.0.0.1:${port}`, command, stop: server.stop };
+}
+
+const AXE = fs.readFileSync(createRequire(import.meta.url).resolve("axe-core/axe.min.js"), "utf8");
+
+/** Fails on what axe-core calls serious or critical. It takes a page of Playwright or of Puppeteer. */
+export async function assertAccessible(page) {
+  await page.evaluate(`${AXE}; null`);
+  const found = await page.evaluate(async () => {
+    const { violations } = await globalThis.axe.run({ resultTypes: ["violations"], preload: false });
+    return violations.filter(({ impact }) => impact === "serious" || impact === "critical").map(({ id, nodes }) => `${id}: ${nodes[0].html}`);
+  });
+  assert.deepEqual(found, []);
+}
+
+export const CHROMIUM_ARGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
+
 export class Browser {
   static async start() {
-    const candidates = process.env.PATH.split(path.delimiter).flatMap((dir) => ["chromium", "chromium-browser"].map((name) => path.join(dir, name)));
-    const executablePath = candidates.find((file) => fs.existsSync(file));
-    assert.ok(executablePath, "chromium is not on PATH: run scripts/setup.sh");
-    const args = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"];
-    return Object.assign(new Browser(), { chromium: await chromium.launch({ executablePath, args }) });
+    const executablePath = program("chromium", "chromium-browser");
+    return Object.assign(new Browser(), { chromium: await chromium.launch({ executablePath, args: CHROMIUM_ARGS }) });
   }
 
   /** A page with its own cookies. `close` fails on a script error, a policy violation or an outside request. */
   async page(options = {}) {
     const context = await this.chromium.newContext({ locale: "en-US", reducedMotion: "reduce", ...options });
     context.setDefaultTimeout(PATIENCE_MS);
-    const page = await context.newPage();
-    const faults = [], requests = [];
+    return this.#tab(context, []);
+  }
+
+  async #tab(context, faults) {
+    const page = await context.newPage(), requests = [];
     page.on("pageerror", (error) => faults.push(error.stack));
     page.on("dialog", (dialog) => faults.push(`a dialog opened: ${dialog.message()}`) && dialog.dismiss());
     page.on("console", (message) => /Content.Security.Policy/i.test(message.text()) && faults.push(message.text()));
@@ -89,6 +120,12 @@ export class Browser {
     });
     return Object.assign(page, {
       sent: (method, pattern) => requests.filter((request) => request.method === method && pattern.test(request.url)),
+      /** Another tab of the same browser, on the same address. */
+      duplicate: async () => {
+        const tab = await this.#tab(context, faults);
+        await tab.goto(page.url());
+        return tab;
+      },
       async finish() {
         await context.close();
         assert.deepEqual(faults, []);
@@ -101,6 +138,18 @@ export class Browser {
   }
 }
 
+function balance(nodes) {
+  let turn = 0;
+  return serve((request, response) => {
+    const { method, headers } = request;
+    const onward = http.request(nodes[turn++ % nodes.length].url + request.url, { method, headers }, (reply) => {
+      reply.pipe(response.writeHead(reply.statusCode, reply.headers));
+    });
+    request.pipe(onward).on("error", () => response.destroy());
+    response.on("close", () => onward.destroy());
+  });
+}
+
 /** A gateway in front of a one-page shop. Each test adds its own sale. */
 export class Gateway {
   #sales = [];
@@ -108,25 +157,39 @@ export class Gateway {
   #secret = randomBytes(32).toString("hex");
   token = randomBytes(16).toString("hex");
   dir = fs.mkdtempSync(path.join(os.tmpdir(), "dropgate-browser-"));
-  #file = path.join(this.dir, "dropgate.yaml");
+  /** The first has the ledger. */
+  #nodes = [];
 
-  /** `stop` is safe after a start that failed half-way. */
-  async start() {
+  /**
+   * A fleet is a worker and two gateways on one Redis, behind a balancer with no stickiness.
+   * `stop` is safe after a start that failed half-way.
+   */
+  async start({ fleet = false } = {}) {
     this.shop = await serve((request, response) => this.#shopPage(request, response));
-    [this.url, this.adminUrl] = (await freePorts(2)).map((port) => `http://127.0.0.1:${port}`);
-    this.#writeConfig();
-    this.process = launch(["run", "-c", this.#file]);
-    await until("the gateway is ready", () => {
-      this.process.output();
-      return fetch(`${this.adminUrl}/readyz`).then((response) => response.ok, () => false);
-    });
+    this.redis = fleet ? await startRedis() : undefined;
+    const roles = fleet ? ["worker", "gateway", "gateway"] : ["all"];
+    const urls = (await freePorts(2 * roles.length)).map((port) => `http://127.0.0.1:${port}`);
+    this.#nodes = roles.map((role, at) => ({ role, url: urls.pop(), adminUrl: urls.pop(), file: path.join(this.dir, at ? `gateway-${at}.yaml` : "dropgate.yaml") }));
+    this.balancer = fleet ? await balance(this.#nodes.slice(1)) : undefined;
+    this.url = (this.balancer ?? this.#nodes[0]).url;
+    this.adminUrl = this.#nodes[0].adminUrl;
+    for (const node of this.#nodes) {
+      this.#writeConfig(node);
+      node.process = launch(["run", "-c", node.file, "--role", node.role]);
+      await until("the process is ready", () => {
+        node.process.output();
+        return fetch(`${node.adminUrl}/readyz`).then((response) => response.ok, () => false);
+      });
+    }
+    this.process = this.#nodes[0].process;
   }
 
   // JSON is YAML. The limits are the defaults, which the widget has to live with.
-  #writeConfig() {
-    fs.writeFileSync(this.#file, JSON.stringify({
-      listen: { http: new URL(this.url).host },
-      admin: { listen: new URL(this.adminUrl).host, token: this.token },
+  #writeConfig({ file, url, adminUrl }) {
+    fs.writeFileSync(file, JSON.stringify({
+      listen: { http: new URL(url).host },
+      admin: { listen: new URL(adminUrl).host, token: this.token },
+      redis: this.redis?.url,
       origin: this.shop.url,
       threads: 1,
       secret: `purchase-${this.#secret}`,
@@ -141,24 +204,49 @@ export class Gateway {
   #shopPage(request, response) {
     const { pathname, searchParams } = new URL(request.url, this.url);
     const escape = (text) => text.replace(/[&"<]/g, (character) => `&#${character.charCodeAt(0)};`);
-    const attributes = [...searchParams].map(([name, value]) => `${name}="${escape(value)}"`).join(" ");
-    const policy = `default-src 'none'; script-src ${this.url}; style-src ${this.url}; connect-src ${this.url}; img-src data:`;
-    const body = pathname === "/" ? `<script src="${this.url}/drop/dropgate.js" defer></script><drop-gate ${attributes}></drop-gate>` : "Another page";
+    const attributes = [...searchParams].filter(([name]) => name !== "product").map(([name, value]) => `${name}="${escape(value)}"`).join(" ");
+    // One element for each `product`; an empty one shows the whole sale.
+    const products = searchParams.has("product") ? searchParams.getAll("product") : [""];
+    const elements = products.map((id) => `<drop-gate ${attributes} ${id && `product="${escape(id)}"`}></drop-gate>`).join("");
+    const policy = `default-src 'none'; script-src ${this.url}; connect-src ${this.url}; img-src data:`;
+    const body = pathname === "/" ? `<script src="${this.url}/drop/dropgate.js" defer></script>${elements}` : "Another page";
     response.writeHead(200, { "Content-Type": "text/html; charset=utf-8", "Content-Security-Policy": policy });
     response.end(`<!doctype html><html lang="en"><title>Shop</title><link rel="icon" href="data:,"><body>${body}`);
   }
 
   /** Adds a sale by a reload. Its one product is `item`, unless `product` says otherwise. */
-  addSale(sale, product = {}) {
-    const added = this.#reloads.then(async () => {
-      this.#sales.push({ checkout: "/checkout?order={order}", currency: "EUR", products: [{ id: "item", stock: 1, price: 49_900, ...product }], ...sale });
-      this.#writeConfig();
-      await this.admin("POST", "/reload");
-      const address = `${this.url}/drop/sales/${sale.id}/products/${encodeURIComponent(product.id ?? "item")}`;
-      await until("the stock is loaded", async () => (await (await fetch(address)).json()).left > 0);
+  async addSale(sale, product = {}) {
+    const products = [{ id: "item", stock: 1, price: 49_900, ...product }];
+    await this.#reload((sales) => [...sales, { checkout: "/checkout?order={order}", currency: "EUR", products, ...sale }]);
+    await this.#everyGatewaySays(sale.id, ({ left }) => left > 0);
+  }
+
+  /** Changes a sale by a reload. */
+  async change(id, changes) {
+    await this.#reload((sales) => sales.map((sale) => (sale.id === id ? { ...sale, ...changes } : sale)));
+    await this.#everyGatewaySays(id, ({ opens }) => opens === (changes.opens ?? opens));
+  }
+
+  async #everyGatewaySays(sale, check) {
+    for (const { url } of this.#nodes.filter(({ role }) => role !== "worker")) {
+      await until("the sale is loaded", async () => check(await (await fetch(`${url}/drop/sales/${sale}`)).json()));
+    }
+  }
+
+  #reload(edit) {
+    const reloaded = this.#reloads.then(async () => {
+      const before = this.#sales;
+      this.#sales = edit(before);
+      try {
+        this.#writeConfig(this.#nodes[0]);
+        await this.admin("POST", "/reload?force=true");
+      } catch (error) {
+        this.#sales = before;
+        throw error;
+      }
     });
-    this.#reloads = added.catch(() => this.#sales.pop());
-    return added;
+    this.#reloads = reloaded.catch(() => {});
+    return reloaded;
   }
 
   jwt(user) {
@@ -168,7 +256,8 @@ export class Gateway {
   }
 
   async admin(method, route) {
-    const response = await fetch(this.adminUrl + route, { method, headers: { Authorization: `Bearer ${this.token}` } });
+    const request = { method, headers: { Authorization: `Bearer ${this.token}` }, signal: AbortSignal.timeout(PATIENCE_MS) };
+    const response = await fetch(this.adminUrl + route, request);
     const text = await response.text();
     assert.ok(response.ok, `${method} ${route}: ${response.status} ${text}`);
     return text;
@@ -199,12 +288,23 @@ export class Gateway {
     return page.context().addCookies([{ name: "session", value: this.jwt(user), url: this.url }]);
   }
 
-  async command(...args) {
-    return (await promisify(execFile)(BINARY, [...args, "-c", this.#file])).stdout;
+  /** Opens the shop's page as `user`. `prepare` runs before it loads. */
+  async visit(browser, sale, user, { products = ["item"], attributes = {}, prepare, site = this.url } = {}) {
+    const page = await browser.page();
+    if (user) await this.signIn(page, user);
+    await prepare?.(page);
+    await page.goto(`${site}/?${new URLSearchParams([...Object.entries({ sale, ...attributes }), ...products.map((id) => ["product", id])])}`);
+    const gates = products.map((_, at) => widget(page.locator("drop-gate").nth(at)));
+    return { page, gate: gates[0], gates };
+  }
+
+  command(...args) {
+    return run(BINARY, ...args, "-c", this.#nodes[0].file);
   }
 
   async stop() {
-    await Promise.all([this.process?.stop(), this.shop?.close()]);
+    await Promise.all([...this.#nodes.map((node) => node.process?.stop()), this.shop?.close(), this.balancer?.close()]);
+    await this.redis?.stop();
     fs.rmSync(this.dir, { recursive: true });
   }
 }
@@ -216,6 +316,19 @@ export function widget(element) {
     element,
     part,
     press: (name) => element.getByRole("button", { name }).click(),
+    shows: (text) => element.getByText(text).first().waitFor(),
+    choose: (name) => part("option").filter({ hasText: name }).locator("input").click(),
+    orders: async () => (await part("order-row").allInnerTexts()).map((row) => row.replace("\n", ": ")),
+    /** As when its tab is shown again. */
+    wake: () => element.evaluate(() => document.dispatchEvent(new Event("visibilitychange"))),
+    /** Buys, and clicks again only if a starved machine made the token request time out. */
+    async win(name = "Buy now") {
+      await this.press(name);
+      const busy = element.getByText("Nothing was ordered");
+      await element.getByText("It is yours", { exact: true }).or(busy).waitFor();
+      if (await busy.isVisible()) await this.press(name);
+      await this.reaches("held");
+    },
     async reaches(...states) {
       let state;
       await until("the state changes", async () => states.includes((state = await element.getAttribute("state"))))

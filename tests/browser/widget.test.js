@@ -2,7 +2,7 @@
 import assert from "node:assert/strict";
 import { text } from "node:stream/consumers";
 import { after, before, describe, it } from "node:test";
-import { Browser, Gateway, inSeconds, serve, until, widget } from "./harness.js";
+import { Browser, Gateway, inSeconds, serve, until } from "./harness.js";
 
 const BUY = /\/buy\b/;
 const seconds = (clock) => clock.split(":").reduce((sum, part) => sum * 60 + Number(part), 0);
@@ -16,28 +16,12 @@ describe("the widget", { concurrency: 4 }, () => {
   });
   after(() => Promise.all([gateway.stop(), browser?.stop()]));
 
-  /** Opens the shop's page. `prepare` runs before it loads. */
-  async function visit(sale, user, { attributes = {}, prepare, site = gateway.url } = {}) {
-    const page = await browser.page();
-    if (user) await gateway.signIn(page, user);
-    await prepare?.(page);
-    await page.goto(`${site}/?${new URLSearchParams({ sale, product: "item", ...attributes })}`);
-    return { page, gate: widget(page.locator("drop-gate")) };
-  }
-
-  /** Buys, and clicks again only if a starved machine made the token request time out. */
-  async function win(gate) {
-    await gate.press("Buy now");
-    const busy = gate.element.getByText("The shop is busy. Please try again.");
-    await gate.element.getByText("It is yours", { exact: true }).or(busy).waitFor();
-    if (await busy.isVisible()) await gate.press("Buy now");
-    await gate.reaches("held");
-  }
+  const visit = (...args) => gateway.visit(browser, ...args);
 
   /** Adds a sale that opens soon only once its pages have loaded, however long that takes. */
   async function addSaleFor(gates, sale) {
     await Promise.all(gates.map((gate) => gate.reaches("unknown")));
-    const opens = inSeconds(15);
+    const opens = inSeconds(8);
     await gateway.addSale({ ...sale, opens });
     await Promise.all(gates.map((gate) => gate.element.evaluate((element) => element.refresh())));
     return Date.parse(opens);
@@ -64,30 +48,10 @@ describe("the widget", { concurrency: 4 }, () => {
     await gate.reaches("waiting");
     assert.equal(await gate.part("value").textContent(), `${ahead + 1}`);
     await gate.reaches("turn");
-    await win(gate);
+    await gate.win();
     assert.equal(page.sent("POST", /\/entry$/).length, 1);
     assert.deepEqual(await buyers("queue"), ["queuer"]);
     await page.finish();
-  });
-
-  it("draws one winner in a lottery, and passes a cancelled unit to the next in line", async () => {
-    const entrants = await Promise.all(["lot-a", "lot-b"].map(async (user) => ({ user, ...(await visit("lottery", user)) })));
-    await addSaleFor(entrants.map(({ gate }) => gate), { id: "lottery", mode: "lottery" });
-    await Promise.all(entrants.map(async ({ gate }) => {
-      await gate.press("Enter the draw");
-      await gate.reaches("entered");
-    }));
-    const results = await Promise.all(entrants.map(({ gate }) => gate.reaches("turn", "standby")));
-    assert.deepEqual([...results].sort(), ["standby", "turn"]);
-    const [winner, next] = results[0] === "turn" ? entrants : [...entrants].reverse();
-    assert.equal(await next.gate.part("value").textContent(), "2");
-
-    await win(winner.gate);
-    await gateway.admin("POST", `/orders/${(await gateway.orders("lottery"))[0].order}/cancel`);
-    await next.gate.reaches("turn");
-    await win(next.gate);
-    assert.deepEqual(await buyers("lottery"), [winner.user, next.user]);
-    await Promise.all(entrants.map(({ page }) => page.finish()));
   });
 
   for (const minutes of [10, -10]) {
@@ -116,7 +80,7 @@ describe("the widget", { concurrency: 4 }, () => {
       assert.deepEqual([upcoming.off, open.off], ["true", "false"]);
       // The gateway's clock is read in whole milliseconds, and the browser's is coarsened.
       assert.ok(open.at >= opens - 20, `the button turned on ${opens - open.at} ms early`);
-      await win(gate);
+      await gate.win();
       const toPay = seconds(await gate.part("value").textContent());
       assert.ok(toPay > 14 * 60 && toPay < 16 * 60, `${toPay} s to pay`);
       await page.finish();
@@ -128,7 +92,7 @@ describe("the widget", { concurrency: 4 }, () => {
     const { page, gate } = await visit("win", "winner");
     await gate.reaches("open");
     assert.equal(await gate.part("header").innerText(), "Phone\n€499.00\n1 left");
-    await win(gate);
+    await gate.win();
     const [{ order }] = await gateway.orders("win");
 
     await gate.element.getByRole("link", { name: "Pay now" }).click();
@@ -172,7 +136,7 @@ describe("the widget", { concurrency: 4 }, () => {
     await gate.reaches("sold_out");
     await gateway.admin("POST", `/orders/${order}/cancel`);
     await gate.reaches("open");
-    await win(gate);
+    await gate.win();
     assert.deepEqual(await buyers("back"), ["undecided", "patient"]);
     await page.finish();
   });
@@ -185,7 +149,7 @@ describe("the widget", { concurrency: 4 }, () => {
     await page.unroute(/\/sales\//);
     await gate.reaches("paused");
     await gateway.admin("POST", "/sales/bumpy/resume");
-    await win(gate);
+    await gate.win();
     await page.finish();
   });
 
@@ -216,7 +180,7 @@ describe("the widget", { concurrency: 4 }, () => {
     await gateway.addSale({ id: "lost" });
     const prepare = (page) => page.route(BUY, (route) => route.fetch().then(() => route.abort()), { times: 1 });
     const { page, gate } = await visit("lost", "unlucky", { prepare });
-    await win(gate);
+    await gate.win();
     const tokens = page.sent("POST", BUY).map((request) => request.headers["x-drop-token"]);
     assert.ok(tokens.length >= 2);
     assert.equal(new Set(tokens).size, 1);
@@ -246,7 +210,7 @@ describe("the widget", { concurrency: 4 }, () => {
   it("asks for payment until the deadline, and no longer, when a gateway says that the sale has gone", async () => {
     await gateway.addSale({ id: "retired", pay_within: "15s" });
     const { page, gate } = await visit("retired", "last", { prepare: (page) => page.route(/\/events$/, (route) => route.abort()) });
-    await win(gate);
+    await gate.win();
     await page.route(/\/orders$/, (route) => route.fulfill({ status: 409, json: { code: "closed" } }));
     const asked = page.sent("GET", /\/orders$/).length;
     await until("it has been told twice", () => page.sent("GET", /\/orders$/).length > asked + 1);
@@ -261,7 +225,7 @@ describe("the widget", { concurrency: 4 }, () => {
     const { page, gate } = await visit("early", null, { site: gateway.shop.url });
     await gate.element.evaluate((element, jwt) => (element.jwt = jwt), gateway.jwt("tester"));
     await gate.reaches("open");
-    await win(gate);
+    await gate.win();
     assert.deepEqual([await buyers("early"), await buyers("early~test")], [[], ["tester"]]);
     await page.finish();
   });
@@ -275,7 +239,7 @@ describe("the widget", { concurrency: 4 }, () => {
       element.jwt = () => (++calls === 3 ? Promise.reject(new Error("too many requests")) : jwt);
     }, gateway.jwt("known"));
     await gate.reaches("open");
-    await win(gate);
+    await gate.win();
     await gate.element.evaluate((element) => {
       element.jwt = () => Promise.reject(new Error("login required"));
       element.refresh();
@@ -340,7 +304,7 @@ describe("the widget", { concurrency: 4 }, () => {
     await gateway.addSale({ id: "lag" });
     const { page, gate } = await visit("lag", "roamer");
     await page.route(/\/events$/, (route) => route.fulfill({ contentType: "text/event-stream", body: 'data: {"orders":[]}\n\n' }), { times: 1 });
-    await win(gate);
+    await gate.win();
     await until("it asks again", () => page.sent("GET", /\/events$/).length > 1);
     assert.equal(await gate.element.getAttribute("state"), "held");
     await page.finish();
@@ -352,8 +316,8 @@ describe("the widget", { concurrency: 4 }, () => {
     const worker = page.waitForEvent("worker");
     await gate.press("Reserve");
     assert.equal((await worker).url(), `${gateway.url}/drop/pow.js`);
-    await win(gate);
-    assert.equal(await page.locator('script[src$="pow.js"]').count(), 0);
+    await gate.win();
+    assert.deepEqual(page.sent("GET", /\.(js|css)$/).map(({ url }) => url.split("/").pop()), ["dropgate.js", "pow.js"]);
     await page.finish();
   });
 
@@ -364,7 +328,7 @@ describe("the widget", { concurrency: 4 }, () => {
     const login = await gate.element.getByRole("link", { name: "Sign in" }).getAttribute("href");
     assert.equal(new URL(login).searchParams.get("next"), page.url());
     await gate.element.evaluate((element, jwt) => void (element.jwt = async () => jwt), gateway.jwt("visitor"));
-    await win(gate);
+    await gate.win();
     await gateway.admin("POST", `/orders/${(await gateway.orders("afar"))[0].order}/pay`);
     await gate.reaches("paid");
     await page.finish();
@@ -391,20 +355,6 @@ describe("the widget", { concurrency: 4 }, () => {
     await gate.press("Buy now");
     await gate.press("right");
     await gate.reaches("held");
-    await page.finish();
-  });
-
-  it("drops another account's receipt, and finds the first account's entry again", async () => {
-    await gateway.addSale({ id: "shared", mode: "lottery", opens: inSeconds(3600) });
-    const { page, gate } = await visit("shared", "first");
-    for (const user of ["first", "second", "first"]) {
-      await gateway.signIn(page, user);
-      await page.reload();
-      await gate.press("Enter the draw");
-      await gate.reaches("entered");
-    }
-    const entry = async (user) => JSON.parse(await gateway.admin("GET", `/users/${user}`)).entries.map(({ number }) => number);
-    assert.deepEqual([await entry("first"), await entry("second")], [[1], [2]]);
     await page.finish();
   });
 

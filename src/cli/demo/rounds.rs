@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -19,6 +19,13 @@ use crate::loadgen::Logins;
 
 const FIRST_OPENING: Millis = 60_000;
 const NEXT_OPENING: Millis = 20_000;
+/// Earlier rounds stay on sale, because visitors may have orders in them. A file holds at most 100 sales.
+const MOST_ROUNDS: usize = 60;
+/// By then a round's turns and payments are over, so it may make room for a new one.
+const ROUND_LIFE: Millis = 15 * 60_000;
+/// Each size's id, which is also its European number, and its stock.
+const SIZES: [(&str, u32); 8] =
+    [("38", 4), ("39", 5), ("40", 6), ("41", 8), ("42", 9), ("43", 8), ("44", 6), ("45", 4)];
 const LOGIN_SECONDS: i64 = 86_400;
 
 #[derive(Clone, Copy)]
@@ -32,6 +39,8 @@ pub struct Addresses {
 pub struct Round {
     pub id: String,
     pub mode: Mode,
+    /// What the simulated crowd asks for.
+    #[serde(skip)]
     pub product: &'static str,
     #[serde(skip)]
     number: u32,
@@ -43,25 +52,35 @@ impl Round {
     fn new(mode: Mode, number: u32, opens_in: Millis) -> Round {
         let (name, product) = match mode {
             Mode::FirstCome => ("launch", "phone"),
-            Mode::Queue => ("queue", "sneakers"),
-            Mode::Lottery => ("lottery", "tickets"),
+            Mode::Queue => ("queue", "tickets"),
+            Mode::Lottery => ("lottery", "42"),
         };
         let id = if number == 1 { name.into() } else { format!("{name}-{number}") };
         Round { id, mode, product, number, opens: clock::wall() + if mode == Mode::FirstCome { 0 } else { opens_in } }
     }
 
     fn sale(&self) -> Value {
-        let (name, stock, price) = match self.mode {
-            Mode::FirstCome => ("Phone, 256 GB", 1000, 49_900),
-            Mode::Queue => ("Sneakers, limited run", 200, 15_900),
-            Mode::Lottery => ("Concert ticket", 50, 8900),
+        let product = |id, name: &str, stock, price| json!({"id": id, "name": name, "stock": stock, "price": price});
+        let mut sale = match self.mode {
+            Mode::FirstCome => json!({"products": [product(self.product, "Phone, 256 GB", 1000, 49_900)]}),
+            Mode::Queue => json!({
+                "admit": "10/s", "turn": "1m", "products": [product(self.product, "Concert ticket", 200, 8900)],
+            }),
+            Mode::Lottery => json!({
+                "turn": "1m", "per_user": 1, "challenge": {"kind": "pow", "difficulty": 5000},
+                "products": SIZES.map(|(size, stock)| product(size, &format!("EU {size}"), stock, 15_900)),
+            }),
         };
-        json!({
-            "id": self.id, "mode": self.mode, "opens": Stamp(self.opens), "pay_within": "2m", "admit": "10/s", "turn": "1m",
-            "currency": "EUR", "checkout": "/checkout?order={order}",
-            "challenge": (self.mode == Mode::Lottery).then(|| json!({"kind": "pow", "difficulty": 5000})),
-            "products": [{"id": self.product, "name": name, "stock": stock, "price": price}],
-        })
+        let common = [
+            ("id", json!(self.id)),
+            ("mode", json!(self.mode)),
+            ("opens", json!(Stamp(self.opens))),
+            ("pay_within", json!("2m")),
+            ("currency", json!("EUR")),
+            ("checkout", json!(format!("/checkout?sale={}&order={{order}}", self.id))),
+        ];
+        common.into_iter().for_each(|(key, value)| sale[key] = value);
+        sale
     }
 }
 
@@ -73,8 +92,9 @@ pub struct Demo {
     pub redis_prefix: String,
     login_secret: String,
     settings: Value,
-    rounds: Mutex<[Round; 3]>,
-    /// Also held while a round starts, so that they start one at a time.
+    /// Oldest first.
+    rounds: Mutex<Vec<Round>>,
+    /// The crowd of each mode's newest round. Also held while a round starts, so that they start one at a time.
     visitors: tokio::sync::Mutex<[Option<Visitors>; 3]>,
 }
 
@@ -93,8 +113,9 @@ impl Demo {
             // Every buyer here comes from one address, and one person tries three sales in a row.
             "limits": {"ip": "off", "user": "5/5s"},
         });
-        let rounds =
-            Mutex::new([Mode::FirstCome, Mode::Queue, Mode::Lottery].map(|mode| Round::new(mode, 1, FIRST_OPENING)));
+        let rounds = Mutex::new(
+            [Mode::FirstCome, Mode::Queue, Mode::Lottery].map(|mode| Round::new(mode, 1, FIRST_OPENING)).into(),
+        );
         let demo = Demo {
             config,
             addresses,
@@ -118,7 +139,7 @@ impl Demo {
         Ok(std::fs::rename(draft, &self.config)?)
     }
 
-    pub fn rounds(&self) -> [Round; 3] {
+    pub fn rounds(&self) -> Vec<Round> {
         self.rounds.lock().clone()
     }
 
@@ -131,17 +152,28 @@ impl Demo {
     }
 
     pub async fn begin(self: &Arc<Self>) {
-        *self.visitors.lock().await = self.rounds().map(|round| self.invite(round));
+        let mut visitors = self.visitors.lock().await;
+        for round in self.rounds() {
+            let slot = round.mode as usize;
+            visitors[slot] = self.invite(round);
+        }
     }
 
     /// The shop shows the new round only once the gateway has loaded it.
     pub async fn next_round(self: &Arc<Self>, mode: Mode) -> Result<()> {
         let mut visitors = self.visitors.lock().await;
-        let (mut rounds, slot) = (self.rounds(), mode as usize);
-        rounds[slot] = Round::new(mode, rounds[slot].number + 1, NEXT_OPENING);
+        let mut rounds = self.rounds();
+        let number = rounds.iter().rfind(|round| round.mode == mode).map_or(0, |round| round.number);
+        let round = Round::new(mode, number + 1, NEXT_OPENING);
+        rounds.push(round.clone());
+        if rounds.len() > MOST_ROUNDS {
+            let is_replaced = |old: &Round| rounds.iter().any(|new| new.mode == old.mode && new.number > old.number);
+            let over = rounds.iter().position(|old| is_replaced(old) && clock::wall() > old.opens + ROUND_LIFE);
+            rounds.remove(over.context("too many rounds are running; try again in a few minutes")?);
+        }
         self.write(&rounds)?;
         Operator::new(&self.config)?.post(&["reload"]).await?;
-        visitors[slot] = self.invite(rounds[slot].clone());
+        visitors[mode as usize] = self.invite(round);
         *self.rounds.lock() = rounds;
         Ok(())
     }

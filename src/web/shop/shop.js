@@ -1,103 +1,48 @@
-// The demo shop: signing in, starting rounds and the checkout. The selling is all <drop-gate>'s.
+// The demo shop: signing in, the language and starting rounds. The selling is all <drop-gate>'s.
+import { loadOrder, startCheckout } from "./checkout.js";
+import { ask, attempt, byId, onClick } from "./page.js";
+import { say, translate } from "./words.js";
 
-/** @typedef {{user: string | null, crowd: boolean, sales: {id: string, mode: string, product: string}[]}} DemoState */
+/** @typedef {{user: string | null, crowd: boolean, sales: {id: string, mode: string}[]}} DemoState `sales` is oldest first */
 
-/** @type {Record<string, string>} */
-const STATUS_TEXT = {
-  queued: "Being confirmed",
-  held: "Waiting for payment",
-  paid: "Paid",
-  expired: "Not paid in time",
-  cancelled: "Cancelled",
-  refunded: "Refunded",
-  rejected: "Not confirmed",
-};
-
-const byId = (/** @type {string} */ id) => /** @type {HTMLElement} */ (document.getElementById(id));
 const dialog = /** @type {HTMLDialogElement} */ (byId("login"));
-const orderId = location.pathname === "/checkout" ? (new URLSearchParams(location.search).get("order") ?? "") : null;
+const isCheckout = location.pathname === "/checkout";
 /** @type {DemoState | null} */
 let state = null;
 
-/**
- * @param {"GET" | "POST"} method
- * @param {string} path
- * @param {object} [body]
- */
-async function ask(method, path, body) {
-  const response = await fetch(path, { method, headers: body && { "Content-Type": "application/json" }, body: JSON.stringify(body) });
-  const reply = await response.json().catch(() => ({}));
-  // A conflict still tells the order's status.
-  if (!response.ok && !(response.status === 409 && reply.status)) throw new Error(reply.message ?? `The shop answered ${response.status}.`);
-  return reply;
-}
-
-/**
- * Runs an action, and shows its failure on the page.
- * @param {() => Promise<unknown>} action
- */
-async function attempt(action) {
+/** This visitor's language and rounds. Where storage is blocked, they last as long as the page. */
+const preferences = (() => {
   try {
-    await action();
-    byId("problem").textContent = "";
-  } catch (error) {
-    byId("problem").textContent = error instanceof TypeError ? "The demo does not answer. Is it still running?" : /** @type {Error} */ (error).message;
+    return localStorage;
+  } catch {
+    return /** @type {Record<string, string>} */ ({});
   }
+})();
+
+function showLanguage() {
+  const language = preferences["demo:language"] ?? (navigator.language.startsWith("zh") ? "zh-Hans" : "en");
+  translate(language);
+  byId("language").setAttribute("aria-pressed", `${language !== "en"}`);
+  byId("account").textContent = say(state?.user ? "Sign out" : "Sign in");
 }
 
 async function load() {
   const before = state;
   const now = (state = /** @type {DemoState} */ (await ask("GET", "/demo/state")));
+  showLanguage();
   byId("user").textContent = now.user;
-  byId("account").textContent = now.user === null ? "Sign in" : "Sign out";
   byId("account").classList.toggle("quiet", now.user !== null);
   byId("crowd").hidden = !now.crowd;
-  if (orderId !== null) return showOrder(now);
-  for (const { id, mode, product } of now.sales) {
-    const gate = /** @type {DropGate} */ (document.querySelector(`[data-mode="${mode}"] drop-gate`));
-    if (gate.getAttribute("sale") !== id) {
-      gate.setAttribute("sale", id);
-      gate.setAttribute("product", product);
-    } else if (before?.user !== now.user) {
-      gate.refresh();
-    }
+  if (isCheckout) return loadOrder();
+  for (const card of document.querySelectorAll("article")) {
+    const { mode } = card.dataset, gate = /** @type {DropGate} */ (card.querySelector("drop-gate"));
+    // A visitor stays in their round, with its orders, until they ask for a new one themselves.
+    const rounds = now.sales.filter((sale) => sale.mode === mode).map(({ id }) => id);
+    const round = rounds.find((id) => id === preferences[`demo:${mode}`]) ?? rounds[rounds.length - 1];
+    preferences[`demo:${mode}`] = round;
+    if (gate.getAttribute("sale") !== round) gate.setAttribute("sale", round);
+    else if (before?.user !== now.user) gate.refresh();
   }
-}
-
-/** @param {DemoState} demo */
-async function showOrder({ user, sales }) {
-  byId("order").textContent = orderId;
-  for (const { id, product } of user === null ? [] : sales) {
-    const path = `/drop/sales/${id}/products/${product}`;
-    const order = (await ask("GET", `${path}/orders`)).orders.find((/** @type {Order} */ own) => own.order === orderId);
-    if (!order) continue;
-    const { name, price, currency, currency_exponent: exponent } = await ask("GET", `${path}/details`);
-    byId("item").textContent = `${order.quantity} × ${name ?? product}`;
-    byId("total").textContent = currency ? ((price * order.quantity) / 10 ** exponent).toLocaleString("en", { style: "currency", currency }) : "–";
-    return showStatus(order.status);
-  }
-  showStatus(user === null ? "Sign in to see this order" : "You have no such order");
-}
-
-/** @param {string} status */
-function showStatus(status) {
-  byId("status").textContent = STATUS_TEXT[status] ?? status;
-  byId("status").dataset.status = status;
-  byId("choices").hidden = status !== "held";
-}
-
-/**
- * @param {Element | null} button
- * @param {() => Promise<unknown>} action
- */
-function onClick(button, action) {
-  let running = false;
-  button?.addEventListener("click", async () => {
-    if (running) return;
-    running = true;
-    await attempt(action);
-    running = false;
-  });
 }
 
 onClick(byId("account"), async () => (state?.user ? ask("POST", "/demo/logout").then(load) : dialog.showModal()));
@@ -110,26 +55,21 @@ byId("login-form").addEventListener("submit", (event) => {
 });
 
 byId("language").addEventListener("click", () => {
-  const chinese = byId("language").getAttribute("aria-pressed") !== "true";
-  byId("language").setAttribute("aria-pressed", `${chinese}`);
-  for (const gate of document.querySelectorAll("drop-gate")) gate.setAttribute("lang", chinese ? "zh-Hans" : "en");
+  preferences["demo:language"] = document.documentElement.lang === "en" ? "zh-Hans" : "en";
+  showLanguage();
 });
 
 for (const card of document.querySelectorAll("article")) {
-  onClick(card.querySelector("footer button"), () => ask("POST", `/demo/round/${card.dataset.mode}`).then(load));
-}
-
-for (const step of ["pay", "cancel"]) {
-  onClick(byId(step), async () => {
-    showStatus((await ask("POST", `/demo/orders/${encodeURIComponent(orderId ?? "")}/${step}`)).status);
-    byId("back").focus();
+  onClick(card.querySelector("footer button"), async () => {
+    await ask("POST", `/demo/round/${card.dataset.mode}`);
+    delete preferences[`demo:${card.dataset.mode}`];
+    await load();
   });
 }
 
 // Another tab may have signed in or started a round.
 document.addEventListener("visibilitychange", () => document.hidden || attempt(load));
-byId(orderId === null ? "shop" : "checkout").hidden = false;
-byId("language").hidden = orderId !== null;
+showLanguage();
+byId(isCheckout ? "checkout" : "shop").hidden = false;
+if (isCheckout) startCheckout();
 attempt(load);
-
-export {};

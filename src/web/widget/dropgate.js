@@ -1,32 +1,31 @@
-// The <drop-gate> element. The gateway serves it joined to the other scripts of this folder
-// (but pow.js), inside one function, so the page gains no global name.
+// The <drop-gate> element. The gateway serves it joined to the other scripts of this folder (but check.js
+// and jobs/), and to its style sheet as STYLES, inside one function, so the page gains no global name.
 
 /** @typedef {(challenge: {siteKey: string | null, container: HTMLElement, signal: AbortSignal}) => string | Promise<string>} CaptchaHook */
 
 const DEFAULT_COOLDOWN_S = 5;
-const MAX_QUANTITY_CHOICES = 100;
+
+// A constructed sheet needs no request, and no leave from the page's security policy.
+const sheet = new CSSStyleSheet();
+// @ts-expect-error: the gateway defines STYLES.
+sheet.replaceSync(STYLES);
+
+/** @type {Map<DropGate, string>} what elements want the tab's title to say */
+const titleNotes = new Map();
+let titlePrefix = "";
 
 /**
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag
- * @param {string} name for `::part()`
- * @param {Node[]} children
+ * Tells a buyer who is in another tab of their turn.
+ * @param {DropGate} element
+ * @param {string} note empty to take it back
  */
-function part(tag, name, ...children) {
-  const node = document.createElement(tag);
-  node.setAttribute("part", name);
-  node.append(...children);
-  return node;
-}
-
-/**
- * Writes only a change, because a screen reader speaks every write to a live region.
- * @param {HTMLElement} node
- * @param {string} text
- */
-function write(node, text) {
-  if (node.textContent !== text) node.textContent = text;
-  node.hidden = !text;
+function noteInTitle(element, note) {
+  if (note) titleNotes.set(element, note);
+  else titleNotes.delete(element);
+  const [first] = titleNotes.values(), prefix = first ? `(${first})` : "";
+  if (prefix === titlePrefix) return;
+  document.title = `${prefix} ${document.title.replace(titlePrefix, "")}`;
+  titlePrefix = prefix;
 }
 
 /**
@@ -43,53 +42,49 @@ function webAddress(address) {
 }
 
 class DropGate extends HTMLElement {
-  static observedAttributes = ["sale", "product"];
+  static observedAttributes = ["sale", "product", "name"];
 
-  /** @type {Purchase | null} */
-  #purchase = null;
+  /** @type {Model | undefined} */
+  #model;
   /** @type {View} */
   #view = { phase: "" };
   /** @type {string | JwtSource | null} */
   #jwt = null;
   #timer = 0;
-  #restartDue = false;
-  #locale = "en";
-  #parts = {
-    name: part("span", "name"),
-    price: part("span", "price"),
-    stock: part("span", "stock"),
-    title: part("p", "title"),
-    hint: part("p", "hint"),
-    notice: part("p", "notice"),
-    label: part("span", "label"),
-    value: part("span", "value"),
-    wait: part("span", "wait"),
-    quantity: part("select", "quantity"),
-    button: part("button", "action button"),
-    link: part("a", "action link"),
-    order: part("p", "order"),
+  /** @type {number | null} null until the buyer sets it */
+  #quantity = null;
+  /** @type {Map<string, string>} the status of each order that the page has been told of */
+  #told = new Map();
+  /** @type {Phrase[]} */
+  #verdict = [];
+  #words = new Words(this);
+  #picker = new Picker(this.#words, () => this.#render());
+  #card = new Card(this.#words, this.#picker.root);
+  /** @type {Widget} */
+  #widget = {
+    sale: () => this.getAttribute("sale"),
+    product: () => this.getAttribute("product") || null,
+    jwt: () => this.#jwt,
+    captcha: (siteKey, signal) => this.#askCaptcha(siteKey, signal),
+    cooldownMs: () => Math.max(0, parseFloat(this.getAttribute("cooldown") ?? `${DEFAULT_COOLDOWN_S}`) || 0) * 1000,
+    render: (model) => this.#render(model),
+    tell: (name, detail) => this.#tell(name, detail),
   };
-  #status = part("div", "status", this.#parts.title, this.#parts.hint, this.#parts.notice);
-  #figure = part("div", "figure", this.#parts.label, this.#parts.value, this.#parts.wait);
-  #card = part("div", "card");
 
   constructor() {
     super();
-    const { name, price, stock, quantity, button, link, order } = this.#parts;
-    const slot = Object.assign(document.createElement("slot"), { name: "captcha" });
-    this.#card.append(part("div", "header", name, price, stock), this.#status, this.#figure, order, slot, part("div", "controls", quantity, button, link));
-    this.#status.setAttribute("role", "status");
-    this.#status.tabIndex = -1;
-    this.#figure.setAttribute("role", "timer");
-    button.type = "button";
+    const { button, link, check, quantity } = this.#card.parts;
+    quantity.addEventListener("change", () => {
+      this.#quantity = Number(quantity.value);
+      this.#render();
+    });
     button.addEventListener("click", (event) => this.#activate(event));
     link.addEventListener("click", (event) => this.#activate(event));
-
-    // A sheet in a shadow root does not hold up painting, so the card waits for it.
-    const sheet = Object.assign(document.createElement("link"), { rel: "stylesheet", nonce: ownScript?.nonce ?? "", href: `${API_BASE}dropgate.css` });
-    this.#card.hidden = true;
-    sheet.onload = sheet.onerror = () => (this.#card.hidden = false);
-    this.attachShadow({ mode: "open" }).append(sheet, this.#card);
+    check.addEventListener("click", () => this.#check());
+    const root = this.attachShadow({ mode: "open" });
+    root.adoptedStyleSheets = [sheet];
+    root.append(this.#card.root);
+    this.#card.root.hidden = true;
 
     // What the page set before this script loaded lies on the instance, and would hide the setter.
     const early = Object.getOwnPropertyDescriptor(this, "jwt");
@@ -109,59 +104,40 @@ class DropGate extends HTMLElement {
     // Frameworks hand over a new function at each render, which is no new buyer.
     const same = source === this.#jwt || (typeof source === "function" && typeof this.#jwt === "function");
     this.#jwt = source;
-    if (!same) this.refresh();
+    if (!same && this.isConnected) this.refresh();
   }
 
   connectedCallback() {
-    document.addEventListener("visibilitychange", this.#wake);
-    window.addEventListener("online", this.#wake);
-    window.addEventListener("pageshow", this.#restored);
-    this.refresh();
+    widgets.add(this.#widget);
+    reconcile();
   }
 
   disconnectedCallback() {
-    document.removeEventListener("visibilitychange", this.#wake);
-    window.removeEventListener("online", this.#wake);
-    window.removeEventListener("pageshow", this.#restored);
-    this.refresh();
+    widgets.delete(this.#widget);
+    this.#detach();
   }
 
   /**
-   * @param {string} _name
+   * @param {string} name
    * @param {string | null} before
    * @param {string | null} after
    */
-  attributeChangedCallback(_name, before, after) {
-    if (before !== after) this.refresh();
+  attributeChangedCallback(name, before, after) {
+    if (name === "name") queueMicrotask(() => this.#render());
+    else if (before !== after) this.#detach();
   }
 
-  /** Starts over from what the gateway says. Call it when the buyer signs in or out without a page load. */
+  /** Starts the sale's elements over from what the gateway says. Call it when the buyer signs in or out without a page load. */
   refresh() {
-    this.#purchase?.stop();
-    this.#purchase = null;
-    clearTimeout(this.#timer);
-    if (this.#restartDue) return;
-    this.#restartDue = true;
-    // Several changes in a row cause one start.
-    queueMicrotask(() => {
-      this.#restartDue = false;
-      const sale = this.getAttribute("sale"), product = this.getAttribute("product");
-      if (!this.isConnected || !sale || !product) return;
-      this.#purchase = new Purchase(sale, product, {
-        jwt: () => (typeof this.#jwt === "function" ? this.#jwt() : this.#jwt),
-        captcha: (siteKey, signal) => this.#askCaptcha(siteKey, signal),
-        cooldownMs: () => Math.max(0, parseFloat(this.getAttribute("cooldown") ?? `${DEFAULT_COOLDOWN_S}`) || 0) * 1000,
-        changed: () => this.#render(),
-        tell: (name, detail) => this.#tell(name, detail),
-      });
-      this.#purchase.start();
-      this.#render();
-    });
+    this.#model?.restart();
   }
 
-  #wake = () => this.#purchase?.wake();
-
-  #restored = (/** @type {PageTransitionEvent} */ event) => event.persisted && this.refresh();
+  #detach() {
+    this.#model = undefined;
+    clearTimeout(this.#timer);
+    noteInTitle(this, "");
+    reconcile();
+  }
 
   /**
    * @param {string} name
@@ -190,114 +166,94 @@ class DropGate extends HTMLElement {
   }
 
   /** @param {MouseEvent} event */
-  #activate(event) {
-    const { action, order } = this.#view;
-    if (action?.does === "login" || action?.does === "pay") {
-      if (!this.#tell(action.does === "pay" ? "checkout" : "login", order ?? {})) event.preventDefault();
-    } else if (this.#parts.button.getAttribute("aria-disabled") !== "true") {
-      if (action?.does === "enter") this.#purchase?.enter();
-      else this.#purchase?.buy(Number(this.#parts.quantity.value) || 1);
+  async #activate(event) {
+    const { action, order } = this.#view, { button, quantity } = this.#card.parts, model = this.#model;
+    if (!action || !model) return;
+    const { does, products = [], most } = action, units = most ? Number(quantity.value) : (model.entry.own?.quantity ?? 1);
+    if (does === "login" || does === "pay") {
+      if (!this.#tell(does === "pay" ? "checkout" : "login", order ?? {})) event.preventDefault();
+    } else if (button.getAttribute("aria-disabled") !== "true") {
+      if (does === "confirm" && order) model.purchase.buy(this.#widget, order.product, order.quantity);
+      else if (does === "buy") model.purchase.buy(this.#widget, products[0], units);
+      else await model.purchase.enter(this.#widget, products, units);
+      if (does !== "enter" || model.sale.doc?.mode !== "lottery" || model.purchase.refusal) return;
+      // From here on the element follows the entry, which another tab may change.
+      this.#picker.picked = this.#quantity = null;
+      this.#render();
     }
+  }
+
+  async #check() {
+    const model = this.#model;
+    if (!model || this.#verdict[0]?.[0] === "check.busy") return;
+    this.#verdict = [["check.busy"]];
+    this.#render();
+    const verdict = await checkDraw(model).catch(() => /** @type {Phrase[]} */ ([["refused.unavailable"]]));
+    if (model === this.#model) this.#verdict = verdict;
+    this.#render();
   }
 
   /**
-   * @param {string | undefined} key
-   * @param {string | number} [n]
+   * @param {Model} model
+   * @returns {Scope | null | undefined} null if there is no such product, and undefined until enough is known
    */
-  #say(key, n = "") {
-    if (!key) return "";
-    const text = this.messages[key] ?? MESSAGES[key]?.[this.#locale.startsWith("zh") ? 1 : 0] ?? "";
-    return text.replace("{n}", () => (typeof n === "number" ? n.toLocaleString(this.#locale) : n));
+  #scope(model) {
+    const { sale, entry, signedIn } = model, { doc } = sale, { picked } = this.#picker;
+    if (!doc) return undefined;
+    const id = this.#widget.product() ?? (doc.product_count === 1 ? doc.products[0].id : null), product = sale.product(id);
+    if (id && !product) return product;
+    if (!model.ready) return undefined;
+    const { choices: entered = [], quantity: enteredFor = 1 } = (signedIn && entry.own) || {}, quantity = this.#quantity ?? enteredFor;
+    const chosen = product ? [product] : (picked ?? entered).flatMap((each) => sale.product(each) ?? []);
+    const orders = model.orders.list.filter((order) => signedIn && (!id || order.product === id));
+    const edited = `${picked ?? entered}` !== `${entered}` || quantity !== enteredFor;
+    return { model, doc, product: product ?? null, chosen, quantity, edited, orders };
   }
 
-  #render() {
-    const purchase = this.#purchase;
-    if (!purchase) return;
-    const previous = this.#view.phase;
-    const view = (this.#view = viewOf(purchase));
-    const { title, hint, notice, order } = this.#parts;
-    try {
-      [this.#locale] = Intl.getCanonicalLocales(this.closest("[lang]")?.getAttribute("lang")?.replace("_", "-") || navigator.language);
-    } catch {
-      this.#locale = "en";
+  /**
+   * @param {View} view
+   * @param {Model} model
+   */
+  #href({ action, order }, { sale }) {
+    if (action?.does === "login") return webAddress(this.getAttribute("login")?.replaceAll("{return}", encodeURIComponent(location.href)));
+    return action?.does === "pay" ? webAddress((this.getAttribute("checkout") ?? sale.doc?.checkout)?.replaceAll("{order}", order?.order ?? "")) : null;
+  }
+
+  #render(model = this.#model) {
+    if (!model) return;
+    if (model !== this.#model) {
+      // What the buyer picked before signing in stays; what was another account's does not.
+      if (this.#model?.signedIn !== false) this.#picker.picked = this.#quantity = null;
+      this.#model = model;
+      this.#verdict = [];
+      this.#told.clear();
     }
-    this.#card.dataset.tone = view.tone ?? "";
-    write(title, this.#say(view.phase));
-    write(hint, this.#say(view.hint));
-    write(notice, this.#say(view.notice));
-    write(order, view.order ? this.#say(view.order.test ? "test_order" : "order", view.order.order) : "");
-    this.#renderHeader(purchase);
-    this.#renderFigure(view);
-    this.#renderControls(purchase, view);
+    const previous = this.#view.phase, focused = this.shadowRoot?.activeElement, { coolingMs } = model.purchase;
+    const scope = this.#scope(model), view = (this.#view = viewOf(model, scope));
+    this.#words.readLocale();
+    this.#card.root.hidden = false;
+    this.#card.render(view, scope, { name: this.getAttribute("name"), href: this.#href(view, model), coolingMs, verdict: this.#verdict });
+    this.#picker.render(view, scope);
+    this.#card.keepFocus(focused);
+    noteInTitle(this, view.phase === "turn" ? this.#words.say(view.title ?? "turn") : "");
 
     // Wakes as the shown second changes, so the button turns on at the opening itself.
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#render(), Math.min(...[view.figure?.ms ?? 0, purchase.coolingMs].map((ms) => ms % 1000 || 1000)) + 1);
-    if (view.phase !== previous) {
-      this.setAttribute("state", view.phase);
-      this.#tell("state", { state: view.phase });
+    this.#timer = setTimeout(() => this.#render(), Math.min(...[view.figure?.ms ?? 0, coolingMs].map((ms) => ms % 1000 || 1000)) + 1);
+    for (const order of scope?.orders.filter(({ order: id, status }) => this.#told.get(id) !== status) ?? []) {
+      this.#told.set(order.order, order.status);
+      this.#tell("order", order);
     }
+    if (view.phase === previous) return;
+    if ((view.phase === "held" || view.phase === "turn") && previous !== "loading") this.#reveal();
+    this.setAttribute("state", view.phase);
+    this.#tell("state", { state: view.phase });
   }
 
-  /** @param {Purchase} purchase */
-  #renderHeader({ details, stock, state }) {
-    write(this.#parts.name, details?.name ?? "");
-    write(this.#parts.stock, stock?.left && state !== "closed" ? this.#say("left", stock.left) : "");
-    let price = "";
-    if (details?.price && details.currency) {
-      // The decimals that a browser shows for a currency are not always ISO 4217's, as for HUF and IDR.
-      const exponent = details.currency_exponent ?? 2, amount = details.price / 10 ** exponent;
-      const decimals = Number.isInteger(amount) ? {} : { minimumFractionDigits: exponent, maximumFractionDigits: exponent };
-      price = amount.toLocaleString(this.#locale, { style: "currency", currency: details.currency, ...decimals });
-    }
-    write(this.#parts.price, price);
-  }
-
-  /** @param {View} view */
-  #renderFigure({ figure, waitSeconds }) {
-    this.#figure.hidden = !figure;
-    write(this.#parts.label, this.#say(figure?.label));
-    write(this.#parts.value, figure?.count?.toLocaleString(this.#locale) ?? this.#countdown(figure?.ms ?? 0));
-    const seconds = Math.ceil(waitSeconds ?? 0);
-    const wait = seconds < 90 ? this.#say("wait_seconds", seconds) : this.#say("wait_minutes", Math.round(seconds / 60));
-    write(this.#parts.wait, seconds ? wait : "");
-  }
-
-  /** @param {number} ms */
-  #countdown(ms) {
-    const seconds = Math.ceil(ms / 1000), days = Math.floor(seconds / 86_400);
-    const time = new Date((seconds % 86_400) * 1000).toISOString().slice(seconds < 3600 ? 14 : 11, 19);
-    return days ? `${this.#say("days", days)} ${time}` : time;
-  }
-
-  /**
-   * @param {Purchase} purchase
-   * @param {View} view
-   */
-  #renderControls(purchase, { action, order }) {
-    const { button, link, quantity } = this.#parts;
-    const focused = this.shadowRoot?.activeElement;
-    const checkout = (this.getAttribute("checkout") ?? purchase.details?.checkout)?.replaceAll("{order}", order?.order ?? "");
-    const login = this.getAttribute("login")?.replaceAll("{return}", encodeURIComponent(location.href));
-    const href = action?.does === "pay" ? webAddress(checkout) : action?.does === "login" ? webAddress(login) : null;
-    const cooling = action?.does === "buy" || action?.does === "enter" ? Math.ceil(purchase.coolingMs / 1000) : 0;
-    const label = cooling ? this.#say("cooldown.button", cooling) : this.#say(action?.label);
-    write(link, href ? label : "");
-    write(button, href ? "" : label);
-    if (href) link.href = href;
-    // A `disabled` button would drop the keyboard's focus in the middle of a purchase.
-    button.setAttribute("aria-disabled", `${cooling > 0 || action?.does === "wait"}`);
-    button.toggleAttribute("data-busy", action?.label === "wait.button");
-
-    const most = Math.min(purchase.allowance, MAX_QUANTITY_CHOICES);
-    quantity.hidden = most < 2 || !(action?.does === "buy" || action?.label === "buy.button");
-    quantity.setAttribute("aria-label", this.#say("quantity"));
-    if (most > 0 && quantity.length !== most) quantity.replaceChildren(...Array.from({ length: most }, (_, i) => new Option(`${i + 1}`)));
-
-    const control = [link, button].find((node) => !node.hidden);
-    if (focused instanceof HTMLElement && (focused.hidden || (focused === this.#status && control))) {
-      (control ?? this.#status).focus({ preventScroll: true });
-    }
+  /** A win makes the card taller, which can push its button off a small screen. A card that is out of sight stays there. */
+  #reveal() {
+    const { top, bottom } = this.getBoundingClientRect(), inUse = document.activeElement instanceof DropGate ? document.activeElement : this;
+    if (inUse === this && top < innerHeight && bottom > 0) this.#card.control?.scrollIntoView({ block: "nearest" });
   }
 }
 
