@@ -20,6 +20,10 @@ local TERMS = RECORDS + purchases
 
 local found = redis.call('HMGET', KEYS[1], 'server', 'news', 'pause', 'queued', unpack(ARGV, BUYERS + 1, RECORDS))
 if not found[1] then
+  -- If the key was deleted, this has a worker rebuild it.
+  if redis.call('HEXISTS', KEYS[#KEYS], KEYS[1]) == 1 then
+    shelf.note_change(1)
+  end
   return nil
 end
 shelf.know('server', found[1])

@@ -21,7 +21,10 @@ end
 local open = not emptied and shelf.is_current()
 if not open and shelf.get('ledger') == ARGV[1] and (redis.call('HDEL', KEYS[1], 'server') == 1 or emptied) then
   redis.call('HSET', KEYS[1], 'closed', shelf.now())
+  shelf.note_change(shelf.now())
 end
+-- A shelf with a counter is missed when Redis loses both.
+shelf.note_change(0)
 
 local length, age = redis.call('XLEN', KEYS[3]), 0
 if length > 0 then

@@ -10,4 +10,5 @@ if shelf.number('queued') > 0 and redis.call('XLEN', KEYS[3]) > 0 then
   return 0
 end
 redis.call('UNLINK', KEYS[1], KEYS[2], KEYS[4])
+redis.call('HDEL', KEYS[#KEYS], KEYS[1])
 return 1

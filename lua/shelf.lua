@@ -1,5 +1,5 @@
 -- Put in front of every script that works on a shelf: the hash KEYS[1], which holds one partition's
--- part of one sale. docs/storage.md lists its fields.
+-- part of one sale. docs/storage.md lists its fields. The last of KEYS is the partition's `changes` hash.
 --
 -- Reads are cached and writes are held back until `shelf.flush`, so a batch costs a few commands,
 -- and a script that fails while deciding has written nothing.
@@ -106,6 +106,11 @@ function shelf.wait(hold)
   return hold > 0 and math.max(hold - shelf.now(), 0) or 0
 end
 
+-- Wakes those who watch an idle sale. A `step` that is the time keeps a count that was partly lost from repeating.
+function shelf.note_change(step)
+  redis.call('HINCRBY', KEYS[#KEYS], KEYS[1], string.format('%d', step))
+end
+
 local function store(pairs_of, count)
   for first = 1, count, CHUNK do
     redis.call('HSET', KEYS[1], unpack(pairs_of, first, math.min(first + CHUNK - 1, count)))
@@ -125,6 +130,9 @@ function shelf.flush(buyers)
     local number = string.format('%d', shelf.number('news') + 1)
     shelf.write('news', number)
     redis.call('XADD', KEYS[2], 'MAXLEN', '~', FEED_LENGTH, '0-' .. number, 'buyers', buyers, 'stock', news)
+  end
+  if restock_count + write_count > 0 then
+    shelf.note_change(1)
   end
   store(restocks, restock_count)
   store(writes, write_count)

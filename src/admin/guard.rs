@@ -30,7 +30,9 @@ pub async fn guard(
     };
     caller.require_one_of(spec.scopes)?;
     let body = input::check(&spec, &head.uri, body).await?;
-    if spec.needs_ledger && admin.gateway.service.store.ledger().is_none() {
+    // A sale can be paused through Redis alone, but a product only in the ledger.
+    let names_product = head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("product=")));
+    if (spec.needs_ledger || names_product) && admin.gateway.service.store.ledger().is_none() {
         return Ok(relay::forward(&admin, caller, &head, &body).await?);
     }
 

@@ -6,7 +6,7 @@ use axum::http::Method;
 use axum::routing::{self, MethodRouter};
 
 use super::Admin;
-use super::calls::{export, orders, process, rules, sales, status, users};
+use super::calls::{bans, export, orders, process, rules, sales, status, users};
 use crate::config::file::Scope::{self, Checkout, Operate, Read, Support};
 
 pub fn table() -> Vec<Route> {
@@ -19,8 +19,8 @@ pub fn table() -> Vec<Route> {
         post("/orders/{id}/extend", &[Checkout, Support], orders::extend).parameters(&["by", "reference"]).on_ledger(),
         post("/orders/{id}/cancel", &[Checkout, Support], orders::cancel).on_ledger(),
         post("/orders/{id}/refund", &[Support], orders::refund).parameters(&["quantity", "reference"]).on_ledger(),
-        post("/sales/{sale}/pause", &[Operate], sales::set_paused::<true>),
-        post("/sales/{sale}/resume", &[Operate], sales::set_paused::<false>),
+        post("/sales/{sale}/pause", &[Operate], sales::set_paused::<true>).parameters(&["product"]),
+        post("/sales/{sale}/resume", &[Operate], sales::set_paused::<false>).parameters(&["product"]),
         get("/sales/{sale}/audit", &[Read], sales::audit).on_ledger(),
         // An export has no bound on its size, so it is not relayed.
         get("/sales/{sale}/orders", &[Read], export::orders).parameters(&["format"]),
@@ -30,6 +30,8 @@ pub fn table() -> Vec<Route> {
         post("/sales/{sale}/practice/reset", &[Operate], sales::reset_practice).on_ledger(),
         get("/users/{user}", &[Checkout, Support], users::user).on_ledger(),
         delete("/users/{user}", &[Support], users::erase).on_ledger(),
+        post("/users/{user}/ban", &[Support], bans::set_banned::<true>).on_ledger(),
+        post("/users/{user}/unban", &[Support], bans::set_banned::<false>).on_ledger(),
         post("/reload", &[Operate], rules::reload).parameters(&["force", "dry_run"]),
         post("/rollback", &[Operate], rules::rollback).parameters(&["to", "force", "dry_run"]),
         post("/upgrade", &[Operate], process::upgrade),

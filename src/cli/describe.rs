@@ -163,8 +163,16 @@ pub fn user(user: &Value) -> String {
         row
     };
     let (id, events) = (text(&user["user"]), items(&user["timeline"]).iter().map(in_words).collect::<Vec<_>>());
-    match events.is_empty() {
+    let mut lines = vec![match events.is_empty() {
         true => format!("User {id} has no entry and no order."),
         false => format!("User {id}\n\n{}", table(&events, &["/at", "/sale", "/event", "/order", "/detail"])),
+    }];
+    lines.extend((user["banned"] == true).then(|| "They are banned.".into()));
+    if let refusal @ Value::Object(_) = &user["last_refusal"] {
+        let [code, check, at] = ["code", "check", "at"].map(|key| text(&refusal[key]));
+        let doubt = if refusal["verified"] == true { "" } else { ", before the login was checked" };
+        lines.push(format!("Last refusal: {code}, by the check `{check}`, at {at}{doubt}."));
     }
+    lines.extend((user["all_gateways_answered"] == false).then(|| "Not every gateway told of its refusals.".into()));
+    lines.join("\n")
 }

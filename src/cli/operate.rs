@@ -27,6 +27,15 @@ pub struct OnSale {
 }
 
 #[derive(clap::Args)]
+pub struct OnSaleOrProduct {
+    #[command(flatten)]
+    on: OnSale,
+    /// Only this product
+    #[arg(long, value_name = "ID")]
+    product: Option<String>,
+}
+
+#[derive(clap::Args)]
 pub struct Change {
     /// Allow a tenfold rise of stock or of a limit in an open sale, or undoing someone's later change
     #[arg(long)]
@@ -67,9 +76,9 @@ pub enum Command {
     /// Hand over to the binary now on disk
     Upgrade(Common),
     /// Stop selling, on every gateway
-    Pause(OnSale),
+    Pause(OnSaleOrProduct),
     /// Sell again
-    Resume(OnSale),
+    Resume(OnSaleOrProduct),
     #[command(flatten)]
     Support(support::Command),
     /// Check that stock = available + queued + held + paid
@@ -122,8 +131,10 @@ impl Common {
 
 pub async fn run(command: Command) -> Result<()> {
     let plain = |request| request;
-    let switch = async |OnSale { sale, common }, step| {
-        common.call(Method::POST, &["sales", &sale, step], plain, |_| format!("Sale {sale} is {step}d.")).await
+    let switch = async |OnSaleOrProduct { on: OnSale { sale, common }, product }, step| {
+        let subject = product.as_ref().map_or(format!("Sale {sale}"), |product| format!("Product {product} of {sale}"));
+        let add = |request: RequestBuilder| request.query(&[("product", product)]);
+        common.call(Method::POST, &["sales", &sale, step], add, |_| format!("{subject} is {step}d.")).await
     };
     match command {
         Command::Status(common) => common.call(Method::GET, &["status"], plain, describe::status).await,

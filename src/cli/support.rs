@@ -25,6 +25,13 @@ pub struct Referenced {
     on: OnOrder,
 }
 
+#[derive(clap::Args)]
+pub struct OnUser {
+    user: String,
+    #[command(flatten)]
+    common: Common,
+}
+
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show one order
@@ -57,11 +64,11 @@ pub enum Command {
         common: Common,
     },
     /// Remove a user's id from the ledger, Redis and exports, for good
-    Erase {
-        user: String,
-        #[command(flatten)]
-        common: Common,
-    },
+    Erase(OnUser),
+    /// Refuse a user on every gateway, and cancel their held orders
+    Ban(OnUser),
+    /// Lift a ban
+    Unban(OnUser),
 }
 
 pub async fn run(command: Command) -> Result<Value> {
@@ -80,7 +87,9 @@ pub async fn run(command: Command) -> Result<Value> {
             let user = owner_of(&id, &common).await?.unwrap_or(id);
             common.call(Method::GET, &["users", &user], plain, describe::user).await
         }
-        Command::Erase { user, common } => {
+        Command::Ban(on) => ban("ban", on).await,
+        Command::Unban(on) => ban("unban", on).await,
+        Command::Erase(OnUser { user, common }) => {
             let describe =
                 |answer: &Value| format!("Erased from {} orders and {} entries.", answer["orders"], answer["entries"]);
             common.call(Method::DELETE, &["users", &user], plain, describe).await
@@ -101,6 +110,15 @@ async fn post(step: &str, Referenced { reference, on }: Referenced, amount: Opti
         }
     };
     on.common.call(Method::POST, &["orders", &on.order, step], |request| request.query(&query), describe).await
+}
+
+async fn ban(step: &str, OnUser { user, common }: OnUser) -> Result<Value> {
+    let describe = |answer: &Value| {
+        let cancelled = answer["cancelled"].as_array().into_iter().flatten();
+        let lines: String = cancelled.map(|order| format!("\nOrder {} is cancelled.", text(order))).collect();
+        format!("User {user} is {step}ned.{lines}")
+    };
+    common.call(Method::POST, &["users", &user, step], |request| request, describe).await
 }
 
 /// The order's user, if `id` is an order's number. A user id may look like one, too.

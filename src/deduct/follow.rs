@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::pace::Pace;
+use super::pace;
 use crate::clock;
 use crate::domain::entries::line::Standing;
 use crate::domain::ids::SaleId;
@@ -22,7 +22,7 @@ pub async fn follow_ledger(ledger: Arc<Ledger>, view: Arc<View>, sale: SaleId) {
     loop {
         match read_ledger(&ledger, &view, &sale, &mut cursor).await {
             // A read of the ledger is cheap, so polling never slows down.
-            Ok(()) => Pace::default().rest(commits.changed()).await,
+            Ok(()) => pace::rest(commits.changed()).await,
             Err(error) => failed(&sale, &error).await,
         }
     }
@@ -58,7 +58,7 @@ async fn read_ledger(ledger: &Ledger, view: &View, id: &SaleId, cursor: &mut Opt
         }
     };
     view.merge_pause(sale.state.pause);
-    apply_line(view, id, sale.state.line.standing(&sale.terms)).await;
+    apply_line(view, id, sale.standing()).await;
     (0..PARTITIONS).for_each(|partition| view.caught_up(partition, asked_ns));
     Ok(())
 }

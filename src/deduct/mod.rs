@@ -1,5 +1,6 @@
 //! The store behind the gate: Redis in front of the ledger, or the ledger alone.
 
+pub mod bans;
 mod client;
 mod follow;
 pub mod pace;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use thread_local::ThreadLocal;
 
+use self::redis::changes::Changes;
 use self::redis::fleet_limits::{self, FleetLimits};
 use self::redis::follow::ShelfFollower;
 use self::redis::link::Link;
@@ -26,7 +28,7 @@ use crate::live_sale::LiveSale;
 use crate::tasks::{Task, supervise};
 
 enum Backend {
-    Redis { settings: Redis, link: Arc<Link>, fleet: Arc<FleetLimits> },
+    Redis { settings: Redis, link: Arc<Link>, fleet: Arc<FleetLimits>, changes: Arc<Changes> },
     Ledger(Arc<Batchers>),
 }
 
@@ -44,7 +46,8 @@ impl Store {
         if let Some(settings) = &config.redis {
             let link = Arc::new(Link::new(settings));
             preflight::check_at_start(&link, settings).await?;
-            redis = Some(Backend::Redis { settings: settings.clone(), link, fleet: Arc::default() });
+            let changes = Arc::new(Changes::new(link.clone()));
+            redis = Some(Backend::Redis { settings: settings.clone(), link, fleet: Arc::default(), changes });
         }
         let ledger = if with_ledger { Some(Ledger::open(&config.database).await?) } else { None };
         if let (Some(Backend::Redis { link, .. }), Some(ledger)) = (&redis, &ledger) {
@@ -63,6 +66,13 @@ impl Store {
         self.batchers.as_ref().map(|batchers| &batchers.ledger)
     }
 
+    pub fn changes(&self) -> Option<&Arc<Changes>> {
+        match &self.backend {
+            Backend::Redis { changes, .. } => Some(changes),
+            Backend::Ledger(_) => None,
+        }
+    }
+
     /// The connection for background work, if there is a Redis.
     pub fn link(&self) -> Option<&Arc<Link>> {
         match &self.backend {
@@ -78,17 +88,18 @@ impl Store {
             return LiveSale { sale, tally, view: before.view.clone(), followers: before.followers.clone() };
         }
         let view = Arc::new(View::new(&sale.catalogue, &sale.terms.layout));
-        before.iter().for_each(|before| view.merge_pause(before.view.pause()));
+        before.iter().for_each(|before| view.inherit_pauses(&before.view));
         let followers: Vec<Task> = match &self.backend {
             Backend::Ledger(batchers) => {
                 let (ledger, view, id) = (batchers.ledger.clone(), view.clone(), sale.id.clone());
                 let follow = move || follow::follow_ledger(ledger.clone(), view.clone(), id.clone());
                 vec![Task::spawn(supervise("following the stock", follow))]
             }
-            Backend::Redis { link, .. } => (sale.terms.layout.partitions())
+            Backend::Redis { link, changes, .. } => (sale.terms.layout.partitions())
                 .map(|partition| {
-                    let (link, view, id) = (link.clone(), view.clone(), sale.id.clone());
-                    let follow = move || ShelfFollower::run(link.clone(), view.clone(), id.clone(), partition);
+                    let (link, changes, view, id) = (link.clone(), changes.clone(), view.clone(), sale.id.clone());
+                    let follow =
+                        move || ShelfFollower::run(link.clone(), changes.clone(), view.clone(), id.clone(), partition);
                     Task::spawn(supervise("following the stock", follow))
                 })
                 .collect(),

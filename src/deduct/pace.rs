@@ -1,11 +1,9 @@
-//! How often a sale is polled: less once nothing is happening, as with most sales most of the time.
+//! How often a sale is polled while things happen to it, and when it counts as idle.
 
 use std::time::{Duration, Instant};
 
-const QUICK: Duration = Duration::from_millis(100);
-/// Still soon enough for a change to reach every gateway within a second.
-const SLOW: Duration = Duration::from_millis(400);
-const SLOW_AFTER: Duration = Duration::from_secs(10);
+const TICK: Duration = Duration::from_millis(100);
+const IDLE_AFTER: Duration = Duration::from_secs(3);
 /// A poller sleeps at least this long, however often it is woken.
 const LEAST_REST: Duration = Duration::from_millis(10);
 
@@ -24,9 +22,12 @@ impl Pace {
         self.last_change = Instant::now();
     }
 
-    pub async fn rest(&self, wake: impl Future) {
-        let tick = if self.last_change.elapsed() < SLOW_AFTER { QUICK } else { SLOW };
-        tokio::time::sleep(LEAST_REST).await;
-        let _ = tokio::time::timeout(tick - LEAST_REST, wake).await;
+    pub fn is_idle(&self) -> bool {
+        self.last_change.elapsed() >= IDLE_AFTER
     }
+}
+
+pub async fn rest(wake: impl Future) {
+    tokio::time::sleep(LEAST_REST).await;
+    let _ = tokio::time::timeout(TICK - LEAST_REST, wake).await;
 }

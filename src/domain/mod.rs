@@ -2,6 +2,7 @@
 
 pub mod adjustment;
 pub mod arrivals;
+pub mod bans;
 pub mod book;
 pub mod catalogue;
 pub mod codes;

@@ -2,17 +2,19 @@
 //!
 //! Buyers are recorded before the stock that they took, so whoever sees "sold out" also sees every holder.
 
+use std::collections::BTreeSet;
 use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicI32, AtomicI64, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicU64};
 use std::time::Duration;
 
-use arc_swap::ArcSwapOption;
+use arc_swap::{ArcSwap, ArcSwapOption};
 
 use super::catalogue::{Catalogue, Product};
 use super::entries::draw::Places;
 use super::entries::line::Standing;
+use super::ids::ProductId;
 use super::layout::{Layout, PARTITIONS};
 use super::pause::Pause;
 use super::signal::Signal;
@@ -49,6 +51,8 @@ pub struct View {
     buyers: BuyerFilter,
     trusted_until_ns: [AtomicU64; PARTITIONS],
     pause: AtomicI64,
+    paused_products: ArcSwap<BTreeSet<ProductId>>,
+    has_paused_products: AtomicBool,
     line: ArcSwapOption<LineView>,
     /// For each product, its purchases in this second and the last.
     demand: Box<[AtomicU64]>,
@@ -96,6 +100,8 @@ impl View {
             buyers: BuyerFilter::new(BuyerFilter::words_for(catalogue)),
             trusted_until_ns: Default::default(),
             pause: 0.into(),
+            paused_products: ArcSwap::default(),
+            has_paused_products: false.into(),
             line: ArcSwapOption::empty(),
             demand: (0..catalogue.cells).map(|_| 0.into()).collect(),
             changed: Default::default(),
@@ -172,6 +178,26 @@ impl View {
         Pause(self.pause.load(Relaxed))
     }
 
+    /// Whether an operator has paused this product by itself.
+    pub fn is_paused(&self, product: &Product) -> bool {
+        self.has_paused_products.load(Acquire) && self.paused_products.load().contains(&product.id)
+    }
+
+    pub fn paused_products(&self) -> Arc<BTreeSet<ProductId>> {
+        self.paused_products.load_full()
+    }
+
+    /// So that a reload sells nothing that is paused before the follower has read the store.
+    pub fn inherit_pauses(&self, before: &View) {
+        self.merge_pause(before.pause());
+        self.set_paused_products(before.paused_products());
+    }
+
+    fn set_paused_products(&self, products: Arc<BTreeSet<ProductId>>) {
+        self.has_paused_products.store(!products.is_empty(), Release);
+        self.paused_products.store(products);
+    }
+
     pub fn line(&self) -> arc_swap::Guard<Option<Arc<LineView>>> {
         self.line.load()
     }
@@ -231,6 +257,7 @@ impl View {
     }
 
     pub fn set_line(&self, line: LineView) {
+        self.set_paused_products(Arc::new(line.standing.paused_products.clone()));
         self.line.store(Some(Arc::new(line)));
     }
 }

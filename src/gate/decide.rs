@@ -41,6 +41,8 @@ pub struct RequestContext<'a> {
     pub rehearsal: bool,
     pub tester: bool,
     pub charge: Cell<Option<Charge>>,
+    /// The hash of the user, once their login is verified.
+    pub user: Cell<Option<u64>>,
     pub session: Result<Arc<Session>, LoginFailure>,
 }
 
@@ -63,6 +65,7 @@ impl<'a> RequestContext<'a> {
             rehearsal: false,
             tester: false,
             charge: Cell::new(None),
+            user: Cell::new(None),
             session: Err(LoginFailure::Missing),
         }
     }
@@ -106,7 +109,7 @@ impl<'a> RequestContext<'a> {
     }
 
     fn buy(&self, live: &Arc<LiveSale>, product: &Product, quantity: u32) -> Step<'a> {
-        if let Err(shut) = product::window(live, self.now) {
+        if let Err(shut) = product::window(live, product, self.now) {
             return self.recall(live, product, shut); // 3
         }
         self.address_limit(Meter::Buy)?; // 4
@@ -177,7 +180,7 @@ impl<'a> RequestContext<'a> {
     fn token(&self, live: &Arc<LiveSale>, product: &Product, body: &mut Vec<u8>) -> Step<'a> {
         // Neither a pause nor the sale's closing may cost a winner their offer, so for them a refusal waits for the store.
         let may_have_offer = self.may_have_offer(live, product);
-        let window = product::window(live, self.now);
+        let window = product::window(live, product, self.now);
         if !may_have_offer {
             window?;
         }
@@ -235,9 +238,9 @@ impl<'a> RequestContext<'a> {
     fn work(&self, live: &LiveSale, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
         let before = if product.is_some() { Before::Token } else { Before::Entry };
         let Some(&Proof::Work { difficulty }) = live.sale.proof_before(before) else { return Err(route::NOT_FOUND) };
-        if product.is_some_and(|product| !self.may_have_offer(live, product)) {
+        if let Some(product) = product.filter(|product| !self.may_have_offer(live, product)) {
             // Otherwise a script could have its solution ready at the opening.
-            product::window(live, self.now)?;
+            product::window(live, product, self.now)?;
         }
         self.address_limit(Meter::Other)?;
         let caller = self.eligible_caller(live)?;

@@ -36,7 +36,7 @@ struct Turn {
 impl OwnEntry<'_> {
     pub fn write(&self, rules: &Rules, live: &LiveSale, with_receipt: bool, now: Now, body: &mut Vec<u8>) -> Reply {
         let (terms, line, level) = (&live.sale.terms, self.line, live.view.total());
-        let (state, unknown) = (product::state(live, level, now), Standing::default());
+        let (state, unknown) = (product::state(live, None, level, now), Standing::default());
         let standing = line.map_or(&unknown, |line| &line.standing);
         let place = match terms.has_line() {
             true => line.and_then(|line| line.place_of(terms, self.entry.number)),

@@ -7,6 +7,7 @@ mod decide;
 mod entries;
 pub mod entry_reply;
 mod identify;
+pub mod last_refusals;
 pub mod limiter;
 pub mod reply;
 pub mod request;
@@ -24,12 +25,14 @@ pub use self::auth::signer::{Signer, Ticket};
 use self::checks::{deny, random_drop};
 use self::decide::RequestContext;
 pub use self::identify::Identity;
+use self::last_refusals::LastRefusals;
 use self::limiter::{Bucket, Limiter};
 use self::reply::Reply;
 use self::request::facts::Facts;
 pub use self::rules::Rules;
 use self::site::room::Room;
 pub use self::store_request::StoreRequest;
+use crate::domain::bans::Bans;
 use crate::domain::ids::OrderId;
 use crate::domain::time::Now;
 use crate::live_sale::LiveSale;
@@ -46,6 +49,8 @@ pub struct Gate {
     /// By address, the calls to the shop about cookies that are not known.
     session_calls: Limiter,
     pub room: Room,
+    pub last_refusals: LastRefusals,
+    pub bans: Bans,
     global: Bucket,
     flood: deny::FloodGuard,
     in_flight: Semaphore,
@@ -79,6 +84,8 @@ impl Gate {
             sessions: Sessions::within(memory / 8),
             session_calls: Limiter::within(memory / 64),
             room: Room::within(memory / 64),
+            last_refusals: LastRefusals::within(memory / 64),
+            bans: Bans::default(),
             global: Bucket::default(),
             flood: deny::FloodGuard::within(memory / 64),
             in_flight: Semaphore::default(),
@@ -105,6 +112,7 @@ impl Gate {
             if let Some(charge) = context.charge.get().filter(|_| refusal.is_unavailable()) {
                 charge.allow_retry(self, &rules.config.policy.limits, now.steady_ns);
             }
+            context.note_refusal(refusal);
             Verdict::Reply(refusal.write(body))
         });
         (verdict, context.live)

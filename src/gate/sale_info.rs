@@ -14,7 +14,6 @@ use crate::domain::entries::line::Standing;
 use crate::domain::entries::offers::MOST_PUBLISHED_PRODUCTS;
 use crate::domain::terms::Mode;
 use crate::domain::time::{Now, Stamp};
-use crate::domain::view::Level;
 use crate::live_sale::LiveSale;
 
 const MOST_PRODUCTS: usize = 100;
@@ -33,7 +32,7 @@ pub fn sale(live: &LiveSale, now: Now, body: &mut Vec<u8>) -> Reply {
         standing => standing.and_then(|standing| standing.offers.offered.get(&product.id)).copied().unwrap_or(0),
     };
     let json = Json::new(body, Code::Ok).value("sale", &live.sale.id);
-    let reply = write_terms(write_state(json, live, live.view.total(), now), live)
+    let reply = write_terms(write_state(json, live, None, now), live)
         .number("per_user", terms.per_user)
         .flag("waitlist", terms.waitlist)
         .number("turn", Some(terms.turn / 1000))
@@ -48,6 +47,7 @@ pub fn sale(live: &LiveSale, now: Now, body: &mut Vec<u8>) -> Reply {
             let level = live.view.level(product);
             write_product(json.value("id", &product.id), product)
                 .number("offered", Some(offered(product)))
+                .flag("paused", live.view.is_paused(product))
                 .number("left", level.map(|level| level.left))
                 .flag("may_return", may_return(level.is_some_and(|level| level.unpaid), next_wave))
         })
@@ -56,7 +56,7 @@ pub fn sale(live: &LiveSale, now: Now, body: &mut Vec<u8>) -> Reply {
 }
 
 pub fn state(live: &LiveSale, product: &Product, now: Now, body: &mut Vec<u8>) -> Reply {
-    write_state(Json::new(body, Code::Ok), live, live.view.level(product), now).end()
+    write_state(Json::new(body, Code::Ok), live, Some(product), now).end()
 }
 
 pub fn details(live: &LiveSale, product: &Product, body: &mut Vec<u8>) -> Reply {
@@ -67,10 +67,10 @@ fn write_product<'b>(json: Json<'b>, product: &Product) -> Json<'b> {
     json.value("name", &product.name).value("price", product.price).value("per_user", product.per_user)
 }
 
-fn write_state<'b>(json: Json<'b>, live: &LiveSale, level: Option<Level>, now: Now) -> Json<'b> {
-    let terms = &live.sale.terms;
+fn write_state<'b>(json: Json<'b>, live: &LiveSale, product: Option<&Product>, now: Now) -> Json<'b> {
+    let (terms, level) = (&live.sale.terms, product.map_or(live.view.total(), |product| live.view.level(product)));
     let next_wave = terms.next_wave(now.wall);
-    json.plain("state", product::state(live, level, now).name().as_bytes())
+    json.plain("state", product::state(live, product, level, now).name().as_bytes())
         .number("left", level.map(|level| level.left))
         .flag("may_return", may_return(level.is_some_and(|level| level.unpaid), next_wave))
         .time("now", now.wall)

@@ -7,11 +7,12 @@ use super::checks::captcha::Attempt;
 use super::checks::challenge::Scope;
 use super::checks::limits::Charge;
 use super::checks::token;
+use super::last_refusals::LastRefusal;
 use super::reply::{Json, Refusal, Reply};
 use super::{Gate, Rules};
 use crate::domain::codes::{Check, Code};
 use crate::domain::entries::Entrant;
-use crate::domain::ids::{OrderId, ProductId, UserId};
+use crate::domain::ids::{OrderId, ProductId, UserId, stable_hash};
 use crate::domain::order::{Outcome, Purchase, Spender};
 use crate::domain::time::Now;
 use crate::live_sale::LiveSale;
@@ -90,6 +91,20 @@ impl StoreRequest {
     pub fn spender(&self, gate: &Gate) -> Option<Spender> {
         let Job::Buy { purchase, spender } = &self.job else { return None };
         spender.filter(|_| gate.unanswered.remove(&purchase.id).is_none())
+    }
+
+    pub fn note_refusal(&self, gate: &Gate, reply: Reply, now: Now) {
+        let user = match &self.job {
+            Job::Buy { purchase: Purchase { user, .. }, .. } | Job::Recall { user, .. } | Job::Token { user, .. } => {
+                user
+            }
+            Job::Enter { entrant, .. } => &entrant.user,
+            _ => return,
+        };
+        if let Some(check) = reply.check {
+            gate.last_refusals
+                .note(stable_hash(user), LastRefusal { code: reply.code, check, at: now.wall, verified: true });
+        }
     }
 
     /// After a 503, also lets in the retry that it asks for.

@@ -19,7 +19,6 @@ use crate::config::database::Database;
 use crate::config::policy::Policy;
 use crate::domain::ids::{ProductId, SaleId};
 use crate::domain::order::Order;
-use crate::domain::pause::Pause;
 use crate::domain::stock::{Change, Stock};
 use crate::domain::store_error::{StoreError, is_transient};
 use crate::domain::terms::WHOLE;
@@ -189,11 +188,6 @@ impl Ledger {
             Writer { ledger: self, db, now, alive_at, seq, log, changed, policy: None, restocks: HashMap::default() };
         writer.extend_holds_after_outage().await?;
         Ok(writer)
-    }
-
-    /// The later of two pause decisions wins, whichever arrives first. `None` if there is no such sale.
-    pub async fn set_pause(&self, id: &str, pause: Pause) -> Result<Option<()>> {
-        self.update_sale(id, |sale, _| sale.state.pause = sale.state.pause.max(pause)).await
     }
 
     /// Marks a finished sale as no longer active. Has no effect on any other.

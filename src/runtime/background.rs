@@ -7,17 +7,15 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use crate::admin::Fleet;
+use crate::deduct::bans;
 use crate::deduct::redis::fleet_limits::{ALONE_FOR, HEARTBEAT_EVERY};
 use crate::domain::ids::{OrderId, SaleId};
 use crate::edge::Gateway;
 use crate::tasks::{repeat, supervise};
-use crate::telemetry::metrics::METRICS;
 use crate::telemetry::tally::TallySheet;
 
 const TALLY_EVERY: Duration = Duration::from_secs(2);
 const RETURN_MEMORY_EVERY: Duration = Duration::from_millis(500);
-const FIRST_AUDIT: Duration = Duration::from_secs(2);
-const AUDIT_EVERY: Duration = Duration::from_secs(60);
 
 pub struct Tallies {
     sent: foldhash::HashMap<SaleId, TallySheet>,
@@ -34,7 +32,12 @@ pub fn start(gateway: &'static Gateway, fleet: Arc<Fleet>) -> Arc<Mutex<Tallies>
             Ok(())
         }
     }));
-    tokio::spawn(supervise("the audit", move || audit(gateway, fleet.clone())));
+    tokio::spawn(supervise("the audit", move || super::audits::run(&gateway.service.store, fleet.clone())));
+    // An outage is not logged here, since the tasks that move orders log it.
+    tokio::spawn(repeat("following the bans", bans::POLL, move || async move {
+        let _ = gateway.service.store.refresh_bans(&gateway.service.gate.bans).await;
+        Ok(())
+    }));
     // The allocator would do it at a later free, and a thread that only refuses never frees anything.
     tokio::spawn(repeat("returning memory", RETURN_MEMORY_EVERY, || async {
         mimalloc::collect(false);
@@ -73,35 +76,5 @@ impl Tallies {
             }
         }
         self.sent.retain(|id, _| rules.live_sales.contains_key(id));
-    }
-}
-
-async fn audit(gateway: &'static Gateway, fleet: Arc<Fleet>) {
-    let Some(ledger) = gateway.service.store.ledger() else { return };
-    tokio::time::sleep(FIRST_AUDIT).await;
-    let audit_all = async || {
-        let mut results = Vec::new();
-        for sale in ledger.active_sales().await? {
-            match crate::worker::audit(&gateway.service.store, ledger, &sale.id).await {
-                Ok(audit) => results.extend(audit),
-                Err(error) => tracing::warn!("cannot audit `{}`: {error:#}", sale.id),
-            }
-        }
-        METRICS.audit_ok.reset();
-        for audit in results {
-            fleet.note_audit(&audit);
-            audit
-                .problems
-                .iter()
-                .for_each(|problem| tracing::error!("the audit of `{}` failed: {problem}", audit.sale.id));
-            if !audit.sale.id.is_practice() {
-                METRICS.audit_ok.with_label_values(&[audit.sale.id.as_str()]).set(audit.ok.into());
-            }
-        }
-        anyhow::Ok(())
-    };
-    loop {
-        audit_all().await.unwrap_or_else(|error| tracing::warn!("cannot audit: {error:#}"));
-        tokio::time::sleep(AUDIT_EVERY).await;
     }
 }

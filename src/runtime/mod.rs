@@ -1,5 +1,6 @@
 //! The life of a running process: start, reload, upgrade and drain.
 
+mod audits;
 mod background;
 mod control;
 mod listeners;

@@ -68,7 +68,11 @@ impl Service {
     /// Writes the reply's body to `body`.
     pub async fn run(&self, request: &StoreRequest, body: &mut Vec<u8>) -> Reply {
         let result = self.try_run(request, body).await;
-        result.unwrap_or_else(|refusal| request.write_refusal(&self.gate, refusal, clock::now(), body))
+        let reply = result.unwrap_or_else(|refusal| request.write_refusal(&self.gate, refusal, clock::now(), body));
+        if reply.check.is_some() {
+            request.note_refusal(&self.gate, reply, clock::now());
+        }
+        reply
     }
 
     async fn try_run(&self, request: &StoreRequest, body: &mut Vec<u8>) -> Result<Reply, Refusal> {

@@ -1,5 +1,7 @@
 //! The browser code and pages, embedded in the binary.
 
+pub mod minify;
+
 #[derive(Clone, Copy)]
 pub struct Asset {
     pub content_type: &'static str,

@@ -26,23 +26,26 @@ const MOST_SET_ASIDE: usize = 10_000;
 const MOST_FIELDS_SET_ASIDE: usize = 2000;
 /// The wait between polls while messages keep coming.
 const BUSY_REST: Duration = Duration::from_millis(10);
-/// The wait between polls of an empty queue.
-const IDLE_REST: Duration = Duration::from_millis(100);
+/// The wait between polls of a queue that is empty, and of one that has been so for `IDLE_AFTER`.
+const EMPTY_REST: Duration = Duration::from_millis(100);
+const IDLE_REST: Duration = Duration::from_millis(300);
+const IDLE_AFTER: Duration = Duration::from_secs(10);
 /// A partition that no sale uses is polled once in this many rounds.
 const UNUSED_ROUNDS: u32 = 20;
 
 /// `in_use` has a bit for each partition that an active sale uses.
 pub async fn run(link: Arc<Link>, batchers: Arc<Batchers>, partition: usize, in_use: Arc<AtomicU16>) {
-    let mut last_message: Option<Instant> = None;
+    let mut last_message = Instant::now();
     for round in (0..UNUSED_ROUNDS).cycle() {
         let rest = if round > 0 && in_use.load(Relaxed) >> partition & 1 == 0 {
-            IDLE_REST
+            EMPTY_REST
         } else {
             match drain(&link, &batchers, partition).await {
-                Ok(0) if last_message.is_some_and(|at| at.elapsed() < IDLE_REST) => BUSY_REST,
+                Ok(0) if last_message.elapsed() < EMPTY_REST => BUSY_REST,
+                Ok(0) if last_message.elapsed() < IDLE_AFTER => EMPTY_REST,
                 Ok(0) => IDLE_REST,
                 Ok(bytes) => {
-                    last_message = Some(Instant::now());
+                    last_message = Instant::now();
                     if bytes >= MOST_BYTES { Duration::ZERO } else { BUSY_REST }
                 }
                 Err(error) => {
@@ -58,6 +61,10 @@ pub async fn run(link: Arc<Link>, batchers: Arc<Batchers>, partition: usize, in_
 /// Handles one batch, and returns its size in bytes.
 async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usize> {
     let queue = [link.keys.queue(partition)];
+    // One command where the script would be two, since most polls find nothing.
+    if link.query::<usize>(redis::cmd("XLEN").arg(&queue)).await? == 0 {
+        return Ok(0);
+    }
     let pulled: Vec<redis::Value> = link.run(&PULL, &queue, (TAKE_OVER_MS, MOST_BYTES)).await?;
     let pulled = pulled.into_iter().map(redis::from_redis_value).collect::<Result<Vec<(String, Vec<Vec<u8>>)>, _>>()?;
     if pulled.is_empty() {

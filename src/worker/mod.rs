@@ -30,10 +30,10 @@ pub fn start(store: &Store) {
     timers::spawn(&batchers.ledger, !store.has_redis());
     draws::spawn(&batchers.ledger);
     retention::spawn(&batchers.ledger);
-    let Some(link) = store.link() else { return };
+    let Some((link, changes)) = store.link().zip(store.changes().cloned()) else { return };
     let in_use = Arc::new(AtomicU16::default());
     let (own_link, ledger, used) = (link.clone(), batchers.ledger.clone(), Arc::clone(&in_use));
-    let replicate = move || replicator::run(own_link.clone(), ledger.clone(), used.clone());
+    let replicate = move || replicator::run(own_link.clone(), changes.clone(), ledger.clone(), used.clone());
     tokio::spawn(supervise("listing the sales for Redis", replicate));
     for partition in 0..PARTITIONS {
         let (link, batchers, in_use) = (link.clone(), batchers.clone(), Arc::clone(&in_use));

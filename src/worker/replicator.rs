@@ -11,11 +11,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 use futures_util::future::join_all;
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::clock;
-use crate::deduct::pace::Pace;
+use crate::deduct::pace::{self, Pace};
 use crate::deduct::redis::buckets::Split;
+use crate::deduct::redis::changes::{Changes, IdleShelf};
 use crate::deduct::redis::link::Link;
 use crate::deduct::redis::scripts::{APPLY, COPY_ENTRIES, PROBE, PUBLISH, RETIRE, REVISE_ENTRIES};
 use crate::deduct::redis::wire;
@@ -46,19 +49,24 @@ struct Backlog {
 
 type Backlogs = Arc<Mutex<HashMap<SaleId, Backlog>>>;
 
+/// The version of a sale's row, and whether the sale is finished.
+type Listing = (u64, bool);
+
 /// Keeps a [`Replicator`] running for each active sale.
-pub async fn run(link: Arc<Link>, ledger: Arc<Ledger>, in_use: Arc<AtomicU16>) {
-    let mut replicators: HashMap<SaleId, Task> = HashMap::default();
+pub async fn run(link: Arc<Link>, changes: Arc<Changes>, ledger: Arc<Ledger>, in_use: Arc<AtomicU16>) {
+    let mut replicators: HashMap<SaleId, (Task, watch::Sender<Listing>)> = HashMap::default();
     let backlogs = Backlogs::default();
     loop {
-        replicators.retain(|_, task| !task.is_finished());
+        replicators.retain(|_, (task, _)| !task.is_finished());
         match ledger.active_sales().await {
             Ok(sales) => {
                 in_use.store(sales.iter().fold(0, |bits, sale| bits | sale.terms.layout.used), Relaxed);
                 for sale in sales {
                     let (link, ledger, backlogs) = (link.clone(), ledger.clone(), backlogs.clone());
                     let entry = replicators.entry(sale.id.clone());
-                    entry.or_insert_with(|| {
+                    let (changes, listed) = (changes.clone(), (sale.state.version, sale.is_finished(clock::wall())));
+                    let (_, listing) = entry.or_insert_with(|| {
+                        let (listing, listings) = watch::channel(listed);
                         let pace = Pace::default();
                         let replicator = Replicator {
                             link,
@@ -71,12 +79,17 @@ pub async fn run(link: Arc<Link>, ledger: Arc<Ledger>, in_use: Arc<AtomicU16>) {
                             pace,
                         };
                         // After a panic the task ends, and the next round starts another.
-                        Task::spawn(async move {
-                            if catch_panic("bringing Redis level with the ledger", replicator.run()).await.is_none() {
+                        let task = Task::spawn(async move {
+                            if catch_panic("bringing Redis level with the ledger", replicator.run(&changes, listings))
+                                .await
+                                .is_none()
+                            {
                                 tokio::time::sleep(AFTER_FAILURE).await;
                             }
-                        })
+                        });
+                        (task, listing)
                     });
+                    listing.send_if_modified(|known| std::mem::replace(known, listed) != listed);
                 }
             }
             Err(error) => tracing::warn!("listing the sales: {error:#}"),
@@ -115,12 +128,25 @@ struct Shelf {
 }
 
 impl Replicator {
-    async fn run(mut self) {
+    async fn run(mut self, changes: &Changes, mut listings: watch::Receiver<Listing>) {
         let mut commits = self.ledger.commits(&self.sale.id);
+        let mut shelves: Vec<_> =
+            (0..PARTITIONS).map(|partition| IdleShelf::new(&self.link, &self.sale.id, partition)).collect();
         loop {
             match self.step().await {
                 Ok(true) => return self.note_backlog(Backlog::default()),
-                Ok(false) => self.pace.rest(commits.changed()).await,
+                Ok(false) if self.pace.is_idle() => {
+                    let used =
+                        shelves.iter_mut().enumerate().filter(|(at, _)| self.sale.terms.layout.used >> at & 1 == 1);
+                    let mut waits: FuturesUnordered<_> = used.map(|(_, shelf)| shelf.changed(changes, drop)).collect();
+                    tokio::select! {
+                        _ = commits.changed() => {}
+                        _ = listings.changed() => {}
+                        // The other partitions' polls of the same moment are heard too, so one step serves them all.
+                        _ = waits.next() => pace::rest(waits.count()).await,
+                    }
+                }
+                Ok(false) => pace::rest(commits.changed()).await,
                 Err(error) => {
                     tracing::warn!("bringing Redis level with the ledger for `{}`: {error:#}", self.sale.id);
                     tokio::time::sleep(AFTER_FAILURE).await;
@@ -155,6 +181,14 @@ impl Replicator {
         let is_erasing = probed_epoch < self.sale.state.erasures.epoch;
         let was_erasing = std::mem::replace(&mut self.is_erasing, is_erasing);
         let is_finished = self.sale.is_finished(clock::wall());
+        if is_finished
+            || !self.sale.active
+            || backlog.orders > 0
+            || self.balance_at.is_some()
+            || shelves.iter().any(|shelf| !shelf.open)
+        {
+            self.pace.quicken();
+        }
         self.finished_at = is_finished.then(|| self.finished_at.unwrap_or_else(Instant::now));
         let has_lingered = !self.sale.active || self.finished_at.is_some_and(|at| at.elapsed() >= LINGER);
         if has_lingered && self.retire().await? {
@@ -174,6 +208,7 @@ impl Replicator {
                 || (shelf.epoch == epoch && (shelf.applied > head || (shelf.applied == head && shelf.stranded)))
         };
         if let Some(shelf) = shelves.iter().find(is_wrong) {
+            self.pace.quicken();
             tracing::warn!("Redis disagrees with the ledger about `{}`, and is being rebuilt", self.sale.id);
             return raise_epoch(&self.ledger, &self.sale.id, shelf.epoch).await.map(|()| false);
         }
@@ -270,7 +305,7 @@ impl Replicator {
         let mut line = String::new();
         if shelf.partition == terms.layout.home {
             self.copy_entries(shelf).await?;
-            line = serde_json::to_string(&state.line.standing(terms))?;
+            line = serde_json::to_string(&self.sale.standing())?;
         }
         if shelf.open && shelf.pause >= state.pause.0 && shelf.line == line {
             return Ok(true);

@@ -129,6 +129,28 @@ describe("the dashboard of a fleet", () => {
       await until("the sale is open again", () => fleet.buy(`after-${user}`, "launch").catch(() => false));
     });
 
+    on("bans a user, shows their last refusal, and stops one product", async (page) => {
+      const user = `bot-${role}`;
+      const order = await fleet.buy(user, "launch");
+      const press = (name, within = page) => within.getByRole("button", { name, exact: true }).click();
+      page.on("dialog", (dialog) => dialog.accept());
+      await until("the order is held", () => fleet.admin("GET", `/users/${user}`).then((text) => text.includes(order)));
+      await lookUp(page, user);
+      await press(`Ban ${user}`);
+      await shows(page.locator("#orders"), "cancelled");
+      await until("the gateway refuses", () => fleet.buy(user, "launch").then(() => false, () => true));
+      await press(`Unban ${user}`);
+      await page.getByRole("button", { name: `Ban ${user}`, exact: true }).waitFor();
+      await shows(page, /Last refused .*: denied/);
+
+      await card(page).getByText("1 product").click();
+      await card(page).getByLabel("Product id").fill("item");
+      await press("Stop product", card(page));
+      await shows(card(page), /paused: item/);
+      await press("Sell product", card(page));
+      await until("the product sells again", () => fleet.buy(`late-${user}`, "launch").catch(() => false));
+    });
+
     on("says in view, within three seconds, that the process is frozen or unreachable", async (page) => {
       await page.getByLabel("User id or order number").scrollIntoViewIfNeeded();
       await page.clock.install();

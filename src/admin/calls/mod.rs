@@ -1,5 +1,6 @@
 //! The handlers of the operator API. `routes.rs` says which path leads to each, and who may call it.
 
+pub mod bans;
 pub mod entries;
 pub mod export;
 pub mod orders;

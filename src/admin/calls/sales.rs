@@ -3,7 +3,7 @@
 use anyhow::anyhow;
 use axum::Json;
 use axum::extract::rejection::JsonRejection;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -12,6 +12,7 @@ use crate::admin::error::{Answer, ApiError};
 use crate::config::money;
 use crate::domain::ids::SaleId;
 use crate::ledger::reports::audit::Audit;
+use crate::ledger::sales::pause::MOST_PAUSED_PRODUCTS;
 
 const MOST_PUBLIC_VALUE_BYTES: usize = 1024;
 
@@ -19,9 +20,30 @@ pub(super) fn sale_id(text: &str) -> Result<SaleId, ApiError> {
     SaleId::new(text).ok_or_else(|| ApiError::no_sale(text))
 }
 
-pub async fn set_paused<const ON: bool>(State(admin): State<Admin>, Path(sale): Path<String>) -> Answer {
+#[derive(Deserialize)]
+pub struct PauseQuery {
+    product: Option<String>,
+}
+
+pub async fn set_paused<const ON: bool>(
+    State(admin): State<Admin>,
+    Path(sale): Path<String>,
+    Query(query): Query<PauseQuery>,
+) -> Answer {
     let live =
         admin.gateway.rules.load().live_sales.get(sale.as_str()).cloned().ok_or_else(|| ApiError::no_sale(&sale))?;
+    if let Some(product) = query.product {
+        let found = live.sale.catalogue.find(&product);
+        let product = &found.ok_or_else(|| ApiError::not_found(format!("`{sale}` has no product `{product}`")))?.id;
+        let is_done = admin.batchers()?.ledger.set_product_paused(&sale, product, ON).await?;
+        if !is_done.ok_or_else(|| ApiError::no_sale(&sale))? {
+            return Err(ApiError::refused(anyhow!(
+                "{MOST_PAUSED_PRODUCTS} products are paused already; pause the sale"
+            )));
+        }
+        tracing::info!("`{product}` of `{sale}` is {}", if ON { "paused" } else { "resumed" });
+        return Ok(Json(json!({"sale": sale, "product": product, "paused": ON})));
+    }
     admin.gateway.service.store.set_paused(&live, ON).await?;
     tracing::info!("`{sale}` is {}", if ON { "paused" } else { "resumed" });
     Ok(Json(json!({"sale": sale, "paused": ON})))

@@ -49,8 +49,9 @@ fn sale(live: &LiveSale, orders: Option<&OrderCounts>, now: Now) -> Value {
     json!({
         "id": sale.id,
         "mode": sale.terms.mode,
-        "state": product::state(live, level, now),
+        "state": product::state(live, None, level, now),
         "paused": live.view.pause().is_on(),
+        "paused_products": *live.view.paused_products(),
         "opens": Stamp(sale.terms.opens),
         "closes": Stamp(sale.terms.closes),
         "product_count": sale.catalogue.products().len(),

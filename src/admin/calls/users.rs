@@ -1,23 +1,31 @@
 //! Calls on one user.
 
-use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use serde_json::json;
 
 use super::timeline::timeline;
 use crate::admin::Admin;
+use crate::admin::auth::Caller;
 use crate::admin::error::{Answer, ApiError};
-use crate::domain::ids::UserId;
+use crate::config::file::Scope;
+use crate::domain::ids::{UserId, stable_hash};
+use crate::domain::time::Stamp;
+use crate::gate::last_refusals::LastRefusal;
 
-fn user_id(text: &str) -> Result<UserId, ApiError> {
+pub(super) fn user_id(text: &str) -> Result<UserId, ApiError> {
     UserId::new(text).ok_or_else(|| ApiError::bad_request("a user id is 1 to 255 bytes of plain text"))
 }
 
-pub async fn user(State(admin): State<Admin>, Path(user): Path<String>) -> Answer {
+pub async fn user(
+    State(admin): State<Admin>,
+    Extension(caller): Extension<Caller>,
+    Path(user): Path<String>,
+) -> Answer {
     let user = user_id(&user)?;
     let mut records = admin.batchers()?.ledger.user(&user).await?;
-    let rules = admin.gateway.rules.load();
+    let rules = admin.gateway.rules.load_full();
     for entry in &mut records.entries {
         entry.place = rules.live_sales.get(&entry.sale).and_then(|live| match live.sale.terms.has_line() {
             true => Some(live.view.line().as_ref()?.places.as_ref()?.of(entry.number)),
@@ -28,7 +36,17 @@ pub async fn user(State(admin): State<Admin>, Path(user): Path<String>) -> Answe
         let terms = rules.live_sales.get(sale).map(|live| &live.sale.terms);
         terms.filter(|terms| terms.has_line()).map_or(0, |terms| terms.opens)
     });
-    Ok(Json(json!({"user": user, "entries": records.entries, "orders": records.orders, "timeline": timeline})))
+    let mut reply = json!({"user": user, "entries": records.entries, "orders": records.orders, "timeline": timeline});
+    reply["banned"] = admin.batchers()?.ledger.is_banned(&user).await?.into();
+    // Asking the other gateways takes up to a second, which a checkout should not wait for.
+    if caller.scopes.contains(&Scope::Support) {
+        let (refusal, is_complete) = admin.fleet.last_refusal(admin.gateway, stable_hash(&user)).await;
+        reply["last_refusal"] = json!(refusal.map(|LastRefusal { code, check, at, verified }| {
+            json!({"code": code, "check": check, "at": Stamp(at), "verified": verified})
+        }));
+        reply["all_gateways_answered"] = is_complete.into();
+    }
+    Ok(Json(reply))
 }
 
 pub async fn erase(State(admin): State<Admin>, Path(user): Path<String>) -> Answer {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::refusals::{Answers, Questions};
 use super::{Fleet, Overview};
 use crate::clock;
 use crate::domain::ids::SaleId;
@@ -33,6 +34,8 @@ pub struct Posting {
     pub orders: BTreeMap<SaleId, OrderCounts>,
     pub audits: BTreeMap<SaleId, AuditResult>,
     pub queue: Value,
+    pub questions: Questions,
+    pub answers: Answers,
 }
 
 /// As the status shows it.
@@ -108,6 +111,8 @@ impl Fleet {
             ledger_answers: orders.as_ref().map(Option::is_some),
             orders: orders.flatten().unwrap_or_default(),
             audits: state.audits.clone(),
+            questions: state.questions.clone(),
+            answers: state.answers(gateway),
             queue: json!(
                 has_queue.then(|| json!({"depth": METRICS.queue_depth.get(), "age": METRICS.queue_age.get()}))
             ),

@@ -5,6 +5,7 @@ mod actions;
 mod board;
 mod overview;
 mod probe;
+mod refusals;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -47,6 +48,7 @@ struct State {
     is_stopping: bool,
     notices: BTreeMap<&'static str, String>,
     audits: BTreeMap<SaleId, AuditResult>,
+    questions: refusals::Questions,
     /// What the other processes last posted, and when.
     others: Vec<(Millis, Posting)>,
 }
@@ -70,7 +72,10 @@ impl Fleet {
         tokio::spawn(repeat("posting this process's state", POST_EVERY, move || {
             let fleet = fleet.clone();
             async move {
-                fleet.exchange(gateway).await;
+                let overview = fleet.exchange(gateway).await;
+                if fleet.state.lock().owes_answer(overview.own_posting()) {
+                    fleet.exchange(gateway).await;
+                }
                 Ok(())
             }
         }));

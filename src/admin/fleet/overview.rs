@@ -51,6 +51,18 @@ impl Overview {
         &self.postings[0].process
     }
 
+    pub(super) fn own_posting(&self) -> &Posting {
+        &self.postings[0]
+    }
+
+    pub(super) fn others(&self) -> impl Iterator<Item = &Posting> {
+        self.heard().skip(1)
+    }
+
+    pub(super) fn has_heard_all(&self) -> bool {
+        self.redis != Some(Health::Down) && self.heard().count() == self.postings.len()
+    }
+
     fn heard(&self) -> impl Iterator<Item = &Posting> {
         self.postings.iter().filter(|posting| !posting.process.silent)
     }

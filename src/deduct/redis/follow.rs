@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::changes::{Changes, IdleShelf};
 use super::link::Link;
 use super::scripts::WATCH;
 use super::wire::{self, ShelfStock, stock_changes};
 use crate::clock;
 use crate::deduct::follow::{apply_line, failed};
-use crate::deduct::pace::Pace;
+use crate::deduct::pace::{self, Pace};
 use crate::domain::ids::SaleId;
 use crate::domain::pause::Pause;
 use crate::domain::view::View;
@@ -24,8 +25,8 @@ pub struct ShelfFollower {
     /// The number of the last feed item applied.
     cursor: u64,
     line: String,
-    /// Something on the shelf has sold out, and saying so from memory takes frequent polls.
-    has_run_out: bool,
+    /// The last step found the shelf open, and read all of it.
+    is_level: bool,
     pace: Pace,
 }
 
@@ -33,28 +34,45 @@ pub struct ShelfFollower {
 type FeedItem = (u64, String, String);
 
 impl ShelfFollower {
-    pub async fn run(link: Arc<Link>, view: Arc<View>, sale: SaleId, partition: usize) {
-        let keys = link.keys.shelf(&sale, partition);
+    pub async fn run(link: Arc<Link>, changes: Arc<Changes>, view: Arc<View>, sale: SaleId, partition: usize) {
+        let (keys, mut idle) = (link.keys.shelf(&sale, partition), IdleShelf::new(&link, &sale, partition));
         let (generation, line, pace) = (String::new(), String::new(), Pace::default());
         let mut follower =
-            ShelfFollower { link, view, sale, partition, keys, generation, cursor: 0, line, has_run_out: false, pace };
+            ShelfFollower { link, view, sale, partition, keys, generation, cursor: 0, line, is_level: false, pace };
         loop {
             match follower.step().await {
                 Ok(true) => {}
-                Ok(false) => follower.pace.rest(follower.view.changed[partition].raised()).await,
+                Ok(false) => follower.rest(&changes, &mut idle).await,
                 Err(error) => failed(&follower.sale, &error).await,
             }
         }
     }
 
+    async fn rest(&mut self, changes: &Changes, idle: &mut IdleShelf) {
+        let raised = self.view.changed[self.partition].raised();
+        if !self.pace.is_idle() {
+            return pace::rest(raised).await;
+        }
+        let unchanged = |asked_ns| {
+            if self.is_level {
+                self.view.caught_up(self.partition, asked_ns);
+            }
+        };
+        tokio::select! {
+            () = raised => self.pace.quicken(),
+            () = idle.changed(changes, unchanged) => {}
+        }
+    }
+
     /// Returns whether there is more to read.
     async fn step(&mut self) -> Result<bool> {
+        self.is_level = false;
         let asked_ns = clock::steady_ns();
         let reply: Option<(String, u64, i64, String, Vec<FeedItem>)> =
             self.link.run(&WATCH, &self.keys[..2], (&self.generation, self.cursor)).await?;
         let Some((generation, latest, pause, line, news)) = reply else { return Ok(false) };
         self.view.merge_pause(Pause(pause));
-        if self.has_run_out || latest != self.cursor || line != self.line {
+        if latest != self.cursor || line != self.line {
             self.pace.quicken();
         }
         let follows_on = news.first().map_or(latest == self.cursor, |first| first.0 == self.cursor + 1);
@@ -72,7 +90,8 @@ impl ShelfFollower {
             apply_line(&self.view, &self.sale, serde_json::from_str(&line).context("the shelf's line")?).await;
         }
         self.line = line;
-        if self.cursor == latest {
+        self.is_level = self.cursor == latest;
+        if self.is_level {
             self.view.caught_up(self.partition, asked_ns);
         }
         Ok(self.cursor < latest)
@@ -104,11 +123,10 @@ impl ShelfFollower {
         }
     }
 
-    fn apply_stock(&mut self, product: &str, stock: &str) {
+    fn apply_stock(&self, product: &str, stock: &str) {
         if let Some(stock) =
             ShelfStock::parse(stock).filter(|stock| stock.buckets == i64::from(self.view.layout().buckets(product)))
         {
-            self.has_run_out |= stock.net <= 0;
             let bucket = self.view.layout().bucket_in(product, self.partition);
             self.view.update(product, bucket, clock::steady_ns(), |_, _| (stock.net, stock.queued + stock.held));
         }

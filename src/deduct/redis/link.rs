@@ -60,9 +60,10 @@ impl Link {
 
     /// As `run`, for a caller that looks into the error.
     pub async fn eval(&self, script: &Script, keys: &[String], args: impl ToRedisArgs + Sync) -> RedisResult<Value> {
+        let changes = keys.first().filter(|_| script.is_on_shelf).map(|shelf| self.keys.changes_beside(shelf));
         let call = |name: &str, body: &str| {
             let mut command = redis::cmd(name);
-            command.arg(body).arg(keys.len()).arg(keys).arg(&args);
+            command.arg(body).arg(keys.len() + changes.iter().len()).arg(keys).arg(&changes).arg(&args);
             command
         };
         match self.send(&call("EVALSHA", &script.sha)).await {

@@ -4,6 +4,7 @@
 mod board;
 pub mod buckets;
 mod buy;
+pub mod changes;
 pub mod client;
 mod connect;
 pub mod fleet;

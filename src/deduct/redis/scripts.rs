@@ -16,13 +16,16 @@ const TAGS: [&str; PARTITIONS] = [
 pub struct Script {
     pub source: String,
     pub sha: String,
+    /// Its first key is a shelf, and it is also given that partition's `changes` hash.
+    pub is_on_shelf: bool,
 }
 
 macro_rules! scripts {
     ($($name:ident = $flags:literal $($file:literal)+;)+) => {$(
         pub static $name: LazyLock<Script> = LazyLock::new(|| {
             let source = concat!("#!lua", $flags, "\n", $(include_str!(concat!("../../../lua/", $file, ".lua"))),+);
-            Script { source: source.into(), sha: redis::Script::new(source).get_hash().into() }
+            let is_on_shelf = [$($file),+][0] == "shelf";
+            Script { source: source.into(), sha: redis::Script::new(source).get_hash().into(), is_on_shelf }
         });
     )+};
 }
@@ -50,6 +53,7 @@ scripts! {
     RETIRE = " flags=allow-oom" "shelf" "retire";
     HEARTBEAT = " flags=allow-oom" "heartbeat";
     SET_REVISION = " flags=allow-oom" "set_revision";
+    SERVER = " flags=allow-oom" "shelf" "server";
     SNAPSHOT = " flags=allow-oom" "shelf" "snapshot";
     TRANSFER = " flags=allow-oom" "shelf" "transfer";
     WATCH = " flags=allow-oom" "shelf" "watch";
@@ -69,6 +73,17 @@ impl Keys {
 
     pub fn queue(&self, partition: usize) -> String {
         self.in_partition(partition, "queue")
+    }
+
+    /// For each shelf of the partition, a count of the writes to it.
+    pub fn changes(&self, partition: usize) -> String {
+        self.in_partition(partition, "changes")
+    }
+
+    /// The same, for the partition that `key` is in.
+    pub fn changes_beside(&self, key: &str) -> String {
+        let end = key[self.0.len()..].find('}').map_or(0, |at| self.0.len() + at);
+        format!("{}:changes", &key[..=end])
     }
 
     pub fn aside(&self, partition: usize) -> String {

@@ -1,12 +1,13 @@
 //! Whose turn has come. The ledger keeps a [`Line`]; gateways see its [`Standing`].
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
 use super::beacon::Beacon;
 use super::draw::{Draw, seed_hash};
 use super::offers::{Offers, Stage};
+use crate::domain::ids::ProductId;
 use crate::domain::terms::{Mode, Terms};
 use crate::domain::time::Millis;
 
@@ -140,6 +141,7 @@ impl Line {
                 .collect(),
             beacon: self.beacon(terms),
             offers: self.offers.clone(),
+            paused_products: BTreeSet::new(),
         }
     }
 }
@@ -147,6 +149,9 @@ impl Line {
 /// The public part of a [`Line`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
+    /// The sale's, and not the line's. They reach the gateways in the same record.
+    #[serde(default)]
+    pub paused_products: BTreeSet<ProductId>,
     pub seed_hash: String,
     pub entries: u64,
     pub drawn: Option<u64>,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures_util::future::maybe_done;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256;
+use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
@@ -82,8 +83,10 @@ impl Handshakes {
     }
 }
 
-/// AES-128 is as safe as a connection needs, and with its SHA-256 the cheapest.
-pub fn prefer_cheapest_suite(provider: &mut rustls::crypto::CryptoProvider) {
+/// AES-128 is as safe as a connection needs, and with its SHA-256 the cheapest. The groups are in the order in which
+/// browsers send key shares, since any other costs a round trip.
+pub fn prefer_cheapest(provider: &mut rustls::crypto::CryptoProvider) {
+    provider.kx_groups = vec![X25519MLKEM768, X25519, SECP256R1, SECP384R1];
     provider.cipher_suites.sort_by_key(|suite| *suite != TLS13_AES_128_GCM_SHA256);
 }
 

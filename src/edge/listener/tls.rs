@@ -14,7 +14,7 @@ const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
 
 pub fn acceptor(gateway: &'static Gateway) -> anyhow::Result<tokio_rustls::TlsAcceptor> {
     let mut provider = aws_lc_rs::default_provider();
-    super::handshake::prefer_cheapest_suite(&mut provider);
+    super::handshake::prefer_cheapest(&mut provider);
     let mut config = rustls::ServerConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()

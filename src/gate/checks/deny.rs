@@ -37,7 +37,11 @@ impl RequestContext<'_> {
         if denied { self.enforce(Shadowed::Deny, DENIED) } else { Ok(()) }
     }
 
-    pub fn deny_user(&self, user: &str) -> Result<(), Refusal> {
+    /// An operator's ban is never in shadow.
+    pub fn deny_user(&self, user: &str, hash: u64) -> Result<(), Refusal> {
+        if self.gate.bans.contains(hash) {
+            return Err(DENIED);
+        }
         if self.config.policy.denied_users.contains(user) { self.enforce(Shadowed::Deny, DENIED) } else { Ok(()) }
     }
 

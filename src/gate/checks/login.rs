@@ -9,6 +9,7 @@ use crate::gate::auth::claims;
 use crate::gate::auth::jwt::Jwt;
 use crate::gate::auth::sessions::{Session, SessionQuery};
 use crate::gate::decide::RequestContext;
+use crate::gate::last_refusals::LastRefusal;
 use crate::gate::reply::Refusal;
 use crate::telemetry::counts::{LoginFailure, REQUESTS};
 
@@ -45,9 +46,24 @@ impl<'a> RequestContext<'a> {
         if self.facts.bearer.is_none() && self.facts.method == "POST" && self.is_cross_site() {
             return Err(Refusal::new(Code::Denied, Check::Login));
         }
-        self.deny_user(&user)?;
+        self.user.set(Some(hash));
+        self.deny_user(&user, hash)?;
         self.live.iter().for_each(|live| live.tally.saw(hash));
         Ok(Caller { allowed: self.config.policy.allowed_users.contains(&user), user, hash, login })
+    }
+
+    /// Reads are left out: a widget that polls would hide why its buyer's click failed.
+    pub fn note_refusal(&self, refusal: Refusal) {
+        let (code, check) = (refusal.code(), refusal.check());
+        let claimed = || {
+            let by_jwt = self.jwts().find_map(|jwt| self.claimed_user(&jwt).ok()).map(|user| stable_hash(&user));
+            by_jwt.or_else(|| self.session.as_ref().ok().map(|session| stable_hash(&session.user)))
+        };
+        let user = self.user.get().or_else(|| matches!(check, Check::Window | Check::IpLimit).then(claimed)?);
+        if let Some(user) = user.filter(|_| self.facts.method == "POST") {
+            let verified = self.user.get().is_some();
+            self.gate.last_refusals.note(user, LastRefusal { code, check, at: self.now.wall, verified });
+        }
     }
 
     /// Finds what is remembered of the request's session. Returns what to ask the shop if that is nothing, and no JWT
@@ -111,6 +127,7 @@ impl<'a> RequestContext<'a> {
         // The user's counters are fetched from memory while the signature is checked.
         let hash = stable_hash(&user);
         self.gate.users.prefetch(hash);
+        self.gate.last_refusals.prefetch(hash);
         if self.rehearsal {
             self.rules.secrets.is_rehearsal(&jwt).then_some(()).ok_or(LoginFailure::Signature)?;
         } else {

@@ -33,19 +33,20 @@ pub fn find<'a>(live: &'a LiveSale, id: &str) -> Result<&'a Product, Refusal> {
     catalogue.may_contain(id).then(|| catalogue.find(id)).flatten().ok_or(UNKNOWN_PRODUCT)
 }
 
-fn shut(live: &LiveSale, now: Now) -> Option<Code> {
+fn shut(live: &LiveSale, product: Option<&Product>, now: Now) -> Option<Code> {
     let terms = &live.sale.terms;
     if now.wall < terms.opens {
         Some(Code::NotOpen)
     } else if now.wall >= terms.closes {
         Some(Code::Closed)
     } else {
-        live.view.pause().is_on().then_some(Code::Paused)
+        (live.view.pause().is_on() || product.is_some_and(|product| live.view.is_paused(product)))
+            .then_some(Code::Paused)
     }
 }
 
-pub fn window(live: &LiveSale, now: Now) -> Result<(), Refusal> {
-    shut(live, now).map_or(Ok(()), |code| Err(Refusal::new(code, Check::Window)))
+pub fn window(live: &LiveSale, product: &Product, now: Now) -> Result<(), Refusal> {
+    shut(live, Some(product), now).map_or(Ok(()), |code| Err(Refusal::new(code, Check::Window)))
 }
 
 crate::named_enum! {
@@ -53,8 +54,8 @@ crate::named_enum! {
     State { Upcoming = "upcoming", Open = "open", Paused = "paused", SoldOut = "sold_out", Closed = "closed" }
 }
 
-pub fn state(live: &LiveSale, level: Option<Level>, now: Now) -> State {
-    match shut(live, now) {
+pub fn state(live: &LiveSale, product: Option<&Product>, level: Option<Level>, now: Now) -> State {
+    match shut(live, product, now) {
         Some(Code::NotOpen) => State::Upcoming,
         Some(Code::Paused) => State::Paused,
         Some(_) => State::Closed,

@@ -97,7 +97,7 @@ impl Room {
     pub(super) fn estimate(&self, position_us: u64) -> Estimate {
         let snapshot = self.snapshot();
         let ahead = snapshot.line.ahead_of(position_us);
-        Estimate { place: ahead as u64 + 1, wait_seconds: (ahead / snapshot.per_second.max(0.001)) as u64 }
+        Estimate { place: ahead as u64 + 1, wait_seconds: (ahead / snapshot.per_second.max(f64::EPSILON)) as u64 }
     }
 
     /// `next` makes the new snapshot from this gateway's counts. Returns those counts, for the other gateways.

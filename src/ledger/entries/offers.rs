@@ -17,6 +17,7 @@ use crate::domain::terms::Mode;
 use crate::domain::time::{Millis, Stamp};
 use crate::ledger::db::{Int, Text};
 use crate::ledger::log::DRAWN;
+use crate::ledger::orders::bans;
 use crate::ledger::sales::{Products, SaleRow};
 use crate::ledger::writer::{Ledger, Writer};
 
@@ -28,7 +29,14 @@ const WAITLIST_ROWS_PER_READ: usize = 128;
 
 impl SaleRow {
     fn may_offer(&self, now: Millis) -> bool {
-        self.terms.makes_offers() && (self.terms.opens..self.terms.closes).contains(&now) && !self.state.pause.is_on()
+        // A draw that left out a paused product could not be recomputed, so it waits.
+        let is_drawing = self.terms.mode == Mode::Lottery && !self.state.line.offers.is_allocated;
+        let is_paused = self.state.pause.is_on() || (is_drawing && !self.state.paused_products.is_empty());
+        self.terms.makes_offers() && (self.terms.opens..self.terms.closes).contains(&now) && !is_paused
+    }
+
+    fn units_to_offer(&self, product: &Stock) -> i64 {
+        if self.state.paused_products.contains(&product.id) { 0 } else { product.available() }
     }
 
     /// Whether [`Ledger::make_offers`] has work to do.
@@ -61,7 +69,7 @@ impl Ledger {
         let of_draw = sale.state.line.offers.unoffered.take();
         let most = |product: &Stock| of_draw.as_ref().map_or(i64::MAX, |units| units.of(&product.id));
         let mut supply =
-            all.iter().map(|product| (product.id.clone(), product.available().min(most(product)))).collect();
+            all.iter().map(|product| (product.id.clone(), sale.units_to_offer(product).min(most(product)))).collect();
         let products = all.into_iter().map(|product| (product.id.clone(), product)).collect();
         let lists = waiting::products(&mut writer.db, id).await?;
         let is_done = writer.offer(&mut sale, products, &mut supply, lists).await?;
@@ -92,7 +100,7 @@ impl Writer<'_> {
         if sale.may_offer(self.now) {
             let products =
                 Stock::some(&mut self.db, &sale.id, restocks.keys().map(ProductId::as_str).collect()).await?;
-            let on_sale = |id: &ProductId| products.get(id).map_or(0, Stock::available);
+            let on_sale = |id: &ProductId| products.get(id).map_or(0, |product| sale.units_to_offer(product));
             let mut supply: Supply = restocks.iter().map(|(id, units)| (id.clone(), on_sale(id).min(*units))).collect();
             let lists = match restocks.len() {
                 ..=LEAST_PER_STEP => supply.products().map(ProductId::to_string).chain([ANY_PRODUCT.into()]).collect(),
@@ -200,19 +208,15 @@ impl Writer<'_> {
         super::store(&mut self.db, &sale.id, &passed, Some(&mut sale.state.line.offers.revision), self.now).await
     }
 
-    /// Those of these users who must get no offer. Every kind of ban belongs here. It runs within the transaction,
-    /// so a ban that the ledger stores can be read through `self.db`.
+    /// Those of these users who are banned, or on the deny list.
     async fn banned(&mut self, users: Vec<&UserId>) -> Result<HashSet<UserId>> {
-        let config = self.ledger.config.load_full();
-        let policy = self
-            .policy
-            .or(config.as_ref().map(|config| &config.policy))
-            .filter(|policy| !policy.in_shadow(Shadowed::Deny));
-        Ok(users
-            .into_iter()
-            .filter(|user| policy.is_some_and(|policy| policy.denied_users.contains(user.as_str())))
-            .cloned()
-            .collect())
+        let (mut banned, config) = (bans::banned(&mut self.db, &users).await?, self.ledger.config.load_full());
+        if let Some(policy) =
+            config.as_ref().map(|config| &config.policy).filter(|policy| !policy.in_shadow(Shadowed::Deny))
+        {
+            banned.extend(users.into_iter().filter(|user| policy.denied_users.contains(user.as_str())).cloned());
+        }
+        Ok(banned)
     }
 }
 

@@ -58,6 +58,7 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
     let mut book = Book::load(&mut writer.db, &sale.id, &buyers).await?;
     book.add_erased(&mut writer.db, &sale, &buyers).await?;
     let mut used = used_ids(&mut writer.db, &purchases).await?;
+    let banned = super::bans::banned(&mut writer.db, &buyers.iter().map(|(user, _)| *user).collect::<Vec<_>>()).await?;
     let known = book.orders.len();
     // Redis has already applied the restock delay to the purchases that it queued.
     let restocked =
@@ -73,10 +74,11 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
             outcomes.push(Outcome::Unavailable);
             continue;
         };
-        let paused = (sale.state.pause.is_on() && !queued).then_some(Outcome::Paused);
+        let is_paused = sale.state.pause.is_on() || sale.state.paused_products.contains(&product.id);
+        let paused = (is_paused && !queued).then_some(Outcome::Paused);
         // What Redis has queued in a first-come sale was bought before the units were wanted for the waiting list.
         let is_free = sale.state.line.offers.allow_purchases(&sale.terms) || (queued && sale.terms.waitlist);
-        let reserved = (!is_free).then_some(Outcome::Unavailable);
+        let reserved = (!is_free || banned.contains(&purchase.user)).then_some(Outcome::Unavailable);
         let status = match paused.or(reserved).or_else(|| book.refusal(&sale.terms, product, purchase)) {
             None if !queued && restocked.get(&product.id).is_some_and(|units| *units >= product.available()) => {
                 outcomes.push(Outcome::Unavailable);

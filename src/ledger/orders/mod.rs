@@ -2,6 +2,7 @@
 
 pub mod adjust;
 pub(crate) mod admit;
+pub(crate) mod bans;
 pub(crate) mod holds;
 pub mod queries;
 pub(crate) mod restocks;

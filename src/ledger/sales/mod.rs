@@ -1,11 +1,14 @@
 //! Sales and their products: their rows, and how they follow the configuration.
 
+pub mod pause;
 pub(crate) mod sync;
+
+use std::collections::BTreeSet;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::entries::line::Line;
+use crate::domain::entries::line::{Line, Standing};
 use crate::domain::ids::{ProductId, SaleId};
 use crate::domain::order::Status;
 use crate::domain::pause::Pause;
@@ -40,6 +43,8 @@ pub struct SaleState {
     #[serde(default)]
     pub restocked_seq: i64,
     pub pause: Pause,
+    #[serde(default)]
+    pub paused_products: BTreeSet<ProductId>,
     pub released_parts: i64,
     /// Units on sale now, over all products.
     pub available: i64,
@@ -82,6 +87,10 @@ impl OrderCounts {
 impl SaleRow {
     pub fn is_finished(&self, now: Millis) -> bool {
         now.saturating_sub(CLOSING_GRACE) > self.terms.closes && self.state.orders.held == 0
+    }
+
+    pub fn standing(&self) -> Standing {
+        Standing { paused_products: self.state.paused_products.clone(), ..self.state.line.standing(&self.terms) }
     }
 
     /// Whether units are on sale, and not paused.

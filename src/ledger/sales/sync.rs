@@ -136,6 +136,7 @@ fn new_row(sale: &Sale, seq: i64) -> SaleRow {
         last_seq: seq,
         restocked_seq: seq,
         pause: Pause::default(),
+        paused_products: Default::default(),
         released_parts: 0,
         available: 0,
         orders: OrderCounts::default(),

@@ -132,7 +132,7 @@ function orderView(scope) {
  */
 function saleView(scope) {
   const { model: { sale, entry: { own }, orders, purchase: { refusal }, signedIn }, doc, product } = scope;
-  const { state } = sale, stock = product ?? doc;
+  const state = sale.state === "open" && product?.paused ? "paused" : sale.state, stock = product ?? doc;
   const isEmpty = stock.left === 0 && state !== "upcoming", isOver = state === "closed" || (isEmpty && !stock.may_return);
   const hasLine = doc.mode !== "first_come";
 

@@ -112,7 +112,10 @@ async fn play_operator(node: &Node, recorder: &mut Recorder, [first, second]: [S
         recorder.expect(404, get(&format!("/sales/absent/{tail}"))).await;
     }
     recorder.expect(400, get("/sales/launch/orders?format=xml")).await;
-    for tail in ["pause", "resume", "practice/reset"] {
+    for step in ["ban", "unban"] {
+        recorder.expect(200, post(&format!("/users/bot/{step}"))).await;
+    }
+    for tail in ["pause", "resume", "pause?product=phone", "resume?product=phone", "practice/reset"] {
         recorder.expect(200, post(&format!("/sales/launch/{tail}"))).await;
         recorder.expect(404, post(&format!("/sales/absent/{tail}"))).await;
     }

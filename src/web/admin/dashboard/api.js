@@ -6,6 +6,7 @@
  * @property {string} mode
  * @property {string} state
  * @property {boolean} paused
+ * @property {string[]} paused_products
  * @property {string | null} opens
  * @property {string | null} closes
  * @property {number} product_count

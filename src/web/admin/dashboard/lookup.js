@@ -1,10 +1,10 @@
 // Finds a user's entries and orders, or one order, in the ledger and in the queue before it.
 import { ApiError, call, may, reason } from "./api.js";
-import { eraseAction, orderActions } from "./support.js";
+import { orderActions, userActions } from "./support.js";
 
 /** @typedef {{order: string, sale: string, product: string, user: string, quantity: number, status: string, test: boolean, created_at?: string, pay_by?: string | null}} FoundOrder */
 /** @typedef {{at: string | null, event: string, sale: string, order?: string} & Record<string, unknown>} Step */
-/** @typedef {{user?: string, timeline?: Step[], entries?: {sale: string, number: number, place: number | null}[], orders?: FoundOrder[], problem?: string}} Findings */
+/** @typedef {{user?: string, banned?: boolean, last_refusal?: import("./support.js").Refusal | null, timeline?: Step[], entries?: {sale: string, number: number, place: number | null}[], orders?: FoundOrder[], problem?: string}} Findings */
 
 const ORDER_ID = /^[0-9a-f]{32}$/i;
 const FACTS = ["number", "place", "product", "quantity", "seconds", "reference"];
@@ -37,14 +37,13 @@ async function search(typed) {
     ...users.map((user) => call("GET", `users/${user}`)),
     ...order.map(async (id) => {
       const one = await call("GET", `orders/${id}`);
-      const { user, timeline } = await call("GET", `users/${encodeURIComponent(one.user)}`);
-      return { user, timeline, orders: [one] };
+      return { ...await call("GET", `users/${encodeURIComponent(one.user)}`), entries: [], orders: [one] };
     }),
   ].map((asking) => tolerate("The ledger", asking)));
   /** @type {Findings[]} */
   const all = [...queued, ...stored];
   return {
-    users: all.flatMap((found) => (found.user && found.timeline?.length ? [found.user] : [])),
+    users: all.flatMap((found) => (found.user && (found.timeline?.length || found.banned || found.last_refusal) ? [{ ...found, user: found.user }] : [])),
     timeline: all.flatMap((found) => found.timeline ?? []),
     entries: all.flatMap((found) => found.entries ?? []),
     orders: [...new Map(all.flatMap((found) => found.orders ?? []).map((one) => [one.order, one])).values()],
@@ -85,7 +84,7 @@ async function lookUp(typed) {
   const rows = orders.map((order) => [...orderRow(order), orderActions(order, refresh)]);
   fillTable(byId("orders"), ["Order", "Sale", "Product", "User", "Quantity", "Status", "Placed", "Pay by", "Action"], rows, nothing("No orders."));
   fillTable(byId("timeline"), ["Time", "Sale", "Event", "Order", "Detail"], timeline.map(stepRow), "");
-  if (may("support")) byId("erase").replaceChildren(...users.map((user) => eraseAction(user, refresh)));
+  if (may("support")) byId("erase").replaceChildren(...users.map((user) => userActions(user, refresh)));
 }
 
 export function showLookUp() {

@@ -46,6 +46,7 @@ function facts(sale) {
   if (sale.state === "upcoming") list.push(`opens ${when(sale.opens)}`);
   else if (sale.state === "closed") list.push(`closed ${when(sale.closes)}`);
   else if (sale.mode !== "first_come") list.push(`${count(Math.min(sale.frontier, sale.entries))} let in`);
+  if (sale.paused_products.length) list.push(`paused: ${sale.paused_products.join(", ")}`);
   if (sale.paused && sale.state !== "closed") list.push("paused on every gateway");
   return h("p", "note", list.join(" · "));
 }
@@ -85,7 +86,10 @@ function saleCard(id) {
   const audit = actionButton("Audit", outcome, () => call("GET", `${path}/audit`, 120_000));
   const download = actionButton("Orders CSV", outcome, () => downloadOrders(id));
   const actions = h("div", "actions", pause, resume, audit, download);
-  const node = h("article", "panel sale", h("header", "", h("h3", "", id), state), body, h("details", "", summary, products), actions, outcome);
+  const product = Object.assign(document.createElement("input"), { ariaLabel: "Product id", placeholder: "Product id" });
+  const forProduct = (/** @type {string} */ step) => () => call("POST", `${path}/${step}?product=${encodeURIComponent(product.value.trim())}`);
+  const productActions = h("div", "field", product, actionButton("Stop product", outcome, forProduct("pause")), actionButton("Sell product", outcome, forProduct("resume")));
+  const node = h("article", "panel sale", h("header", "", h("h3", "", id), state), body, h("details", "", summary, products, productActions), actions, outcome);
   node.setAttribute("aria-label", id);
 
   /**
@@ -93,7 +97,7 @@ function saleCard(id) {
    * @param {Status} status
    */
   function update(sale, { fleet, role, stock_is_old: isStockOld }) {
-    pause.hidden = resume.hidden = sale.state === "closed" || !may("operate");
+    pause.hidden = resume.hidden = productActions.hidden = sale.state === "closed" || !may("operate");
     setUsable(pause, !sale.paused);
     setUsable(resume, sale.paused);
     download.hidden = role === "gateway";

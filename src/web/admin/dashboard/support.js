@@ -21,14 +21,20 @@ export function orderActions({ order, status, quantity }, refresh) {
   return h("div", "", h("div", "field", units, refund), outcome);
 }
 
+/** @typedef {{code: string, check: string, at: string, verified: boolean}} Refusal */
+
 /**
- * @param {string} user
+ * @param {{user: string, banned?: boolean, last_refusal?: Refusal | null}} found
  * @param {() => Promise<void>} refresh
  */
-export function eraseAction(user, refresh) {
-  const outcome = outcomeLine();
+export function userActions({ user, banned, last_refusal: refusal }, refresh) {
+  const [outcome, path] = [outcomeLine(), `users/${encodeURIComponent(user)}`];
   const erase = actionButton(`Erase ${user}`, outcome, async () => {
-    if (confirm(`Erase ${user}? This cannot be undone.`)) await call("DELETE", `users/${encodeURIComponent(user)}`, 60_000).then(refresh);
+    if (confirm(`Erase ${user}? This cannot be undone.`)) await call("DELETE", path, 60_000).then(refresh);
   });
-  return h("div", "", erase, outcome);
+  const ban = actionButton(`${banned ? "Unban" : "Ban"} ${user}`, outcome, async () => {
+    if (banned || confirm(`Ban ${user}? Their held orders are cancelled.`)) await call("POST", `${path}/${banned ? "unban" : "ban"}`).then(refresh);
+  });
+  const refused = refusal && h("p", "", `Last refused ${when(refusal.at)}: ${refusal.code}, by the check ${refusal.check}${refusal.verified ? "" : ", before the login was checked"}.`);
+  return h("div", "", refused ?? "", h("div", "actions", ban, erase), outcome);
 }

@@ -9,6 +9,7 @@
  * @property {number} per_user
  * @property {number | null} left
  * @property {boolean} may_return
+ * @property {boolean} [paused] this product alone
  * @property {number} [offered] the highest place that has been offered a unit
  */
 /**

@@ -1,7 +1,9 @@
 //! One set of rules for a fleet: revisions, their history, and what each process says of the others.
 
 mod history;
+mod idle;
 mod outages;
+mod restrictions;
 mod revisions;
 mod status;
 
