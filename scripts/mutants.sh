@@ -53,7 +53,7 @@ mutant() {
   fi
 }
 
-mutant "the ledger's stock guard" oversold src/domain/book.rs \
+mutant "the ledger's stock guard" oversold src/domain/selling/book.rs \
   'product.available() < quantity' 'false'
 mutant "the script's repeat check" doubled lua/buy.lua \
   "orders ~= '' and string.find(orders, id, 1, true)" 'false'

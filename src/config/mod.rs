@@ -1,31 +1,12 @@
 //! YAML and CSV in, one validated and immutable [`Config`] out. A reload swaps it whole.
 
-pub mod admin;
-pub mod auth;
-pub mod cache;
-mod catalogue;
 mod changes;
-pub mod database;
 pub mod file;
-pub mod folder;
-pub mod https;
-pub mod keys;
-pub mod lists;
-mod memory;
-pub mod money;
-mod pem;
-pub mod policy;
-pub mod routes;
+mod formats;
 mod safeguards;
-pub mod sale;
-pub mod services;
+mod sections;
 pub mod shared;
-pub mod site;
 mod source;
-mod table;
-pub mod template;
-pub mod values;
-mod yaml;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -35,7 +16,11 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 
 pub use self::admin::Admin;
+use self::formats::{catalogue, pem, table, yaml};
+pub use self::formats::{keys, lists, money, template, values};
 pub use self::sale::Sale;
+use self::sections::memory;
+pub use self::sections::{admin, auth, cache, database, folder, https, policy, routes, sale, services, site};
 use self::shared::{LocalPart, SharedPart};
 pub use self::source::read_text;
 use self::source::{Contents, Settings, Source};

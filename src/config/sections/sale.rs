@@ -7,11 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
-use super::file::{self, Before, ChallengeKind, Eligibility};
-use super::lists::{self, UserSet};
-use super::source::{Setting, Source};
-use super::values::{DropRule, Secret, Span};
-use super::{catalogue, money};
+use crate::config::file::{self, Before, ChallengeKind, Eligibility};
+use crate::config::lists::{self, UserSet};
+use crate::config::source::{Setting, Source};
+use crate::config::values::{DropRule, Secret, Span};
+use crate::config::{catalogue, money};
 use crate::domain::catalogue::{Catalogue, Product};
 use crate::domain::entries::beacon;
 use crate::domain::ids::SaleId;
@@ -67,7 +67,7 @@ pub struct Captcha {
 
 impl Sale {
     /// Errors start with the key, in full.
-    pub(super) fn build(written: file::Sale, zone: Option<&TimeZone>, source: &mut Source) -> Result<Sale> {
+    pub(in crate::config) fn build(written: file::Sale, zone: Option<&TimeZone>, source: &mut Source) -> Result<Sale> {
         let name = &written.id.0;
         let plain = name.len() <= 64 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
         let id = SaleId::new(name).filter(|_| plain && !matches!(name.as_str(), "." | ".."));
@@ -188,7 +188,7 @@ impl Sale {
     }
 
     /// The same products on stock of their own, open at once and with nothing in the way.
-    pub(super) fn practice(&self) -> Sale {
+    pub(in crate::config) fn practice(&self) -> Sale {
         let id = self.id.practice();
         let layout = layout(&id, self.terms.per_user.is_some(), &self.catalogue);
         let (mode, waves, public_source) = (Mode::FirstCome, None, None);
@@ -247,7 +247,7 @@ fn relays(draw: &file::Draw, key: &str) -> Result<Vec<reqwest::Url>> {
         (Some(_), []) => DRAND_RELAYS.into(),
         (Some(_), listed) => listed.iter().map(String::as_str).collect(),
     };
-    urls.into_iter().map(super::http_url).collect::<Result<_>>().context(format!("{key}.draw.relays"))
+    urls.into_iter().map(crate::config::http_url).collect::<Result<_>>().context(format!("{key}.draw.relays"))
 }
 
 fn encoding(written: &file::Sale) -> Result<Option<&'static Encoding>> {
@@ -301,7 +301,7 @@ fn build_challenge(written: file::Challenge, entry: &Entry, key: &str, source: &
         (ChallengeKind::Pow, None, None) => Proof::Work { difficulty: written.difficulty.map_or(100_000, u32::from) },
         (ChallengeKind::Pow, ..) => bail!("{key}: `verify_url` and `secret` belong to a captcha"),
         (ChallengeKind::Captcha, Some(url), Some(secret)) => Proof::Captcha(Captcha {
-            verify_url: super::http_url(&url).context(format!("{key}.verify_url"))?,
+            verify_url: crate::config::http_url(&url).context(format!("{key}.verify_url"))?,
             secret: source.secret(&format!("{key}.secret"), &secret, 1)?,
             site_key: written.site_key,
             min_score,

@@ -9,7 +9,7 @@ use serde_json::Value;
 use x509_parser::prelude::FromDer;
 use x509_parser::public_key::RSAPublicKey;
 
-use super::pem::Block;
+use crate::config::pem::Block;
 use crate::domain::ids::stable_hash;
 
 const MOST_JWKS_KEYS: usize = 64;
@@ -30,7 +30,7 @@ pub struct KeySet {
     pub unusable: Vec<String>,
 }
 
-pub(super) fn from_pem(Block { label, text }: &Block) -> Result<PublicKey> {
+pub(in crate::config) fn from_pem(Block { label, text }: &Block) -> Result<PublicKey> {
     ensure!(!label.contains("PRIVATE KEY"), "this is a private key; give the public one");
     let pem = text.as_bytes();
     let key = if let Ok(key) = DecodingKey::from_rsa_pem(pem) {

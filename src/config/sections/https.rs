@@ -8,9 +8,9 @@ use rustls::pki_types::{CertificateDer, DnsName, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use sha2::{Digest, Sha256};
 
-use super::database::Database;
-use super::source::Source;
-use super::{file, pem};
+use crate::config::database::Database;
+use crate::config::source::Source;
+use crate::config::{file, pem};
 
 const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 /// Let's Encrypt's bound for one certificate.
@@ -29,7 +29,11 @@ pub struct Acme {
 }
 
 impl Acme {
-    pub(super) fn build(file: &file::File, database: &Database, source: &mut Source) -> Result<Option<Acme>> {
+    pub(in crate::config) fn build(
+        file: &file::File,
+        database: &Database,
+        source: &mut Source,
+    ) -> Result<Option<Acme>> {
         const KEY: &str = "listen.https.acme";
         let Some(written) = file.listen.https.as_ref().and_then(|https| https.acme.as_ref()) else { return Ok(None) };
         let mut domains = Vec::new();
@@ -47,7 +51,7 @@ impl Acme {
         ensure!((1..=MOST_DOMAINS).contains(&domains.len()), "{KEY}.domains: give 1 to {MOST_DOMAINS} names");
         let is_address = |email: &String| email.contains('@') && !email.contains([' ', ',', ':']);
         ensure!(written.email.iter().all(is_address), "{KEY}.email: expected one address such as ops@shop.example");
-        let directory = super::http_url(written.directory.as_deref().unwrap_or(LETS_ENCRYPT)).ok();
+        let directory = crate::config::http_url(written.directory.as_deref().unwrap_or(LETS_ENCRYPT)).ok();
         let directory = directory.filter(|url| url.scheme() == "https");
         let directory = directory.context(format!("{KEY}.directory: expected a URL that starts with https://"))?;
         if let Some(path) = &written.ca {
@@ -73,7 +77,7 @@ impl Acme {
 }
 
 /// The default certificate comes first, unless ACME provides it.
-pub(super) fn certificates(https: &file::Https, source: &mut Source) -> Result<Vec<Arc<CertifiedKey>>> {
+pub(in crate::config) fn certificates(https: &file::Https, source: &mut Source) -> Result<Vec<Arc<CertifiedKey>>> {
     let default = match (&https.cert, &https.key, &https.acme) {
         (Some(cert), Some(key), None) => Some(("listen.https", cert, key)),
         (None, None, Some(_)) => None,
@@ -88,7 +92,12 @@ pub(super) fn certificates(https: &file::Https, source: &mut Source) -> Result<V
         .collect()
 }
 
-pub(super) fn certified_key(source: &mut Source, section: &str, cert: &Path, key: &Path) -> Result<CertifiedKey> {
+pub(in crate::config) fn certified_key(
+    source: &mut Source,
+    section: &str,
+    cert: &Path,
+    key: &Path,
+) -> Result<CertifiedKey> {
     let chain = pem::certificates(source, &format!("{section}.cert"), cert)?;
     let private = pem::private_key(source, &format!("{section}.key"), key)?;
     let (cert, key) = (cert.display(), key.display());

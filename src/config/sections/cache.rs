@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::file;
-use super::values::{Size, Span};
+use crate::config::file;
+use crate::config::values::{Size, Span};
 
 /// The waiting room's cookie.
 pub const PASS_COOKIE: &str = "dropgate_room";
@@ -33,7 +33,7 @@ pub struct Cache {
 
 impl Cache {
     /// No pattern may cover one of `login_cookies`.
-    pub(super) fn build<'a>(
+    pub(in crate::config) fn build<'a>(
         written: file::Cache,
         memory: usize,
         login_cookies: impl Iterator<Item = &'a str>,

@@ -7,9 +7,9 @@ use anyhow::{Context, Result};
 use encoding_rs::Encoding;
 use ipnet::IpNet;
 
-use super::source::Source;
-use super::table::{Table, each_line, unrounded};
-use super::values::Text;
+use crate::config::source::Source;
+use crate::config::table::{Table, each_line, unrounded};
+use crate::config::values::Text;
 use crate::domain::ids::{UserId, stable_hash};
 
 pub type UserSet = foldhash::HashSet<UserId>;

@@ -6,7 +6,7 @@
 use anyhow::{Result, ensure};
 use percent_encoding::percent_decode;
 
-use super::file;
+use crate::config::file;
 use crate::domain::ids::SaleId;
 
 const MOST_ROUTES: usize = 1000;
@@ -28,7 +28,7 @@ pub struct Route {
 pub struct Routes(Vec<Route>, Route);
 
 impl Routes {
-    pub(super) fn build(written: Vec<file::Route>, sales: &[file::Sale]) -> Result<Routes> {
+    pub(in crate::config) fn build(written: Vec<file::Route>, sales: &[file::Sale]) -> Result<Routes> {
         ensure!(written.len() <= MOST_ROUTES, "site.routes: at most {MOST_ROUTES} are allowed");
         let mut routes: Vec<Route> = Vec::new();
         for file::Route { path, cache, orders, holders_only, room } in written {
@@ -60,7 +60,7 @@ impl Routes {
     }
 
     /// For a site whose pages are the same for everyone.
-    pub(super) fn share_unguarded(&mut self) {
+    pub(in crate::config) fn share_unguarded(&mut self) {
         self.0.iter_mut().chain([&mut self.1]).for_each(|route| route.is_shared = route.orders.is_none());
     }
 

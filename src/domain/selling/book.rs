@@ -2,10 +2,10 @@
 
 use foldhash::HashMap;
 
-use super::ids::UserId;
-use super::order::{Brief, MOST_ORDERS_PER_BUYER, Order, Outcome, Purchase};
-use super::stock::Stock;
-use super::terms::Terms;
+use crate::domain::ids::UserId;
+use crate::domain::order::{Brief, MOST_ORDERS_PER_BUYER, Order, Outcome, Purchase};
+use crate::domain::stock::Stock;
+use crate::domain::terms::Terms;
 
 #[derive(Default)]
 pub struct Book {

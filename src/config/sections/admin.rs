@@ -9,10 +9,10 @@ use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
 use serde_yaml::Value;
 
-use super::file::{self, Scope};
-use super::source::Source;
-use super::values::{Secret, SecretRef};
-use super::{https, pem, yaml};
+use crate::config::file::{self, Scope};
+use crate::config::source::Source;
+use crate::config::values::{Secret, SecretRef};
+use crate::config::{https, pem, yaml};
 
 /// The commands present the token in this variable, if it is set.
 pub const TOKEN_VARIABLE: &str = "DROPGATE_TOKEN";
@@ -34,7 +34,7 @@ pub struct Token {
 }
 
 impl Admin {
-    pub(super) fn build(written: &file::Admin, source: &mut Source) -> Result<Admin> {
+    pub(in crate::config) fn build(written: &file::Admin, source: &mut Source) -> Result<Admin> {
         ensure!(written.token.is_some() || !written.tokens.is_empty(), "admin.token: required, or `admin.tokens`");
         ensure!(written.tokens.len() <= MOST_TOKENS, "admin.tokens: at most {MOST_TOKENS} are allowed");
         let mut tokens = Vec::new();

@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 
-use super::source::Source;
-use super::values::{Secret, SecretRef};
+use crate::config::source::Source;
+use crate::config::values::{Secret, SecretRef};
 
 #[derive(Clone)]
 pub enum Database {
@@ -16,7 +16,11 @@ pub enum Database {
 }
 
 impl Database {
-    pub(super) fn build(written: Option<&SecretRef>, data_dir: &Path, source: &mut Source) -> Result<Database> {
+    pub(in crate::config) fn build(
+        written: Option<&SecretRef>,
+        data_dir: &Path,
+        source: &mut Source,
+    ) -> Result<Database> {
         let Some(written) = written else { return Ok(Database::Sqlite(source.path(data_dir).join("ledger.db"))) };
         let url = source.secret("ledger", written, 1)?;
         match url.reveal().split_once("://") {

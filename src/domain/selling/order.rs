@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::ids::{OrderId, ProductId, Reference, SaleId, UserId};
-use super::time::{Millis, Stamp};
+use crate::domain::ids::{OrderId, ProductId, Reference, SaleId, UserId};
+use crate::domain::time::{Millis, Stamp};
 use crate::named_enum;
 
 /// Bounds one user's history with one product, ended orders included.

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-pub use super::keys::PublicKey;
-use super::source::Source;
-use super::values::{Secret, Span};
-use super::{file, keys, pem};
+pub use crate::config::keys::PublicKey;
+use crate::config::source::Source;
+use crate::config::values::{Secret, Span};
+use crate::config::{file, keys, pem};
 
 /// These sign the logins of every app under one name, so only the audience tells ours from a stranger's.
 const SHARED_ISSUERS: [&str; 4] =
@@ -42,7 +42,7 @@ impl SessionSettings {
         let name = written.cookie.strip_suffix('*').unwrap_or(&written.cookie);
         ensure!(is_cookie_name(name), "auth.session.cookie: expected the name of one cookie, such as sessionid");
         Ok(SessionSettings {
-            url: super::http_url(&written.url).context("auth.session.url")?,
+            url: crate::config::http_url(&written.url).context("auth.session.url")?,
             cookie: written.cookie,
             ttl,
         })
@@ -67,7 +67,7 @@ impl Auth {
         self.cookie.iter().chain(self.session.as_ref().map(|session| &session.cookie)).map(String::as_str)
     }
 
-    pub(super) fn build(written: file::Auth, source: &mut Source) -> Result<Auth> {
+    pub(in crate::config) fn build(written: file::Auth, source: &mut Source) -> Result<Auth> {
         let mut keys = Vec::new();
         for path in &written.keys.0 {
             for block in pem::read(source, "auth.keys", path)? {
@@ -76,7 +76,7 @@ impl Auth {
         }
         let mut jwks_url = None;
         match &written.jwks {
-            Some(url) if url.contains("://") => jwks_url = Some(super::http_url(url).context("auth.jwks")?),
+            Some(url) if url.contains("://") => jwks_url = Some(crate::config::http_url(url).context("auth.jwks")?),
             Some(path) => {
                 let json = source.read("auth.jwks", Path::new(path))?;
                 let set = keys::parse_jwks(json.as_bytes()).with_context(|| format!("auth.jwks: {path}"))?;

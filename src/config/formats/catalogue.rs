@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::file;
-use super::table::{Table, heading, unrounded};
-use super::values::Text;
+use crate::config::file;
+use crate::config::table::{Table, heading, unrounded};
+use crate::config::values::Text;
 use crate::domain::catalogue::{MOST_QUANTITY, Product};
 use crate::domain::ids::ProductId;
 use crate::domain::layout::PARTITIONS;

@@ -264,7 +264,7 @@ from_yaml!(
 
 /// Text that cannot reach a log by accident.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Secret(pub(super) String);
+pub struct Secret(pub(in crate::config) String);
 
 impl Secret {
     pub fn reveal(&self) -> &str {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::source::Source;
+use crate::config::source::Source;
 
 const BEGIN: &str = "-----BEGIN ";
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::source::Source;
+use crate::config::source::Source;
 
 /// Pages that visitors are shown anyway.
 const PUBLIC_FILES: [&str; 2] = ["site.fallback", "site.room.page"];
@@ -19,7 +19,7 @@ pub struct Folder {
 
 impl Folder {
     /// `None` if the origins are meant as URLs.
-    pub(super) fn named_by(origins: &[String], source: &Source) -> Result<Option<Folder>> {
+    pub(in crate::config) fn named_by(origins: &[String], source: &Source) -> Result<Option<Folder>> {
         let is_folder = |text: &&String| {
             text.starts_with(['.', '/'])
                 || (!text.is_empty() && !text.contains(':') && source.path(text.as_ref()).is_dir())
@@ -30,7 +30,7 @@ impl Folder {
     }
 
     /// Refuses a folder that holds one of `own`, or a file that the configuration has read.
-    pub(super) fn keep_out(&mut self, own: &[(&str, Option<&Path>)], source: &Source) -> Result<()> {
+    pub(in crate::config) fn keep_out(&mut self, own: &[(&str, Option<&Path>)], source: &Source) -> Result<()> {
         let own = own.iter().filter_map(|(what, path)| Some((what.to_string(), resolved((*path)?))));
         let read = source.files.iter().filter(|(key, _)| !PUBLIC_FILES.contains(&key.as_str()));
         self.private = own.chain(read.map(|(key, path)| (format!("the file of `{key}`"), resolved(path)))).collect();

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Acquire, Ordering::Release};
 
 use arc_swap::ArcSwap;
 
-use super::time::Millis;
+use crate::domain::time::Millis;
 
 pub const MOST_BANS: usize = 100_000;
 

@@ -5,10 +5,10 @@ use base64::Engine;
 use redis::IntoConnectionInfo;
 use rustls::sign::CertifiedKey;
 
-use super::file::{self, RedisGroup};
-use super::pem;
-use super::source::Source;
-use super::values::{Secret, SecretRef, UrlOr};
+use crate::config::file::{self, RedisGroup};
+use crate::config::pem;
+use crate::config::source::Source;
+use crate::config::values::{Secret, SecretRef, UrlOr};
 
 #[derive(Clone)]
 pub struct Redis {
@@ -33,7 +33,11 @@ pub enum RedisServers {
 }
 
 impl Redis {
-    pub(super) fn build(written: &UrlOr<RedisGroup>, file: &file::File, source: &mut Source) -> Result<Redis> {
+    pub(in crate::config) fn build(
+        written: &UrlOr<RedisGroup>,
+        file: &file::File,
+        source: &mut Source,
+    ) -> Result<Redis> {
         let (ca, prefix) = (file.redis_ca.as_deref(), file.redis_prefix.as_str());
         let mut url = |written: &SecretRef| {
             let url = source.secret("redis", written, 1)?;
@@ -95,9 +99,9 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    pub(super) fn build(written: file::Webhook, source: &mut Source) -> Result<Webhook> {
+    pub(in crate::config) fn build(written: file::Webhook, source: &mut Source) -> Result<Webhook> {
         let url = source.secret("events.webhook.url", &written.url, 1)?;
-        super::http_url(url.reveal()).context("events.webhook.url")?;
+        crate::config::http_url(url.reveal()).context("events.webhook.url")?;
         let secret = source.secret("events.webhook.secret", &written.secret, 1)?;
         let key = base64::prelude::BASE64_STANDARD.decode(secret.reveal().trim_start_matches("whsec_")).ok();
         let key = key.filter(|key| key.len() >= 24);
@@ -115,7 +119,7 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    pub(super) fn build(written: file::Kafka, source: &mut Source) -> Result<Kafka> {
+    pub(in crate::config) fn build(written: file::Kafka, source: &mut Source) -> Result<Kafka> {
         ensure!(cfg!(feature = "kafka"), "events.kafka: this binary was built without `--features kafka`");
         ensure!(!written.brokers.0.is_empty(), "events.kafka.brokers: the list is empty");
         let mut options = Vec::new();

@@ -9,12 +9,12 @@ use http::HeaderValue;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::folder::Folder;
-use super::routes::Routes;
-use super::source::Source;
-use super::template::Template;
-use super::values::{Admit, Concurrency, Span};
-use super::{file, pem};
+use crate::config::folder::Folder;
+use crate::config::routes::Routes;
+use crate::config::source::Source;
+use crate::config::template::Template;
+use crate::config::values::{Admit, Concurrency, Span};
+use crate::config::{file, pem};
 
 /// Carries `site.secret`.
 pub const SECRET_HEADER: &str = "x-drop-origin-secret";
@@ -54,15 +54,15 @@ impl Site {
         !self.origins.is_empty() || self.folder.is_some()
     }
 
-    pub(super) fn build(
+    pub(in crate::config) fn build(
         origins: &[String],
         written: file::Site,
         sales: &[file::Sale],
         source: &mut Source,
     ) -> Result<Site> {
         let origin = |text: &String| {
-            let url =
-                super::http_url(text).map_err(|error| anyhow::anyhow!("{error}, or a folder such as ./public"))?;
+            let url = crate::config::http_url(text)
+                .map_err(|error| anyhow::anyhow!("{error}, or a folder such as ./public"))?;
             let bare =
                 url.path() == "/" && url.query().is_none() && url.username().is_empty() && url.password().is_none();
             ensure!(bare, "give only the scheme, host and port");

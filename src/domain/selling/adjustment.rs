@@ -1,8 +1,8 @@
 //! Extensions and refunds: the changes that an order can have more than once, and when each is allowed.
 
-use super::ids::Reference;
-use super::order::{Order, Status};
-use super::time::Millis;
+use crate::domain::ids::Reference;
+use crate::domain::order::{Order, Status};
+use crate::domain::time::Millis;
 
 /// What all the extensions of one order may add up to.
 pub const MOST_EXTENSION: Millis = 3_600_000;

@@ -1,8 +1,8 @@
 //! A product's counters, and what orders and waves do to them.
 
-use super::ids::ProductId;
-use super::order::Status;
-use super::terms::WHOLE;
+use crate::domain::ids::ProductId;
+use crate::domain::order::Status;
+use crate::domain::terms::WHOLE;
 
 /// All in units but the price.
 #[derive(Clone, Debug, PartialEq)]

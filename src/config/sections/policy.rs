@@ -5,10 +5,10 @@ use std::net::IpAddr;
 use anyhow::{Context, Result, ensure};
 use http::HeaderName;
 
-use super::file::{File, Shadowed};
-use super::lists::{self, NetSet, UserSet};
-use super::source::Source;
-use super::values::{Rate, Span};
+use crate::config::file::{File, Shadowed};
+use crate::config::lists::{self, NetSet, UserSet};
+use crate::config::source::Source;
+use crate::config::values::{Rate, Span};
 
 const LEAST_FLOOD_PER_SECOND: f64 = 5000.0;
 /// For order lists, entries and challenges.
@@ -40,7 +40,7 @@ pub struct Limits {
 }
 
 impl Policy {
-    pub(super) fn build(file: &File, source: &mut Source) -> Result<Policy> {
+    pub(in crate::config) fn build(file: &File, source: &mut Source) -> Result<Policy> {
         ensure!((16..=128).contains(&file.ipv6_prefix), "ipv6_prefix: must be from 16 to 128");
         let mut denied_users = match &file.deny.users_file {
             Some(path) => lists::users_file(source, "deny.users_file", path, None)?,
@@ -50,7 +50,7 @@ impl Policy {
         let agents: Vec<&str> = file.deny.user_agents.0.iter().map(|text| text.0.as_str()).collect();
         ensure!(!agents.contains(&""), "deny.user_agents: an empty entry would deny everyone");
         let matcher = || aho_corasick::AhoCorasick::builder().ascii_case_insensitive(true).build(&agents);
-        let cors_origin = |text: &String| super::http_url(text).map(|url| url.origin().ascii_serialization());
+        let cors_origin = |text: &String| crate::config::http_url(text).map(|url| url.origin().ascii_serialization());
 
         let (ip, user) = (file.limits.ip.0, file.limits.user.0);
         let default_flood = ip.map(|ip| {

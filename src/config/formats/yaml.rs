@@ -12,7 +12,7 @@ use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, IgnoredAny, M
 use serde_yaml::value::{Tag, TaggedValue};
 use serde_yaml::{Mapping, Value};
 
-use super::read_text;
+use crate::config::read_text;
 
 /// Sections and lists, which are left empty when all their lines are commented out.
 const MAY_BE_EMPTY: &[&str] = &[

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use iso_currency::Currency;
 
 /// The code in capitals.
-pub(super) fn currency(written: &str) -> Result<String> {
+pub(in crate::config) fn currency(written: &str) -> Result<String> {
     let code = written.trim().to_uppercase();
     Currency::from_code(&code)
         .with_context(|| format!("`{written}` is not an ISO 4217 code such as EUR, USD or CNY"))?;

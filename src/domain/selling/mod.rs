@@ -1,0 +1,7 @@
+//! Orders, the stock that they take, and who may have one.
+
+pub mod adjustment;
+pub mod bans;
+pub mod book;
+pub mod order;
+pub mod stock;
