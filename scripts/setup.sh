@@ -13,7 +13,7 @@ kafka=(libssl-dev zlib1g-dev)
 stores=(redis-server postgresql)
 peers=(nginx libnginx-mod-http-lua lua-resty-core lua-resty-lrucache lua-nginx-redis lua-cjson haproxy
   libnginx-mod-http-brotli-static brotli)
-clients=(curl kcat nghttp2-client chromium)
+clients=(curl kcat nghttp2-client chromium firefox-esr)
 tooling=(python3-venv nodejs npm)
 
 # Whether what a package provides is here, however it was installed.

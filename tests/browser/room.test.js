@@ -6,7 +6,7 @@ import os from "node:os";
 import path from "node:path";
 import { after, before, describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Browser, freePorts, launch, serve, until } from "./harness.js";
+import { Browser, assertAccessible, freePorts, launch, serve, until } from "./harness.js";
 
 const PAGE_VIEW = { Accept: "text/html" };
 const PAGES = {
@@ -100,6 +100,7 @@ describe("the waiting room", () => {
         await page.goto(`${url}/product`);
         await heading(page, title);
         assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+        await assertAccessible(page);
         await page.finish();
       }
     }
