@@ -127,7 +127,7 @@ case ${1:-} in
     ;;
   test)
     need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${clients[@]}" "${tooling[@]}" \
-      redis-sentinel mariadb-server pgbouncer pebble prometheus systemd openssl procps
+      redis-sentinel mariadb-server pgbouncer pebble nginx prometheus systemd openssl procps
     need_mysql
     need_python_tools
     need_oscar

@@ -20,6 +20,7 @@ const MAX_HASHES: u64 = 100_000_000;
 #[derive(Clone, Debug)]
 pub struct Goal {
     needs_entry: bool,
+    enter: String,
     entry: String,
     entry_challenge: String,
     token: String,
@@ -34,6 +35,7 @@ impl Goal {
         let sale = wire::sale_path(prefix, sale);
         Self {
             needs_entry: false,
+            enter: format!("{sale}/entry"),
             entry: format!("{sale}/entry"),
             entry_challenge: format!("{sale}/challenge"),
             token: format!("{product}/token"),
@@ -46,6 +48,11 @@ impl Goal {
     /// For a queue, a lottery or a reservation: enter first, and wait for the turn.
     pub fn with_entry(self) -> Self {
         Self { needs_entry: true, ..self }
+    }
+
+    /// For a lottery of several products. `product` must need no escaping.
+    pub fn with_choice(self, product: &str) -> Self {
+        Self { enter: format!("{}?product={product}", self.entry), ..self.with_entry() }
     }
 }
 
@@ -92,7 +99,7 @@ struct Answer {
     code: CompactString,
     receipt: Option<Box<str>>,
     token: Option<Box<str>>,
-    order: String,
+    order: Option<String>,
     status: CompactString,
     orders: Option<Vec<Answer>>,
     turn: bool,
@@ -142,7 +149,7 @@ impl Buyer {
         let (method, path) = match self.stage {
             Stage::Enter if self.challenged => ("GET", &goal.entry_challenge),
             Stage::Token if self.challenged => ("GET", &goal.token_challenge),
-            Stage::Enter => ("POST", &goal.entry),
+            Stage::Enter => ("POST", &goal.enter),
             Stage::Poll => ("GET", &goal.entry),
             Stage::Token => ("POST", &goal.token),
             Stage::Buy => ("POST", &goal.buy),
@@ -207,14 +214,16 @@ impl Buyer {
                 self.go(Stage::Buy)
             }
             (Stage::Buy, "ordered") => {
-                (self.order, self.unsure) = (answer.order, false);
+                (self.order, self.unsure) = (answer.order.unwrap_or_default(), false);
                 self.hear_status(&answer.status)
             }
-            (Stage::Confirm, "ok") => match answer.orders.iter().flatten().find(|listed| listed.order == self.order) {
-                Some(listed) => self.hear_status(&listed.status),
-                // Redis lost the order before the ledger had it. Its token brings it back.
-                None => self.go(Stage::Buy),
-            },
+            (Stage::Confirm, "ok") => {
+                match answer.orders.iter().flatten().find(|listed| listed.order.as_ref() == Some(&self.order)) {
+                    Some(listed) => self.hear_status(&listed.status),
+                    // Redis lost the order before the ledger had it. Its token brings it back.
+                    None => self.go(Stage::Buy),
+                }
+            }
             (_, "unavailable" | NO_REPLY) => {
                 self.unsure |= self.stage == Stage::Buy;
                 later

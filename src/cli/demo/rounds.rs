@@ -24,7 +24,7 @@ const MOST_ROUNDS: usize = 60;
 /// By then a round's turns and payments are over, so it may make room for a new one.
 const ROUND_LIFE: Millis = 15 * 60_000;
 /// Each size's id, which is also its European number, and its stock.
-const SIZES: [(&str, u32); 8] =
+pub const SIZES: [(&str, u32); 8] =
     [("38", 4), ("39", 5), ("40", 6), ("41", 8), ("42", 9), ("43", 8), ("44", 6), ("45", 4)];
 const LOGIN_SECONDS: i64 = 86_400;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::oneshot;
 
-use super::rounds::{Demo, Round};
+use super::rounds::{Demo, Round, SIZES};
 use crate::cli::client::Operator;
 use crate::domain::terms::Mode;
 use crate::loadgen::{Crowd, Goal, Target, Win};
@@ -40,14 +40,16 @@ impl Visitors {
 
 async fn shop(demo: &Demo, round: &Round) -> anyhow::Result<()> {
     let operator = Arc::new(Operator::new(&demo.config)?);
-    let goal = Goal::new("/drop", &round.id, round.product);
-    let (goal, delay, within) = match round.mode {
-        Mode::FirstCome => (goal, HEAD_START, Duration::from_secs(300)),
-        Mode::Queue | Mode::Lottery => (goal.with_entry(), Duration::ZERO, Duration::from_secs(15)),
+    let goal = |product| Goal::new("/drop", &round.id, product);
+    let entering = Duration::from_secs(15);
+    let (goals, delay, within) = match round.mode {
+        Mode::FirstCome => (vec![goal(round.product)], HEAD_START, Duration::from_secs(300)),
+        Mode::Queue => (vec![goal(round.product).with_entry()], Duration::ZERO, entering),
+        Mode::Lottery => (SIZES.map(|(size, _)| goal(size).with_choice(size)).into(), Duration::ZERO, entering),
     };
     let crowd = Crowd {
         target: Target::plain(demo.addresses.public),
-        goals: vec![goal],
+        goals,
         people: demo.crowd,
         bots: 0,
         clicks: 10,
