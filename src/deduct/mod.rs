@@ -28,7 +28,7 @@ use crate::live_sale::LiveSale;
 use crate::tasks::{Task, supervise};
 
 enum Backend {
-    Redis { settings: Redis, link: Arc<Link>, fleet: Arc<FleetLimits>, changes: Arc<Changes> },
+    Redis { settings: Box<Redis>, link: Arc<Link>, fleet: Arc<FleetLimits>, changes: Arc<Changes> },
     Ledger(Arc<Batchers>),
 }
 
@@ -47,7 +47,7 @@ impl Store {
             let link = Arc::new(Link::new(settings));
             preflight::check_at_start(&link, settings).await?;
             let changes = Arc::new(Changes::new(link.clone()));
-            redis = Some(Backend::Redis { settings: settings.clone(), link, fleet: Arc::default(), changes });
+            redis = Some(Backend::Redis { settings: settings.clone().into(), link, fleet: Arc::default(), changes });
         }
         let ledger = if with_ledger { Some(Ledger::open(&config.database).await?) } else { None };
         if let (Some(Backend::Redis { link, .. }), Some(ledger)) = (&redis, &ledger) {

@@ -24,6 +24,7 @@ use crate::gate::site::{Priority, Visitor, Wait};
 use crate::gate::{Rules, StoreRequest, Verdict};
 use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each purchase an allocation")]
 pub enum Outcome {
     /// Already counted. Its body is in the buffer.
     Reply(Reply),

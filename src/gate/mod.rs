@@ -63,6 +63,7 @@ pub struct Gate {
     entry_pages: Semaphore,
 }
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost each purchase an allocation")]
 pub enum Verdict<'a> {
     /// Its body is in the buffer.
     Reply(Reply),
