@@ -11,7 +11,7 @@ async fn await_quiet(redis: &Redis, most_per_second: f64) {
         let (before, started) = (commands(), Instant::now());
         tokio::time::sleep(Duration::from_secs(3)).await;
         let rate = (commands() - before) / started.elapsed().as_secs_f64();
-        if rate <= most_per_second { Ok(println!("{rate:.0} commands a second")) } else { Err(rate.to_string()) }
+        if rate <= most_per_second { Ok(()) } else { Err(rate.to_string()) }
     })
     .await;
 }
