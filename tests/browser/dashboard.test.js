@@ -111,20 +111,20 @@ describe("the dashboard of a fleet", () => {
       const user = `leaver-${role}`;
       const order = await fleet.buy(user, "launch");
       const press = (name) => page.getByRole("button", { name }).click();
-      page.on("dialog", (dialog) => dialog.accept());
+      const confirm = (name) => page.locator("summary", { hasText: name }).click().then(() => press(name));
       await until("the order is held", () => fleet.admin("GET", `/users/${user}`).then((text) => text.includes(order)));
       await lookUp(page, user);
       await press("Extend by 10 minutes");
       await shows(page.locator("#timeline"), "extended");
-      await press(`Erase ${user}`);
+      await confirm("Erase");
       await shows(page.locator("#erase"), /is held/);
 
       await fleet.admin("POST", `/orders/${order}/pay`);
       await lookUp(page, order);
-      await press("Refund");
+      await confirm("Refund");
       await shows(page.locator("#timeline"), "refunded");
       assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
-      await press(`Erase ${user}`);
+      await confirm("Erase");
       await shows(page.locator("#orders"), /^erased:/);
       await until("the sale is open again", () => fleet.buy(`after-${user}`, "launch").catch(() => false));
     });
@@ -133,14 +133,14 @@ describe("the dashboard of a fleet", () => {
       const user = `bot-${role}`;
       const order = await fleet.buy(user, "launch");
       const press = (name, within = page) => within.getByRole("button", { name, exact: true }).click();
-      page.on("dialog", (dialog) => dialog.accept());
       await until("the order is held", () => fleet.admin("GET", `/users/${user}`).then((text) => text.includes(order)));
       await lookUp(page, user);
-      await press(`Ban ${user}`);
+      await page.getByText(`Ban ${user}…`).click();
+      await press("Ban");
       await shows(page.locator("#orders"), "cancelled");
       await until("the gateway refuses", () => fleet.buy(user, "launch").then(() => false, () => true));
       await press(`Unban ${user}`);
-      await page.getByRole("button", { name: `Ban ${user}`, exact: true }).waitFor();
+      await shows(page, `Ban ${user}…`);
       await shows(page, /Last refused .*: denied/);
 
       await card(page).getByText("1 product").click();

@@ -6,6 +6,15 @@ import { call, may } from "./api.js";
 const newReference = () => `dashboard-${crypto.getRandomValues(new BigUint64Array(1))[0].toString(16)}`;
 
 /**
+ * Keeps what cannot be undone from a single click.
+ * @param {string} label
+ * @param {string} effect
+ * @param {HTMLElement[]} controls
+ */
+const twoSteps = (label, effect, ...controls) =>
+  h("details", "", h("summary", "", label), h("p", "note", `${effect} This cannot be undone.`), ...controls);
+
+/**
  * @param {{order: string, status: string, quantity: number}} order
  * @param {() => Promise<void>} refresh
  */
@@ -15,10 +24,8 @@ export function orderActions({ order, status, quantity }, refresh) {
   if (status === "held") return h("div", "", actionButton("Extend by 10 minutes", outcome, () => post("extend?by=10m")), outcome);
   if (status !== "paid" || !may("support")) return "";
   const units = Object.assign(document.createElement("input"), { type: "number", min: "1", max: `${quantity}`, value: `${quantity}`, ariaLabel: "Units to refund" });
-  const refund = actionButton("Refund", outcome, async () => {
-    if (confirm(`Refund ${units.value} of ${quantity}? The units go back on sale.`)) await post(`refund?quantity=${encodeURIComponent(units.value)}`);
-  });
-  return h("div", "", h("div", "field", units, refund), outcome);
+  const refund = actionButton("Refund", outcome, () => post(`refund?quantity=${encodeURIComponent(units.value)}`));
+  return twoSteps("Refund…", "The units go back on sale.", h("div", "field", units, refund), outcome);
 }
 
 /** @typedef {{code: string, check: string, at: string, verified: boolean}} Refusal */
@@ -29,12 +36,9 @@ export function orderActions({ order, status, quantity }, refresh) {
  */
 export function userActions({ user, banned, last_refusal: refusal }, refresh) {
   const [outcome, path] = [outcomeLine(), `users/${encodeURIComponent(user)}`];
-  const erase = actionButton(`Erase ${user}`, outcome, async () => {
-    if (confirm(`Erase ${user}? This cannot be undone.`)) await call("DELETE", path, 60_000).then(refresh);
-  });
-  const ban = actionButton(`${banned ? "Unban" : "Ban"} ${user}`, outcome, async () => {
-    if (banned || confirm(`Ban ${user}? Their held orders are cancelled.`)) await call("POST", `${path}/${banned ? "unban" : "ban"}`).then(refresh);
-  });
+  const button = (/** @type {string} */ label, /** @type {Parameters<typeof call>} */ ...request) => actionButton(label, outcome, () => call(...request).then(refresh));
+  const erase = twoSteps(`Erase ${user}…`, "Their orders and entries lose the id.", button("Erase", "DELETE", path, 60_000));
+  const ban = banned ? button(`Unban ${user}`, "POST", `${path}/unban`) : twoSteps(`Ban ${user}…`, "Their held orders are cancelled.", button("Ban", "POST", `${path}/ban`));
   const refused = refusal && h("p", "", `Last refused ${when(refusal.at)}: ${refusal.code}, by the check ${refusal.check}${refusal.verified ? "" : ", before the login was checked"}.`);
-  return h("div", "", refused ?? "", h("div", "actions", ban, erase), outcome);
+  return h("div", "", refused ?? "", ban, erase, outcome);
 }
