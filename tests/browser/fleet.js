@@ -24,6 +24,7 @@ async function relay(port) {
   await once(server, "listening");
   return {
     port: server.address().port,
+    stop: () => server.close(),
     restore: () => (isOpen = true),
     cut() {
       isOpen = false;
