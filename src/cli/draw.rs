@@ -148,7 +148,7 @@ fn verify(record: &Record, number: u64, saved_hash: Option<String>) -> Result<Pl
     }
     let last = if record.mode == Some(Mode::Queue) { record.entered.unwrap_or(MOST_ENTRIES) } else { entries };
     ensure!(number <= last, "the sale has no entry {number}; its last is {last}");
-    // A value that was not announced could be chosen to suit; one that was announced could be left out to suit.
+    // An operator could steer the draw by adding a value that was not announced, or by leaving out one that was.
     let mixed = match (&record.public_source, &record.public_value, &record.beacon) {
         (Some(_), Some(value), Some(beacon)) => {
             let Beacon { round, .. } = beacon;

@@ -123,7 +123,7 @@ impl<'a> RequestContext<'a> {
         self.sold_out(live, product, &caller)?; // 8
         let lucky = self.random_drop(live, product, &caller); // 9
         if let Err(otherwise) = lucky {
-            // A holder gets the order that this token made, but no better chance of another.
+            // A dropped holder may still read the order that this token made, but may not place a new one.
             if !live.view.may_hold(&product.id, &caller.user) {
                 return Err(otherwise);
             }

@@ -51,7 +51,7 @@ impl Entry {
 }
 
 /// Open addressing, so that a key's place is known from its hash and can be fetched ahead of its use.
-/// With a million keys, waiting for that memory would be the dearest part of a refusal.
+/// With a million keys, that cache miss would be the largest cost of a refusal.
 #[derive(Default)]
 struct Table {
     /// A power of two of them, never all in use.

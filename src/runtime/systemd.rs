@@ -38,7 +38,7 @@ impl Watchdog {
         )
     }
 
-    /// Waits until the next feeding, which happens only if every serving thread is alive.
+    /// Waits for the watchdog's next ping, which is sent only if every serving thread is alive.
     async fn feed(&mut self, threads: &Threads) {
         let Some((every, due)) = &mut self.0 else { return std::future::pending().await };
         tokio::time::sleep_until(*due).await;

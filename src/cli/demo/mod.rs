@@ -47,7 +47,7 @@ pub fn run(args: Args) -> Result<()> {
     let admin = free_port(if args.port == Some(0) { 0 } else { 9090 })?;
     let addresses = rounds::Addresses { public, admin, origin: origin.local_addr()? };
     let demo = Arc::new(Demo::new(folder.path().join("dropgate.yaml"), addresses, args.redis.clone(), args.crowd)?);
-    // A successor would have no shop, and would lose its folder as this process ends.
+    // After an upgrade the new process would have no demo shop, and its folder would be deleted with this one.
     runtime::run(&demo.config, Role::All, Upgrades::Refused, || {
         let shop = shop::serve(origin, demo.clone());
         tokio::spawn(async {

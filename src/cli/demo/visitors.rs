@@ -15,7 +15,7 @@ const HEAD_START: Duration = Duration::from_secs(15);
 const PAYING_SHARE: f64 = 0.85;
 const LONGEST_CHECKOUT: Duration = Duration::from_secs(40);
 
-/// The crowd of one round, on a thread of its own. Dropping this sends it home.
+/// The crowd of one round, on a thread of its own. Dropping this stops it.
 pub struct Visitors {
     _stop: oneshot::Sender<()>,
 }

@@ -94,7 +94,7 @@ fn take_empty_keys(path: &str, value: &mut Value, found: &mut Vec<String>) {
         Value::Mapping(map) => map.retain(|key, value| {
             let key = key.as_str().unwrap_or_default();
             let path = if path.is_empty() { key.to_owned() } else { format!("{path}.{key}") };
-            // Without its time a sale opens at once, so there even `null` is taken for a slip.
+            // A sale with no time opens at once, so here even `null` is refused as a likely mistake.
             let is_empty = matches!(value, Value::Tagged(_)) || (value.is_null() && matches!(key, "opens" | "closes"));
             if key.contains([':', '=']) {
                 // A slip such as `{token:abc}`, which `typed` names without quoting it.

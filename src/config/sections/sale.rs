@@ -144,7 +144,7 @@ impl Sale {
             Ok(Waves { parts, every: positive("release.every", release.every)? })
         });
         let admit = written.admit.map(|admit| admit.0.with_context(|| format!("{key}.admit: cannot be off")));
-        // Whoever is called while the last winners are still reacting can overtake them, so that should be few.
+        // Someone whose turn starts while earlier buyers are still clicking can overtake them, so turns start slowly.
         let usual_admit = (catalogue.total_stock as f64 / 20.0).clamp(10.0, 500.0);
         let per_user = written.per_user.map(u32::from);
         let most_per_product = catalogue.products().iter().map(|product| product.per_user).max().unwrap_or(1);
@@ -187,7 +187,7 @@ impl Sale {
         })
     }
 
-    /// The same products on stock of their own, open at once and with nothing in the way.
+    /// The same products on stock of their own, open at once, with no entry or challenge.
     pub(in crate::config) fn practice(&self) -> Sale {
         let id = self.id.practice();
         let layout = layout(&id, self.terms.per_user.is_some(), &self.catalogue);

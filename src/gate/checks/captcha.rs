@@ -20,7 +20,7 @@ impl Attempt {
     pub fn new(response: &[u8], facts: &Facts<'_>, config: &Config) -> Option<Attempt> {
         let response =
             std::str::from_utf8(response).ok().filter(|text| (1..=MOST_RESPONSE_BYTES).contains(&text.len()));
-        // A proxy in front may have replaced `Host`, so the browser's word counts where the page is ours.
+        // A proxy in front may have replaced `Host`, so for a request from our own page the browser's header is used.
         let is_ours = facts.fetch_site == Some(b"same-origin") || facts.allowed_origin(config).is_some();
         let page = match facts.origin.filter(|_| is_ours) {
             Some(origin) => String::from_utf8_lossy(origin).into_owned(),

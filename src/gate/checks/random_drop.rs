@@ -78,7 +78,7 @@ impl RequestContext<'_> {
             .enforced(Shadowed::Global)
             .map_or(for_stock, |global| for_stock.min(global.per_second().max(global.burst as f64)));
         let share = (budget / last_second.max(this_second)).min(1.0);
-        // A surge has no past to judge by. The square keeps its first second to twice the budget.
+        // In a surge's first second there is no earlier count. Squaring the share limits that second to twice the budget.
         let share = if this_second > 2.0 * last_second { share * share } else { share };
         let room = 1.0 - self.gate.in_flight.count() as f64 / self.config.bounds.in_flight as f64;
         share * (2.0 * room).min(1.0)

@@ -93,7 +93,7 @@ impl<'a> Facts<'a> {
                     scheme = scheme.or(value.split(|byte| *byte == b',').next());
                 }
                 _ if trusted && is_named(name, config.policy.client_ip_header.as_str()) => {
-                    // The client is the last hop that is not our own proxy: what stands before it, it wrote.
+                    // The client is the last hop that is not our own proxy. It could have forged any earlier entry.
                     for hop in value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii).filter(|hop| !hop.is_empty()) {
                         forwarded = match address(hop, name) {
                             Some(proxy) if proxies.contains(proxy) => forwarded.or(Some(proxy)),

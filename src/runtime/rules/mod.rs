@@ -34,7 +34,7 @@ use crate::tasks::{AFTER_FAILURE, Task, supervise};
 const AFTER_OUTAGE: Duration = Duration::from_secs(1);
 /// The wait before the next try after a failure that is no outage.
 const AFTER_REFUSAL: Duration = Duration::from_secs(5);
-/// Whoever lets go of the old rules last frees their catalogue, and that should not be a request.
+/// The old rules are kept this long, so that a background task frees their catalogue and no request has to.
 const KEEP_OLD_RULES: Duration = Duration::from_secs(1);
 const JOINING: &str = "joining the ledger";
 

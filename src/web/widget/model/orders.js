@@ -105,7 +105,7 @@ class Orders extends Poller {
   async #stream(woken) {
     const product = this.#streamable;
     if (!product) return false;
-    // A stream may stall without closing, so it is not trusted past a payment's deadline.
+    // A stream may go silent without closing, so it is not trusted past a payment's deadline.
     const limit = new Deadline(Math.min(this.#dueMs, 3_600_000), woken);
     const onEvent = (/** @type {{orders: Order[]}} */ { orders }) => {
       const merged = [...this.list.filter((order) => order.product !== product), ...orders.map((order) => ({ ...order, product }))];
