@@ -19,6 +19,7 @@ const WINDOW_SAMPLES: u64 = 8;
 /// A needless probe holds requests back for a page's time, so slower pages need stronger evidence of a queue.
 const DOUBT_PER_NS: u64 = 80 * MS;
 const MOST_DOUBT: u64 = 24;
+const SLOW_PAGE_NS: u64 = 500 * MS;
 /// A smaller delay may be our own event loop's.
 const NOISE_NS: u64 = 2 * MS;
 /// Shares of a request's time that it spends in the origin's queue. Between them the limit stays as it is.
@@ -79,9 +80,17 @@ impl Window {
 
     /// The least of a few widely spread samples may be large by chance, so `doubt` discounts it by their spread.
     fn queued_share(&self, doubt: u64) -> f64 {
-        let spread_ns = (self.total_excess_ns / self.count.max(1)).saturating_sub(self.least_excess_ns);
-        let certain_ns = self.least_excess_ns.saturating_sub(NOISE_NS + doubt * spread_ns / self.count.max(1));
+        let certain_ns = self.least_excess_ns.saturating_sub(NOISE_NS + doubt * self.spread_ns() / self.count.max(1));
         certain_ns as f64 / self.mean_ns().max(1) as f64
+    }
+
+    /// Among slow pages whose times vary widely, a delay or a saving smaller than this may be chance.
+    fn chance_ns(&self) -> u64 {
+        if self.mean_ns() > SLOW_PAGE_NS { self.spread_ns() } else { 0 }
+    }
+
+    fn spread_ns(&self) -> u64 {
+        (self.total_excess_ns / self.count.max(1)).saturating_sub(self.least_excess_ns)
     }
 }
 
@@ -255,7 +264,7 @@ impl Controller {
         let window = std::mem::replace(&mut self.window, Window::new(now_ns));
         let is_saturated = self.is_saturated(now_ns);
         let share = window.queued_share((self.mean_ns / DOUBT_PER_NS).min(MOST_DOUBT));
-        if is_saturated && window.was_full && share > GROW_BELOW / 2.0 {
+        if is_saturated && window.was_full && share > GROW_BELOW / 2.0 && window.least_excess_ns > window.chance_ns() {
             self.note_saturation(now_ns);
         }
         if !is_saturated && share < GROW_BELOW {
@@ -295,7 +304,8 @@ impl Controller {
         let hidden_ns = probe.quickest_ns.saturating_sub(self.quickest_ns);
         let saved_ns = (before.least_excess_ns + hidden_ns).saturating_sub(during.least_excess_ns);
         self.window = Window::new(now_ns);
-        if saved_ns > before.mean_ns() / 6 && during.mean_ns() < before.mean_ns() {
+        let chance_ns = before.chance_ns().max(during.chance_ns());
+        if saved_ns > before.mean_ns() / 6 + chance_ns && during.mean_ns() < before.mean_ns() {
             self.limit = probe.fitting.clamp(LEAST, self.limit);
             self.harmless_load = 1;
             self.note_saturation(now_ns);
@@ -326,7 +336,7 @@ impl Controller {
         (self.grown_ns, self.window) = (now_ns, Window::new(now_ns));
         let divisor = if self.is_saturated(now_ns) {
             8
-        } else if self.mean_ns < 500 * MS {
+        } else if self.mean_ns < SLOW_PAGE_NS {
             3
         } else {
             1

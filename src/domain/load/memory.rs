@@ -17,6 +17,8 @@ pub struct ConnectionLimit {
     limit: Option<usize>,
     /// The share in use at the last cut, or the least since then.
     mark: f64,
+    /// While memory is critical, the limit creeps back no further than this. Each return to the old peak would add to it.
+    ceiling: usize,
     changed_ns: u64,
     critical_until_ns: u64,
 }
@@ -31,10 +33,13 @@ impl ConnectionLimit {
             self.limit = Some(((now_open as f64 * kept) as usize).max(LEAST_CONNECTIONS));
             (self.mark, self.changed_ns) = (used, now_ns);
             if used >= CRITICAL {
+                self.ceiling = (now_open / 20 * 19).max(LEAST_CONNECTIONS);
                 self.critical_until_ns = now_ns + CRITICAL_FOR_NS;
             }
         } else if now_ns >= self.changed_ns + RAISE_EVERY_NS {
-            let raised = self.limit.map(|limit| limit + limit.div_ceil(if used < HIGH { 10 } else { 50 }));
+            let most = |limit: usize| if used >= CRITICAL { self.ceiling.max(limit) } else { usize::MAX };
+            let raised =
+                self.limit.map(|limit| most(limit).min(limit + limit.div_ceil(if used < HIGH { 10 } else { 50 })));
             // A limit that is far from being reached says nothing any more.
             self.limit = raised.filter(|limit| *limit < 2 * connections.max(LEAST_CONNECTIONS));
             self.changed_ns = now_ns;

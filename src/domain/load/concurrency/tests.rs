@@ -97,7 +97,7 @@ fn about(rng: &mut fastrand::Rng, ms: u64) -> u64 {
 #[test]
 fn crowd_keeps_the_origin_busy_and_its_queue_short() {
     let crowd = |workers, pages, gateways| Scene { workers, pages, rate: None, gateways };
-    let scenes: [(&str, Scene); 9] = [
+    let scenes: [(&str, Scene); 10] = [
         ("100 ms", crowd(4, |rng, _| (0, about(rng, 100)), &[0])),
         ("10 ms", crowd(4, |rng, _| (0, about(rng, 10)), &[0])),
         ("64 workers", crowd(64, |rng, _| (0, about(rng, 200)), &[0])),
@@ -105,6 +105,7 @@ fn crowd_keeps_the_origin_busy_and_its_queue_short() {
         ("speeds up", crowd(4, |rng, second| (0, about(rng, if second < 30 { 300 } else { 100 })), &[0])),
         ("many pages", crowd(4, |rng, _| (rng.u64(..), about(rng, 100)), &[0])),
         ("uneven pages", crowd(16, |rng, _| (0, rng.u64(100..200)), &[0])),
+        ("slow, uneven pages", crowd(16, |rng, _| (0, rng.u64(600..1200)), &[0])),
         ("three gateways", crowd(4, |rng, _| (0, about(rng, 100)), &[0, 0, 0])),
         ("gateways that join late", crowd(4, |rng, _| (0, about(rng, 100)), &[0, 7, 18])),
     ];
