@@ -16,9 +16,9 @@ async fn page_passes_promtool_and_has_every_documented_metric() {
     let (store, origin) = (Store::redis(), static_site());
     let webhook = json!({"url": origin.url(), "secret": format!("whsec_{}", "abcd".repeat(8))});
     let odd = json!({"id": SALE, "products": [{"id": PRODUCT, "stock": 1}, {"id": "a \"b\" \\ é", "stock": 1}]});
-    let node =
-        Node::start(store.config(json!({"origin": origin.url(), "events": {"webhook": webhook}, "sales": [odd]})))
-            .await;
+    let settings = json!({"origin": origin.url(), "events": {"webhook": webhook}, "sales": [odd]});
+    let secure = super::clients::Secure::start(store.config(settings)).await;
+    let node = &secure.node;
     node.buyer("ann").hold().await;
     node.get("/").await.ok();
     assert!(documented().len() > 20);

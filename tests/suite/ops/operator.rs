@@ -120,7 +120,8 @@ fn sum(counts: impl Iterator<Item = Value>) -> u64 {
 async fn status_shows_the_sale_and_this_gateways_counts(store: Store) {
     let node = sell_out(&store).await;
     let sales = json!([{
-        "id": SALE, "mode": "first_come", "state": "sold_out", "paused": false, "opens": null, "closes": null,
+        "id": SALE, "mode": "first_come", "state": "sold_out", "paused": false, "paused_products": [],
+        "opens": null, "closes": null,
         "product_count": 1, "stock": 3, "left": 0, "to_come": 0, "next_wave": null, "entries": 0, "frontier": 0, "orders": order_counts(),
         "products": [{"id": PRODUCT, "name": "Phone", "stock": 3, "left": 0}],
     }]);
@@ -177,7 +178,10 @@ async fn look_up_finds_one_users_entries_and_orders(store: Store) {
     assert_eq!((&found["orders"][0]["order"], &found["orders"][0]["status"]), (&json!(order), &json!("held")));
     assert_eq!(
         node.admin_get("/users/nobody").await.ok().json,
-        json!({"user": "nobody", "entries": [], "orders": [], "timeline": []})
+        json!({
+            "user": "nobody", "entries": [], "orders": [], "timeline": [],
+            "banned": false, "last_refusal": null, "all_gateways_answered": true,
+        })
     );
 }
 

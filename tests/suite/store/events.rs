@@ -295,6 +295,12 @@ async fn events_that_hang_are_retried_a_few_at_a_time_and_others_get_through() {
     let mut node = Node::start(config(merged(json!({"events": hook.setting()}), selling(200, json!({}))))).await;
     crowd(&node.buyers("user", HANGING)).await;
     eventually_eq("the first tries", HANGING, async || seen.lock().len()).await;
+    // Their failures are stored once a further round has begun.
+    let rounds = || node.log().matches("refused the events").count();
+    let earlier = rounds();
+    eventually("the round ends", async || rounds() > earlier).await;
+    let earlier = hook.server.seen().len();
+    eventually("the next one begins", async || hook.server.seen().len() > earlier).await;
     node.stop().await;
     // All are due by the time that it is back.
     await_time(time_in(0.0)).await;

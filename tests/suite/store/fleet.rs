@@ -36,7 +36,8 @@ async fn a_gateway_needs_no_ledger_and_starting_one_reseeds_nothing() {
     let newcomer = Node::start_as("gateway", rules).await;
     assert_eq!(count(&crowd(&newcomer.buyers("late", 20)).await, "ordered"), 4);
     fleet.worker.await_units(units(0, 10, 0)).await;
-    assert_eq!(newcomer.admin_get("/sales/launch/audit").await.status, 503);
+    // A worker answers it.
+    assert_eq!(newcomer.admin_get("/sales/launch/audit").await.ok()["ok"], true);
 }
 
 #[tokio::test]

@@ -272,7 +272,7 @@ async fn a_start_on_an_old_file_leaves_the_totals(sql: Sql) {
 async fn a_schema_from_a_later_release_is_refused(sql: Sql) {
     let mut node = Node::start(sql.config(json!({}))).await;
     node.stop().await;
-    assert_eq!(sql.numbers("SELECT value FROM meta WHERE name = 'version'").await, [3]);
+    assert_eq!(sql.numbers("SELECT value FROM meta WHERE name = 'version'").await, [6]);
     sql.numbers("UPDATE meta SET value = 99 WHERE name = 'version'").await;
     node.spawn();
     assert_eq!(node.exited().await.code(), Some(1));

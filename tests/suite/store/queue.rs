@@ -167,7 +167,8 @@ async fn a_finished_sale_leaves_redis_once_its_last_order_settles() {
     assert!(!left("*:shelf:launch").is_empty());
 
     node.settle(&order, "pay").await.ok();
-    eventually_eq("the keys", Vec::<String>::new(), async || left("*")).await;
+    // The fleet's own keys stay. Those of a partition have a tag that starts with a digit.
+    eventually_eq("the keys", Vec::<String>::new(), async || left("*:{[0-9]*")).await;
     ann.await_status(&order, "paid").await;
     node.await_units(units(9, 0, 1)).await;
 
