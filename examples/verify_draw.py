@@ -46,7 +46,8 @@ def fetch(url: str) -> dict[str, Any]:
     for _ in range(30):
         try:
             with urllib.request.urlopen(url, timeout=10) as reply:
-                return json.load(reply)
+                page: dict[str, Any] = json.load(reply)
+                return page
         except urllib.error.HTTPError as error:
             if error.code not in (429, 503):
                 sys.exit(f"{url}: {error}")

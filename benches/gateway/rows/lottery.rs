@@ -54,7 +54,7 @@ impl Lottery {
     }
 
     pub fn held(&self) -> Result<Vec<Value>> {
-        let orders = self.gateway.call("GET", &format!("/sales/{SALE}/orders"))?;
+        let orders = self.gateway.command(&["orders", SALE, "--json"])?;
         let held = orders.lines().filter(|line| line.contains(r#""held""#));
         Ok(held.map(serde_json::from_str).collect::<Result<_, _>>()?)
     }
