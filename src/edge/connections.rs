@@ -8,7 +8,8 @@ use crate::semaphore::{FairSemaphore, KeyedPermit, KeyedSemaphore, Permit, Semap
 
 /// Descriptors kept for stores and files: a thirty-second of the limit, and at least this.
 const LEAST_RESERVE: usize = 128;
-/// Descriptors kept for connections to the origins: a quarter of the limit, and at most this.
+/// Descriptors kept for connections to the origins: an eighth of the limit, within these.
+const LEAST_TO_ORIGINS: usize = 256;
 const MOST_TO_ORIGINS: usize = 32_768;
 /// HTTP/2 connections that may have a large receive window at once.
 const MOST_LARGE_WINDOWS: usize = 256;
@@ -48,7 +49,8 @@ pub struct ConnectionPermit {
 impl Connections {
     pub(super) fn new() -> Connections {
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX) as usize;
-        let (reserve, to_origins) = ((limit / 32).max(LEAST_RESERVE).min(limit / 4), (limit / 4).min(MOST_TO_ORIGINS));
+        let reserve = (limit / 32).max(LEAST_RESERVE).min(limit / 4);
+        let to_origins = (limit / 8).clamp(LEAST_TO_ORIGINS, MOST_TO_ORIGINS).min(limit / 4);
         Connections {
             all: Semaphore::default(),
             by_address: KeyedSemaphore::default(),

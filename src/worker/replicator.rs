@@ -77,6 +77,7 @@ pub async fn run(link: Arc<Link>, changes: Arc<Changes>, ledger: Arc<Ledger>, in
                             finished_at: None,
                             is_erasing: false,
                             pace,
+                            is_settled: false,
                         };
                         // After a panic the task ends, and the next round starts another.
                         let task = Task::spawn(async move {
@@ -108,6 +109,8 @@ struct Replicator {
     finished_at: Option<Instant>,
     is_erasing: bool,
     pace: Pace,
+    /// The last step left nothing to do, so only a change calls for another.
+    is_settled: bool,
 }
 
 struct Shelf {
@@ -133,9 +136,10 @@ impl Replicator {
         let mut shelves: Vec<_> =
             (0..PARTITIONS).map(|partition| IdleShelf::new(&self.link, &self.sale.id, partition)).collect();
         loop {
+            self.is_settled = false;
             match self.step().await {
                 Ok(true) => return self.note_backlog(Backlog::default()),
-                Ok(false) if self.pace.is_idle() => {
+                Ok(false) if self.is_settled && self.pace.is_idle() => {
                     let used =
                         shelves.iter_mut().enumerate().filter(|(at, _)| self.sale.terms.layout.used >> at & 1 == 1);
                     let mut waits: FuturesUnordered<_> = used.map(|(_, shelf)| shelf.changed(changes, drop)).collect();
@@ -181,14 +185,6 @@ impl Replicator {
         let is_erasing = probed_epoch < self.sale.state.erasures.epoch;
         let was_erasing = std::mem::replace(&mut self.is_erasing, is_erasing);
         let is_finished = self.sale.is_finished(clock::wall());
-        if is_finished
-            || !self.sale.active
-            || backlog.orders > 0
-            || self.balance_at.is_some()
-            || shelves.iter().any(|shelf| !shelf.open)
-        {
-            self.pace.quicken();
-        }
         self.finished_at = is_finished.then(|| self.finished_at.unwrap_or_else(Instant::now));
         let has_lingered = !self.sale.active || self.finished_at.is_some_and(|at| at.elapsed() >= LINGER);
         if has_lingered && self.retire().await? {
@@ -208,7 +204,6 @@ impl Replicator {
                 || (shelf.epoch == epoch && (shelf.applied > head || (shelf.applied == head && shelf.stranded)))
         };
         if let Some(shelf) = shelves.iter().find(is_wrong) {
-            self.pace.quicken();
             tracing::warn!("Redis disagrees with the ledger about `{}`, and is being rebuilt", self.sale.id);
             return raise_epoch(&self.ledger, &self.sale.id, shelf.epoch).await.map(|()| false);
         }
@@ -231,6 +226,9 @@ impl Replicator {
             }
             self.balance_at = None;
         }
+        let is_level = all_open && shelves.len() == self.sale.terms.layout.partitions().count();
+        self.is_settled =
+            is_level && self.sale.active && !is_finished && backlog.orders == 0 && self.balance_at.is_none();
         Ok(false)
     }
 
