@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::clock;
@@ -124,8 +124,12 @@ impl OriginQueue {
         }
     }
 
-    pub fn controller(&self) -> parking_lot::MappedMutexGuard<'_, Controller> {
-        MutexGuard::map(self.state.lock(), |state| &mut state.controller)
+    pub fn usual_times(&self) -> Vec<(u8, u64)> {
+        self.state.lock().controller.usual_times()
+    }
+
+    pub fn hear_usual_times(&self, times: &[(u8, u64)]) {
+        self.state.lock().controller.hear_usual_times(times);
     }
 }
 

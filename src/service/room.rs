@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
@@ -47,15 +46,16 @@ struct Post {
     usual_times: Vec<(u8, u64)>,
 }
 
+/// Each field has one writer. It has no lock, as both tasks also take the origin queue's.
 #[derive(Default)]
 struct Board {
-    own: Post,
+    own: ArcSwap<Post>,
     /// With the time at which each was posted.
-    others: Vec<(Millis, Post)>,
+    others: ArcSwap<Vec<(Millis, Post)>>,
 }
 
 pub fn spawn(service: &'static Service, rules: &'static ArcSwap<Rules>) {
-    let board = Arc::new(Mutex::new(Board::default()));
+    let board = Arc::new(Board::default());
     let (moving, name) = (board.clone(), OrderId::generate(clock::wall()));
     tokio::spawn(tasks::supervise("moving the waiting room", move || {
         let board = moving.clone();
@@ -65,7 +65,7 @@ pub fn spawn(service: &'static Service, rules: &'static ArcSwap<Rules>) {
             ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
             loop {
                 ticks.tick().await;
-                pace.step(service, &rules.load().config, &mut board.lock());
+                pace.step(service, &rules.load().config, &board);
             }
         }
     }));
@@ -75,13 +75,13 @@ pub fn spawn(service: &'static Service, rules: &'static ArcSwap<Rules>) {
     }));
 }
 
-async fn share(service: &Service, name: OrderId, board: &Mutex<Board>) -> anyhow::Result<()> {
-    let own = Post { usual_times: service.origin_queue.controller().usual_times(), ..board.lock().own.clone() };
+async fn share(service: &Service, name: OrderId, board: &Board) -> anyhow::Result<()> {
+    let own = Post { usual_times: service.origin_queue.usual_times(), ..Post::clone(&board.own.load()) };
     let posts = service.store.post("room", name.as_str(), &serde_json::to_string(&own)?).await?;
     let read = |(at, text): (Millis, String)| Some((at, serde_json::from_str::<Post>(&text).ok()?));
     let others: Vec<_> = posts.into_iter().filter_map(read).collect();
-    others.iter().for_each(|(_, post)| service.origin_queue.controller().hear_usual_times(&post.usual_times));
-    board.lock().others = others;
+    others.iter().for_each(|(_, post)| service.origin_queue.hear_usual_times(&post.usual_times));
+    board.others.store(Arc::new(others));
     Ok(())
 }
 
@@ -94,10 +94,10 @@ struct Pace {
 }
 
 impl Pace {
-    fn step(&mut self, service: &Service, config: &Config, board: &mut Board) {
+    fn step(&mut self, service: &Service, config: &Config, board: &Board) {
         let (room, status, now) = (&service.gate.room, service.origin_queue.tick(), clock::wall());
-        let now_us = now.unsigned_abs() * 1000;
-        let alive = || board.others.iter().filter(|(at, _)| now - at < SILENT_AFTER).map(|(_, post)| post);
+        let (now_us, others) = (now.unsigned_abs() * 1000, board.others.load());
+        let alive = || others.iter().filter(|(at, _)| now - at < SILENT_AFTER).map(|(_, post)| post);
         let gateways = 1 + alive().count() as u64;
         let (own_pace, least_pace) = match config.site.room.admit {
             Admit::Fixed(rate) => (rate.per_second() / gateways as f64, rate.per_second()),
@@ -111,7 +111,7 @@ impl Pace {
         let is_saturated = status.is_saturated || alive().any(|post| post.is_saturated);
         let is_crowded = is_saturated && config.site.room.admit != Admit::Off;
         let counts = room.update(is_crowded, |own| {
-            let others = board.others.iter().flat_map(|(_, post)| &post.counts);
+            let others = others.iter().flat_map(|(_, post)| &post.counts);
             let mut line = WaitingLine::new(frontier_us, own.iter().chain(others).copied());
             line.advance(
                 if config.site.room.admit == Admit::Off { f64::MAX } else { pace * TICK.as_secs_f64() },
@@ -126,8 +126,9 @@ impl Pace {
                 other_gateways: gateways - 1,
             }
         });
-        board.own =
+        let own =
             Post { frontier_us, counts, per_second: own_pace, is_saturated: status.is_saturated, ..Post::default() };
+        board.own.store(Arc::new(own));
     }
 
     /// Visitors to call each second, for this gateway's part of the origin.
