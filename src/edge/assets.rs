@@ -15,7 +15,7 @@ static PREPARED: LazyLock<Vec<Option<Encodings>>> =
     LazyLock::new(|| NAMES.iter().map(|name| prepare(web::widget(name)?).ok()).collect());
 
 fn prepare(asset: Asset) -> pingora::Result<Encodings> {
-    let body = bytes::Bytes::from(web::minify::script(asset.text));
+    let body = bytes::Bytes::from(asset.text);
     let mut reply = ResponseHeader::build(200, Some(6))?;
     reply.insert_header(header::CONTENT_TYPE, asset.content_type)?;
     reply.insert_header(header::CACHE_CONTROL, "public, max-age=300")?;

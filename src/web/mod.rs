@@ -1,7 +1,5 @@
 //! The browser code and pages, embedded in the binary.
 
-pub mod minify;
-
 #[derive(Clone, Copy)]
 pub struct Asset {
     pub content_type: &'static str,
@@ -14,36 +12,6 @@ const JS: &str = "text/javascript; charset=utf-8";
 
 pub const FALLBACK: &str = include_str!("fallback.html");
 
-/// Joins the widget's files inside one function, so that the page gains no global name.
-macro_rules! script {
-    ($(styles: $styles:literal,)? [$($file:literal),+ $(,)?]) => {
-        concat!(
-            "(() => {\n\"use strict\";\n",
-            $("const STYLES = `", include_str!(concat!("widget/", $styles)), "`;\n",)?
-            $(include_str!(concat!("widget/", $file)),)+
-            "})();\n"
-        )
-    };
-}
-
-/// One script with its styles, so that a shop needs one tag and a buyer one request.
-const WIDGET: &str = script!(styles: "dropgate.css", [
-    "messages.js",
-    "words.js",
-    "timing.js",
-    "client.js",
-    "compute.js",
-    "model/saved.js",
-    "model/sale.js",
-    "model/entry.js",
-    "model/orders.js",
-    "model/purchase.js",
-    "model/model.js",
-    "view.js",
-    "card.js",
-    "picker.js",
-    "dropgate.js",
-]);
 const CHART_CSS: &str = include_str!("vendor/uplot.css");
 const CHART_JS: &str = include_str!("vendor/uplot.js");
 const ADMIN_CSS: &str = include_str!("admin/admin.css");
@@ -53,13 +21,14 @@ fn asset((content_type, text): (&'static str, &'static str)) -> Option<Asset> {
     Some(Asset { content_type, text })
 }
 
+/// The scripts are made by `build.rs`.
 pub fn widget(name: &str) -> Option<Asset> {
     asset(match name {
-        "dropgate.js" => (JS, WIDGET),
         "dropgate.css" => (CSS, include_str!("widget/dropgate.css")),
-        "pow.js" => (JS, script!(["jobs/sha256.js", "jobs/job.js", "jobs/pow.js"])),
-        "check.js" => (JS, script!(["check.js"])),
-        "draw.js" => (JS, script!(["jobs/sha256.js", "jobs/job.js", "jobs/draw.js"])),
+        "dropgate.js" => (JS, include_str!(concat!(env!("OUT_DIR"), "/dropgate.js"))),
+        "pow.js" => (JS, include_str!(concat!(env!("OUT_DIR"), "/pow.js"))),
+        "check.js" => (JS, include_str!(concat!(env!("OUT_DIR"), "/check.js"))),
+        "draw.js" => (JS, include_str!(concat!(env!("OUT_DIR"), "/draw.js"))),
         _ => return None,
     })
 }
