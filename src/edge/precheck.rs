@@ -21,7 +21,7 @@ use crate::gate::request::facts::Facts;
 use crate::gate::request::route::NOT_FOUND;
 use crate::gate::site::pass::Pass;
 use crate::gate::site::{Priority, Visitor, Wait};
-use crate::gate::{Rules, StoreRequest, Verdict};
+use crate::gate::{Identity, Rules, StoreRequest, Verdict};
 use crate::telemetry::counts::{CacheResult, Path, REQUESTS};
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost each purchase an allocation")]
@@ -40,7 +40,7 @@ pub enum Outcome {
 /// `fields` lists the request's headers. The cache cannot answer a request that `has_body`.
 #[inline]
 pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
-    gateway: &Gateway,
+    gateway: &'static Gateway,
     rules: &Arc<Rules>,
     facts: &Facts<'_>,
     fields: impl Fn() -> Fields,
@@ -111,7 +111,7 @@ fn is_out_of_memory<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
 }
 
 fn cache_or_room<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
-    gateway: &Gateway,
+    gateway: &'static Gateway,
     rules: &Arc<Rules>,
     facts: &Facts<'_>,
     fields: impl Fn() -> Fields,
@@ -136,6 +136,13 @@ fn cache_or_room<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
     let may_enter =
         |visitor: &Visitor| gate.may_enter(rules, visitor, gate.rank(rules, facts, visitor, route, now), now);
     match visitor.filter(|visitor| !is_storable() && !may_enter(visitor)) {
+        // It may be a winner who has followed a link in an e-mail.
+        Some(_)
+            if route.orders.is_some()
+                && let Identity::UnknownSession(query) = gate.identify(rules, facts, now) =>
+        {
+            Outcome::UnknownSession(Box::new(query))
+        }
         Some(visitor) => Outcome::Reply(waiting_page(gateway, rules, facts, &visitor, exchange, body)),
         None => Outcome::Proxy,
     }

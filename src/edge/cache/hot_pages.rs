@@ -37,7 +37,7 @@ pub fn get(slot: Slot, removals: u64, now: Now, load: impl FnOnce() -> Option<Ar
             return Some(entry.page.clone());
         }
         let page = load()?;
-        if page.encodings.identity.body.len() <= LARGEST_BODY {
+        if page.body.len() <= LARGEST_BODY {
             *entry = Some(Entry { slot, page: page.clone(), removals, until_ns: now.steady_ns + KEPT_NS });
         }
         Some(page)

@@ -2,6 +2,7 @@
 //! conditional goes through Pingora's cache logic, which reads the same pages through `storage`.
 
 pub(super) mod byte_budget;
+mod compressor;
 pub(super) mod headers;
 mod hot_pages;
 pub(super) mod lookup;
@@ -24,6 +25,7 @@ use pingora::cache::lock::CacheLock;
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use self::byte_budget::ByteBudget;
+use self::compressor::Compressor;
 use self::lookup::{Lookup, Url};
 use self::page::Page;
 use self::verdicts::{Verdict, Verdicts};
@@ -45,7 +47,7 @@ struct BySize;
 
 impl quick_cache::Weighter<Slot, Arc<Page>> for BySize {
     fn weight(&self, _: &Slot, page: &Arc<Page>) -> u64 {
-        page.weight() as u64
+        page.weight as u64
     }
 }
 
@@ -71,7 +73,7 @@ pub struct Cache {
     pub(super) fill_room: ByteBudget,
     /// For stored bodies. A slow client keeps its page in memory after the cache has dropped it.
     body_room: ByteBudget,
-    compressors: tokio::sync::Semaphore,
+    compressor: Compressor,
 }
 
 impl Cache {
@@ -85,7 +87,7 @@ impl Cache {
             pages: quick_cache::sync::Cache::with_options(options, BySize, Default::default(), Default::default()),
             hasher: SipHasher13::new_with_key(&crate::domain::ids::random()),
             verdicts: Verdicts::default(),
-            compressors: tokio::sync::Semaphore::new(config.threads.div_ceil(2)),
+            compressor: Compressor::new(config.threads),
             removals: 0.into(),
             changed_ns: (0..CHANGE_SLOTS).map(|_| 0.into()).collect(),
             fill_room: ByteBudget::new(config.cache.size.0),
@@ -180,7 +182,7 @@ impl Cache {
 
     /// A page that is fresh or being refreshed, or a 304 for it.
     pub(super) fn answer<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
-        &self,
+        &'static self,
         keys: Keys,
         fields: impl Fn() -> Fields,
         now: Now,
@@ -188,7 +190,10 @@ impl Cache {
         let has_credentials = keys.own != keys.anonymous;
         let shared = self.find(keys.anonymous, &fields, now).filter(|page| page.is_public_asset || !has_credentials);
         let page = shared.or_else(|| has_credentials.then(|| self.find(keys.own, &fields, now))?)?;
-        let reply = page.encodings.answer(&Wanted::of(fields()))?;
+        let reply = page.encodings.load().answer(&Wanted::of(fields()))?;
+        if page.count_hit() {
+            self.compressor.improve(&page, &self.body_room, now);
+        }
         let result = if page.is_fresh(now) {
             CacheResult::Hit
         } else {

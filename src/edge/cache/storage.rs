@@ -14,11 +14,8 @@ use pingora::{ErrorType, OkOrErr, Result};
 use super::page::Page;
 use super::{Cache, Slot, slot};
 use crate::clock;
-use crate::edge::reply::encodings::{self, Compressed};
+use crate::edge::reply::encodings;
 use crate::edge::reply::prepared::MOST_PER_WRITE;
-
-/// When so many pages come in that compressing lags, they are stored as they are.
-const WAIT_TO_COMPRESS: std::time::Duration = std::time::Duration::from_millis(100);
 
 fn copy(meta: &CacheMeta) -> CacheMeta {
     let (while_revalidating, if_error) = (meta.stale_while_revalidate_sec(), meta.stale_if_error_sec());
@@ -32,7 +29,7 @@ fn copy(meta: &CacheMeta) -> CacheMeta {
 impl Storage for Cache {
     async fn lookup(&'static self, key: &CacheKey, _: &SpanHandle) -> Result<Option<(CacheMeta, HitHandler)>> {
         let hit = |page: Arc<Page>| {
-            let body = page.encodings.identity.body.clone();
+            let body = page.body.clone();
             (copy(&page.meta), Box::new(Hit { range: 0..body.len(), body }) as HitHandler)
         };
         Ok(self.get(&slot(key)).map(hit))
@@ -54,33 +51,12 @@ impl Storage for Cache {
     }
 
     async fn update_meta(&'static self, key: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<bool> {
-        let renew = |page: Arc<Page>| {
-            self.pages.insert(
-                slot(key),
-                Page::new(
-                    copy(meta),
-                    &page.target,
-                    page.encodings.identity.body.clone(),
-                    page.encodings.compressed_bodies(),
-                    page.fetched_ns,
-                ),
-            );
-        };
+        let renew = |page: Arc<Page>| self.pages.insert(slot(key), page.renewed(copy(meta)));
         Ok(self.get(&slot(key)).map(renew).is_some())
     }
 
     fn as_any(&self) -> &(dyn Any + Send + Sync + 'static) {
         self
-    }
-}
-
-impl Cache {
-    /// Runs off the serving threads, and on no more cores than half of theirs.
-    async fn compress(&'static self, body: Bytes) -> Option<Compressed<Bytes>> {
-        let _running = tokio::time::timeout(WAIT_TO_COMPRESS, self.compressors.acquire()).await.ok()?.ok()?;
-        let [brotli, gzip] =
-            tokio::task::spawn_blocking(move || encodings::compress(&body, encodings::Effort::Usual)).await.ok()??;
-        Some([self.body_room.count(brotli)?, self.body_room.count(gzip)?])
     }
 }
 
@@ -140,7 +116,7 @@ impl HandleMiss for Miss {
         let body = self.cache.body_room.count(self.body).or_err(ErrorType::InternalError, "too much is being sent")?;
         let mut compressed = None;
         if encodings::is_worth_compressing(self.meta.response_header(), size) {
-            compressed = self.cache.compress(body.clone()).await;
+            compressed = self.cache.compressor.compress(body.clone(), &self.cache.body_room).await;
         }
         self.cache.pages.insert(self.slot, Page::new(self.meta, &self.target, body, compressed, self.fetched_ns));
         Ok(MissFinishType::Created(size))

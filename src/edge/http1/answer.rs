@@ -57,7 +57,7 @@ pub enum Answer {
 }
 
 pub fn answer(
-    gateway: &Gateway,
+    gateway: &'static Gateway,
     rules: &Arc<Rules>,
     peer: Peer,
     input: &[u8],
@@ -110,7 +110,7 @@ pub fn write_reply(
         reply,
         config,
         #[inline(always)]
-        |name, value| write_field(name, value, out),
+        |name, value| write_field(name, value.bytes(), out),
     );
     head::write_end((reply.kind != Kind::Preflight).then_some(body.len()), framing.close, exchange.started, out);
     if !framing.head_only {

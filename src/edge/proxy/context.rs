@@ -116,7 +116,7 @@ impl ProxyContext {
             match precheck::run(gateway, &rules, &facts, fields, has_body, &mut self.exchange, &mut body) {
                 Outcome::Proxy => self.is_checked = true,
                 Outcome::UnknownSession(query) => {
-                    if let Err(refusal) = self.look_up_session(gateway, &facts, *query).await {
+                    if let Err(refusal) = self.look_up_session(gateway, request, &facts, *query).await {
                         return self.refuse(refusal, session).await.map(|()| true);
                     }
                 }
@@ -124,7 +124,7 @@ impl ProxyContext {
             }
         }
         let route = config.site.routes.find(facts.target);
-        let orders = match self.held_orders(gateway, &facts, route).await {
+        let orders = match self.held_orders(gateway, request, &facts, route).await {
             Ok(orders) => orders,
             Err(refusal) => return self.refuse(refusal, session).await.map(|()| true),
         };
@@ -143,6 +143,7 @@ impl ProxyContext {
     async fn look_up_session(
         &mut self,
         gateway: &'static Gateway,
+        request: &RequestHeader,
         facts: &Facts<'_>,
         query: SessionQuery,
     ) -> Result<(), Refusal> {
@@ -151,8 +152,13 @@ impl ProxyContext {
         if self.sessions_asked > facts.sessions.len() {
             return Err(Refusal::unavailable(Check::Login));
         }
-        // A click goes ahead of the many pages that only load.
-        let priority = if facts.method == "POST" { Priority::Admitted } else { Priority::Other };
+        // A click or a checkout goes ahead of the many pages that only load, and a pass counts as it does for a page.
+        let is_buying = facts.method == "POST" || self.rules.config.site.routes.find(facts.target).orders.is_some();
+        let priority = match self.rank(gateway, request).priority {
+            own if own <= Priority::Admitted => own,
+            _ if is_buying => Priority::Admitted,
+            _ => Priority::Other,
+        };
         let admit = || gateway.service.gate.may_ask_for_session(&self.rules, facts, self.exchange.started);
         let asked = Box::pin(gateway.service.look_up_session(&self.rules.config, query, priority, admit)).await;
         // The sale may have opened or closed meanwhile.
@@ -164,6 +170,7 @@ impl ProxyContext {
     async fn held_orders(
         &mut self,
         gateway: &'static Gateway,
+        request: &RequestHeader,
         facts: &Facts<'_>,
         route: &Route,
     ) -> Result<Option<String>, Refusal> {
@@ -171,7 +178,7 @@ impl ProxyContext {
         while let Identity::UnknownSession(query) =
             gateway.service.gate.identify(&self.rules, facts, self.exchange.started)
         {
-            self.look_up_session(gateway, facts, query).await?;
+            self.look_up_session(gateway, request, facts, query).await?;
         }
         let held = match gateway.service.gate.order_look_up(&self.rules, facts, sale, self.exchange.started)? {
             Some((live, user, _permit)) => Box::pin(gateway.service.held_orders(&live, &user)).await?,

@@ -39,16 +39,16 @@ pub enum Effort {
 
 /// `None` if it saves too little.
 pub fn compress(body: &[u8], effort: Effort) -> Option<Compressed<Vec<u8>>> {
-    let level = match effort {
-        Effort::Most => 11,
-        Effort::Usual if body.len() <= LARGEST_FOR_EFFORT => 9,
-        Effort::Usual => 4,
+    let (level, gzip_level) = match effort {
+        Effort::Most => (11, 9),
+        Effort::Usual if body.len() <= LARGEST_FOR_EFFORT => (9, 6),
+        Effort::Usual => (4, 6),
     };
     let mut brotli = Vec::new();
     // A window no larger than the body spares the encoder megabytes of tables.
     let window_bits = body.len().next_power_of_two().ilog2().clamp(10, 22);
     brotli::CompressorWriter::new(&mut brotli, 4096, level, window_bits).write_all(body).ok()?;
-    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(gzip_level));
     gzip.write_all(body).ok()?;
     Some([brotli, gzip.finish().ok()?]).filter(|[brotli, _]| brotli.len() < body.len() / 10 * 9)
 }

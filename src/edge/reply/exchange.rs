@@ -20,6 +20,23 @@ pub const HEADER_TOO_LARGE: Refusal = Refusal::malformed(431, "the header is too
 pub const BODY_TOO_LARGE: Refusal = Refusal::malformed(413, "the body is too large");
 pub const BODY_TOO_SLOW: Refusal = Refusal::malformed(408, "the body arrives too slowly");
 
+#[derive(Clone, Copy)]
+pub enum FieldValue<'a> {
+    /// A header map can hold it without a copy.
+    Fixed(&'static str),
+    Made(&'a [u8]),
+}
+
+impl<'a> FieldValue<'a> {
+    #[inline(always)]
+    pub fn bytes(self) -> &'a [u8] {
+        match self {
+            FieldValue::Fixed(text) => text.as_bytes(),
+            FieldValue::Made(bytes) => bytes,
+        }
+    }
+}
+
 pub struct Exchange {
     pub started: Now,
     pub id: [u8; 16],
@@ -107,44 +124,45 @@ impl Exchange {
     }
 
     /// Every header of a reply but its date and its framing.
-    #[inline]
-    pub fn headers(&self, reply: Reply, config: &Config, mut put: impl FnMut(&'static str, &[u8])) {
+    #[inline(always)]
+    pub fn headers(&self, reply: Reply, config: &Config, mut put: impl FnMut(&'static str, FieldValue<'_>)) {
+        use FieldValue::{Fixed, Made};
         // Separate calls, so that the usual reply is written from constants.
         match reply.kind {
-            Kind::EventStream => put("content-type", b"text/event-stream"),
+            Kind::EventStream => put("content-type", Fixed("text/event-stream")),
             Kind::Html => {
-                put("content-type", b"text/html; charset=utf-8");
-                put("refresh", itoa::Buffer::new().format(reply.retry_after).as_bytes());
-                put("x-robots-tag", b"noindex");
+                put("content-type", Fixed("text/html; charset=utf-8"));
+                put("refresh", Made(itoa::Buffer::new().format(reply.retry_after).as_bytes()));
+                put("x-robots-tag", Fixed("noindex"));
             }
-            _ => put("content-type", b"application/json"),
+            _ => put("content-type", Fixed("application/json")),
         }
-        put("x-request-id", &self.id);
+        put("x-request-id", Made(&self.id));
         if reply.kind == Kind::SharedJson {
-            put("cache-control", b"public, max-age=1");
-            return put("access-control-allow-origin", b"*");
+            put("cache-control", Fixed("public, max-age=1"));
+            return put("access-control-allow-origin", Fixed("*"));
         }
-        put("cache-control", b"no-store");
-        self.cookie.iter().for_each(|cookie| put("set-cookie", cookie));
+        put("cache-control", Fixed("no-store"));
+        self.cookie.iter().for_each(|cookie| put("set-cookie", Made(cookie)));
         if reply.retry_after > 0 {
-            put("retry-after", itoa::Buffer::new().format(reply.retry_after).as_bytes());
+            put("retry-after", Made(itoa::Buffer::new().format(reply.retry_after).as_bytes()));
         }
         if reply.code == Code::Unauthenticated {
-            put("www-authenticate", b"Bearer");
+            put("www-authenticate", Fixed("Bearer"));
         }
         let Some(origin) = self.cors.and_then(|at| config.policy.cors_origins.get(at)) else { return };
-        put("access-control-allow-origin", origin.as_bytes());
-        put("access-control-allow-credentials", b"true");
-        put("vary", b"Origin");
+        put("access-control-allow-origin", Made(origin.as_bytes()));
+        put("access-control-allow-credentials", Fixed("true"));
+        put("vary", Fixed("Origin"));
         if reply.kind == Kind::Preflight {
-            put("access-control-allow-methods", b"GET, POST");
+            put("access-control-allow-methods", Fixed("GET, POST"));
             put(
                 "access-control-allow-headers",
-                b"Authorization, Content-Type, X-Drop-Token, X-Drop-Entry, X-Drop-Challenge",
+                Fixed("Authorization, Content-Type, X-Drop-Token, X-Drop-Entry, X-Drop-Challenge"),
             );
-            put("access-control-max-age", b"7200");
+            put("access-control-max-age", Fixed("7200"));
         } else {
-            put("access-control-expose-headers", b"Retry-After, X-Request-Id");
+            put("access-control-expose-headers", Fixed("Retry-After, X-Request-Id"));
         }
     }
 }

@@ -5,13 +5,15 @@ mod order_stream;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::response::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use pingora::Result;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::protocols::http::ServerSession;
-use pingora::{ErrorType, OrErr, Result};
 
 use super::Gateway;
 use super::precheck::Outcome;
-use super::reply::exchange::Exchange;
+use super::reply::exchange::{Exchange, FieldValue};
 use super::reply::prepared::{MOST_PER_WRITE, PreparedReply};
 use crate::config::Config;
 use crate::gate::Rules;
@@ -19,6 +21,8 @@ use crate::gate::reply::{Kind, Reply};
 use crate::gate::request::facts::{Facts, Peer};
 
 const REQUEST_ID: &str = "x-request-id";
+/// Room for the usual headers of an API reply, and the date that Pingora adds.
+const USUAL_FIELDS: usize = 6;
 
 pub fn fields(request: &RequestHeader) -> impl Iterator<Item = (&str, &[u8])> {
     let authority = request.uri.authority().map(|authority| ("host", authority.as_str().as_bytes()));
@@ -30,7 +34,7 @@ pub fn facts<'a>(config: &Config, peer: Peer, request: &'a RequestHeader) -> Fac
 }
 
 pub fn declared_length(request: &RequestHeader) -> Option<usize> {
-    crate::domain::ids::decimal(request.headers.get(http::header::CONTENT_LENGTH)?.as_bytes())
+    crate::domain::ids::decimal(request.headers.get(header::CONTENT_LENGTH)?.as_bytes())
 }
 
 /// Returns false, having written nothing, for a request that is for the proxy.
@@ -61,19 +65,19 @@ pub async fn write(
     body: Vec<u8>,
     session: &mut ServerSession,
 ) -> Result<()> {
-    let mut header = header(exchange, reply, config)?;
+    let mut head = head(exchange, reply, config);
     if reply.kind != Kind::Preflight {
-        header.insert_header(http::header::CONTENT_LENGTH, body.len())?;
+        head.headers.append(header::CONTENT_LENGTH, body.len().into());
     }
-    send(header, body.into(), session).await
+    send(head.into(), body.into(), session).await
 }
 
 pub async fn write_prepared(exchange: &Exchange, reply: PreparedReply, session: &mut ServerSession) -> Result<()> {
-    let mut header = ResponseHeader::from(reply.head().http2.clone());
-    reply.age_seconds.into_iter().try_for_each(|age| header.insert_header(http::header::AGE, age))?;
-    header.insert_header(http::HeaderName::from_static(REQUEST_ID), header_value(REQUEST_ID, &exchange.id)?)?;
-    reply.length().into_iter().try_for_each(|length| header.insert_header(http::header::CONTENT_LENGTH, length))?;
-    send(header, reply.length().map_or_else(Bytes::new, |_| reply.prepared.body.clone()), session).await
+    let mut head = reply.head().http2.clone();
+    head.headers.extend(reply.age_seconds.map(|age| (header::AGE, age.into())));
+    append(&mut head.headers, REQUEST_ID, FieldValue::Made(&exchange.id));
+    head.headers.extend(reply.length().map(|length| (header::CONTENT_LENGTH, length.into())));
+    send(head.into(), reply.length().map_or_else(Bytes::new, |_| reply.prepared.body.clone()), session).await
 }
 
 async fn send(header: ResponseHeader, mut body: Bytes, session: &mut ServerSession) -> Result<()> {
@@ -85,21 +89,29 @@ async fn send(header: ResponseHeader, mut body: Bytes, session: &mut ServerSessi
     if has_body { session.write_response_body(body, true).await } else { session.finish_body().await }
 }
 
-fn header(exchange: &Exchange, reply: Reply, config: &Config) -> Result<ResponseHeader> {
-    let mut header = ResponseHeader::build_no_case(reply.status, Some(6))?;
-    let mut result = Ok(());
-    exchange.headers(reply, config, |name, value| {
-        let value = header_value(name, value);
-        if let Err(error) = value.and_then(|value| header.insert_header(http::HeaderName::from_static(name), value)) {
-            result = Err(error);
-        }
-    });
-    result.map(|()| header)
+/// Built without Pingora's `insert_header`, which parses each name again.
+fn head(exchange: &Exchange, reply: Reply, config: &Config) -> Parts {
+    let (mut head, ()) = http::Response::new(()).into_parts();
+    head.status = StatusCode::from_u16(reply.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    head.headers = HeaderMap::with_capacity(USUAL_FIELDS);
+    exchange.headers(
+        reply,
+        config,
+        #[inline(always)]
+        |name, value| append(&mut head.headers, name, value),
+    );
+    head
 }
 
-fn header_value(name: &str, value: &[u8]) -> Result<http::HeaderValue> {
-    let mut value = http::HeaderValue::from_bytes(value).or_err(ErrorType::InternalError, "a reply's header")?;
+#[inline(always)]
+fn append(headers: &mut HeaderMap, name: &'static str, value: FieldValue<'_>) {
+    let value = match value {
+        FieldValue::Fixed(text) => Ok(HeaderValue::from_static(text)),
+        FieldValue::Made(bytes) => HeaderValue::from_bytes(bytes),
+    };
+    // We make every value ourselves, of visible characters.
+    let Ok(mut value) = value else { return };
     // A value that never repeats would only churn HTTP/2's header table.
     value.set_sensitive(name == REQUEST_ID);
-    Ok(value)
+    headers.append(HeaderName::from_static(name), value);
 }

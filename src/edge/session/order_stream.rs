@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use pingora::Result;
+use pingora::http::ResponseHeader;
 use pingora::protocols::http::ServerSession;
 
-use super::{header, write};
+use super::{head, write};
 use crate::domain::order::Status;
 use crate::edge::Gateway;
 use crate::edge::reply::exchange::Exchange;
@@ -31,7 +32,7 @@ pub async fn send(
         Err(refusal) => return write(exchange, exchange.refuse(refusal, &mut body), config, body, session).await,
     };
     exchange.end(reply, Path::Store, Some(&request.live));
-    let mut header = header(exchange, Reply { kind: Kind::EventStream, ..reply }, config)?;
+    let mut header = ResponseHeader::from(head(exchange, Reply { kind: Kind::EventStream, ..reply }, config));
     if session.req_header().version == http::Version::HTTP_11 {
         header.insert_header(http::header::TRANSFER_ENCODING, "chunked")?;
     }

@@ -74,3 +74,24 @@ async fn images_personal_pages_and_no_transform_are_left_as_they_are() {
         assert_eq!((header(&headers, "content-encoding"), text), ("", page()), "{path}");
     }
 }
+
+#[tokio::test]
+async fn popular_page_is_compressed_again_and_stays_the_same_page() {
+    const PROSE: &str = include_str!("../../../LICENSE");
+    let origin = origin_with(|_| ([HOUR, ("content-type", "text/html"), ("etag", "\"v1\"")], PROSE));
+    let secure = Secure::start(json!({"origin": origin.url(), "threads": 2})).await;
+    let http2 = secure.http2().await;
+    let stored = async || {
+        let (headers, text) = fetch(&secure, "/page", &["accept-encoding: br"]).await;
+        assert!(text == PROSE);
+        let length: usize = header(&headers, "content-length").parse().unwrap();
+        (header(&headers, "content-encoding") == "br").then(|| (length, header(&headers, "etag").to_owned()))
+    };
+    let (first_length, first_tag) = eventually("it is stored", stored).await;
+    let tag = eventually("it is smaller", async || {
+        futures_util::future::join_all((0..50).map(|_| http2.ask("GET /page", &[]))).await;
+        stored().await.filter(|(length, _)| *length < first_length).map(|(_, tag)| tag)
+    })
+    .await;
+    assert_eq!((tag, origin.seen().len()), (first_tag, 1));
+}

@@ -140,6 +140,44 @@ async fn with_the_shops_login_down_buyers_get_503_and_a_holder_keeps_the_order()
 }
 
 #[tokio::test]
+async fn holder_whose_session_is_new_to_the_gateway_passes_the_waiting_room() {
+    let shop = Shop::start();
+    let site = json!({"room": {"admit": "1/h"}, "routes": [{"path": "/checkout/", "orders": SALE}]});
+    let node = Node::start(shop.config("1m", json!({"site": site}))).await;
+    let token = ask_token(&node, "sid=ann.1").await.ok().string("token");
+    let buy = request(&node, Method::POST, "/products/phone/buy", "sid=ann.1").header("X-Drop-Token", &token);
+    let order = send_until_known(buy).await.string("order");
+    eventually("the gateway knows of it", async || node.buyer("").state().await["may_return"] == true).await;
+    let view =
+        |cookie| send(node.http.get(node.url("/checkout/")).header("Accept", "text/html").header("Cookie", cookie));
+    eventually("a newcomer waits", async || view("sid=bob.1").await.header("refresh").is_some()).await;
+    assert!(view("sid=ann.2").await.ok().text.contains(&order));
+    assert!(view("sid=cy.1").await.header("refresh").is_some());
+}
+
+#[tokio::test]
+async fn look_up_for_a_checkout_goes_ahead_of_those_for_pages_that_only_load() {
+    let (turns, asked) = (Arc::new(tokio::sync::Semaphore::new(0)), Arc::<Mutex<Vec<String>>>::default());
+    let (own_turns, own_asked) = (turns.clone(), asked.clone());
+    let origin = Origin::serve(Router::new().fallback(async move |head: Parts| {
+        own_asked.lock().push(head.headers["cookie"].to_str().unwrap().into());
+        own_turns.acquire().await.unwrap().forget();
+        axum::Json(json!({"data": {"id": "someone"}}))
+    }));
+    let shop = Shop { origin, status: Arc::default(), signed_out: Arc::default() };
+    let site = json!({"concurrency": 1, "routes": [{"path": "/checkout/", "orders": SALE}]});
+    let node = Node::start(shop.config("1m", json!({"site": site}))).await;
+    let waiting = async || node.metric("origin_queue", &[]).await;
+    let loading = (0..9).map(|n| send(request(&node, Method::GET, "/orders", &format!("sid=user{n}"))));
+    let _loading = tokio::spawn(join_all(loading));
+    eventually_eq("the queue", 8.0, waiting).await;
+    let _checkout = tokio::spawn(send(node.http.get(node.url("/checkout/")).header("Cookie", "sid=ann")));
+    eventually_eq("the queue", 9.0, waiting).await;
+    turns.add_permits(1);
+    assert_eq!(eventually("the next call", async || asked.lock().get(1).cloned()).await, "sid=ann");
+}
+
+#[tokio::test]
 async fn made_up_cookies_cannot_flood_the_shop() {
     let shop = Shop::start();
     let patch = json!({"limits": {"ip": "5/h", "flood": "off"}, "trusted_proxies": ["127.0.0.1/32"]});
