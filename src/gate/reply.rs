@@ -185,6 +185,14 @@ impl<'a> Json<'a> {
         json
     }
 
+    /// An object whose fields `write` adds, or null.
+    pub fn object<T>(self, key: &str, item: Option<T>, write: impl FnOnce(Self, T) -> Self) -> Self {
+        match item {
+            Some(item) => write(self.raw(key, b"{"), item).push(b"}"),
+            None => self.raw(key, b"null"),
+        }
+    }
+
     /// A list of objects, whose fields `write` adds.
     pub fn list<T>(self, key: &str, items: impl Iterator<Item = T>, write: impl Fn(Self, T) -> Self) -> Self {
         let one = |json: Self, (at, item)| write(json.push(if at == 0 { b"{" } else { b",{" }), item).push(b"}");

@@ -81,19 +81,21 @@ fn write_state<'b>(json: Json<'b>, live: &LiveSale, product: Option<&Product>, n
 
 fn write_terms<'b>(json: Json<'b>, live: &LiveSale) -> Json<'b> {
     let sale = &live.sale;
-    let challenge = sale.challenge.as_ref().map(|challenge| {
+    let json = json
+        .value("currency", &sale.terms.currency)
+        .number("currency_exponent", sale.terms.currency.as_deref().and_then(money::exponent))
+        .value("mode", sale.terms.mode);
+    json.object("entry", Some(&sale.entry), |json, entry| {
+        json.flag("required", entry.required).time("opens", entry.opens).time("closes", entry.closes)
+    })
+    .object("challenge", sale.challenge.as_ref(), |json, challenge| {
         let (kind, site_key) = match &challenge.proof {
             Proof::Work { .. } => (ChallengeKind::Pow, None),
             Proof::Captcha(captcha) => (ChallengeKind::Captcha, captcha.site_key.as_ref()),
         };
-        json!({"kind": kind, "before": challenge.before, "site_key": site_key})
-    });
-    json.value("currency", &sale.terms.currency)
-        .number("currency_exponent", sale.terms.currency.as_deref().and_then(money::exponent))
-        .value("mode", sale.terms.mode)
-        .value("entry", json!({"required": sale.entry.required, "opens": Stamp(sale.entry.opens), "closes": Stamp(sale.entry.closes)}))
-        .value("challenge", challenge)
-        .value("checkout", &sale.checkout)
+        json.value("kind", kind).value("before", challenge.before).value("site_key", site_key)
+    })
+    .value("checkout", &sale.checkout)
 }
 
 pub fn draw(live: &LiveSale, body: &mut Vec<u8>) -> Result<Reply, Refusal> {

@@ -2,7 +2,7 @@
 //! connections read, decide and write in batches, as HTTP/1 lanes do.
 
 use std::future::poll_fn;
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -62,9 +62,11 @@ pub async fn run<Done: Future>(
         Arc::new(CodecWaker { woken: true.into(), task: poll_fn(|cx| Poll::Ready(cx.waker().clone())).await });
     let waker = Waker::from(codec_waker.clone());
     let (mut write_timeout, mut needs_flush) = (WriteTimeout::new(timeout), false);
+    // The client speaks without waiting for our settings, so they share a packet with the first reply.
+    let mut has_spoken = false;
     let pumped = poll_fn(|cx| {
         let mut bytes = shared.lock();
-        while !bytes.unsent.is_empty() {
+        while has_spoken && !bytes.unsent.is_empty() {
             let Poll::Ready(sent) = write_timeout.watch(cx, |cx| Pin::new(&mut socket).poll_write(cx, &bytes.unsent))
             else {
                 break;
@@ -75,10 +77,12 @@ pub async fn run<Done: Future>(
         if bytes.unsent.is_empty() && needs_flush {
             needs_flush = write_timeout.watch(cx, |cx| Pin::new(&mut socket).poll_flush(cx))?.is_pending();
         }
-        let is_socket_full = !bytes.unsent.is_empty();
+        let is_socket_full = has_spoken && !bytes.unsent.is_empty();
         if bytes.unread.is_empty() && buffer_pool::poll_read(&mut socket, cx, &mut bytes.unread)?.is_ready() {
             codec_waker.woken.store(true, Ordering::Release);
-            return again(cx);
+            if std::mem::replace(&mut has_spoken, true) {
+                return again(cx);
+            }
         }
         let can_resume = !is_socket_full && std::mem::take(&mut bytes.is_blocked);
         if !codec_waker.woken.swap(false, Ordering::AcqRel) && !can_resume {
@@ -90,7 +94,8 @@ pub async fn run<Done: Future>(
             return Poll::Ready(io::Result::Ok(()));
         }
         let bytes = shared.lock();
-        let has_more = (!is_socket_full && !bytes.unsent.is_empty()) || (had_input && bytes.unread.is_empty());
+        let has_more =
+            (has_spoken && !is_socket_full && !bytes.unsent.is_empty()) || (had_input && bytes.unread.is_empty());
         if has_more { again(cx) } else { Poll::Pending }
     });
     pumped.await.ok()?;
@@ -119,14 +124,28 @@ impl AsyncRead for BufferedIo {
 }
 
 impl AsyncWrite for BufferedIo {
-    fn poll_write(self: Pin<&mut Self>, _: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, data: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[IoSlice::new(data)])
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
         let mut bytes = self.0.lock();
         if bytes.unsent.len() >= MOST_UNSENT {
             bytes.is_blocked = true;
             return Poll::Pending;
         }
-        buffer_pool::borrow(&mut bytes.unsent).extend_from_slice(data);
-        Poll::Ready(Ok(data.len()))
+        let (unsent, length) = (buffer_pool::borrow(&mut bytes.unsent), parts.iter().map(|part| part.len()).sum());
+        unsent.reserve(length);
+        parts.iter().for_each(|part| unsent.extend_from_slice(part));
+        Poll::Ready(Ok(length))
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {

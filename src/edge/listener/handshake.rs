@@ -2,7 +2,6 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::maybe_done;
 use rustls::ServerConfig;
@@ -13,16 +12,12 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::tickets::FleetTickets;
+use super::turns::Turns;
 use crate::edge::Gateway;
 use crate::edge::connections::{Connections, Pressure};
-use crate::edge::socket::{ReadBudget, Socket};
-use crate::semaphore::Semaphore;
+use crate::edge::socket::{Socket, TlsTransport};
 use crate::telemetry::metrics::METRICS;
 
-/// After this many, the thread looks at its sockets again.
-const PER_TURN: usize = 4;
-const MOST_WAITING: usize = 4096;
-const LONGEST_WAIT: Duration = Duration::from_secs(2);
 /// Room for a post-quantum key share and a ticket.
 const HELLO_BYTES: usize = 2560;
 const RECORD_HEADER: usize = 5;
@@ -33,8 +28,7 @@ const SUPPORTED_VERSIONS: u16 = 43;
 pub struct Handshakes {
     /// By whether the client offers TLS 1.3, and whether it may have HTTP/2.
     acceptors: [[TlsAcceptor; 2]; 2],
-    turns: tokio::sync::Semaphore,
-    waiting: Semaphore,
+    turns: Turns,
 }
 
 impl Handshakes {
@@ -49,14 +43,13 @@ impl Handshakes {
         };
         Handshakes {
             acceptors: [false, true].map(|is_tls13| [false, true].map(|has_http2| acceptor(is_tls13, has_http2))),
-            turns: tokio::sync::Semaphore::new(PER_TURN),
-            waiting: Semaphore::default(),
+            turns: Turns::new(),
         }
     }
 
     pub async fn accept(&self, connections: &Connections, mut stream: TcpStream) -> Option<Socket> {
         let hello = read_first_record(&mut stream).await?;
-        let Some(turn) = self.wait_for_turn().await else {
+        let Some(turn) = self.turns.wait().await else {
             METRICS.handshakes_refused.inc();
             return None;
         };
@@ -65,21 +58,17 @@ impl Handshakes {
             (resumes && connections.pressure() != Pressure::None) || !connections.has_room_for_http2();
         let has_http2 = !is_sent_to_http1 || memchr::memmem::find(&hello, b"\x08http/1.1").is_none();
         let acceptor = &self.acceptors[usize::from(is_tls13)][usize::from(has_http2)];
-        let mut accepting = pin!(maybe_done(acceptor.accept(ReadBudget::new(stream, hello))));
+        let mut accepting = pin!(maybe_done(acceptor.accept(TlsTransport::new(stream, hello))));
         // The first poll does the key exchange and signs. The turn ends once the thread has polled its sockets.
         let _ = futures_util::poll!(accepting.as_mut());
         tokio::task::yield_now().await;
         drop(turn);
         accepting.as_mut().await;
-        let stream = accepting.take_output()?.ok()?;
+        let mut stream = accepting.take_output()?.ok()?;
+        stream.get_mut().0.end_handshake();
         METRICS.handshakes[usize::from(stream.get_ref().1.handshake_kind() == Some(rustls::HandshakeKind::Resumed))]
             .inc();
         Some(Socket::Tls(Box::new(stream)))
-    }
-
-    async fn wait_for_turn(&self) -> Option<tokio::sync::SemaphorePermit<'_>> {
-        let _waiting = self.waiting.try_acquire(MOST_WAITING)?;
-        tokio::time::timeout(LONGEST_WAIT, self.turns.acquire()).await.ok()?.ok()
     }
 }
 

@@ -7,5 +7,6 @@ pub mod proxy_protocol;
 mod threads;
 mod tickets;
 mod tls;
+mod turns;
 
 pub use self::threads::{Listener, Threads};

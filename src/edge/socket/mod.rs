@@ -1,7 +1,7 @@
 //! A client's socket, plain or TLS.
 
-mod read_budget;
 pub mod send;
+mod tls_transport;
 mod write_timeout;
 
 use std::io::{self, IoSlice};
@@ -13,13 +13,13 @@ use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
-pub use self::read_budget::ReadBudget;
+pub use self::tls_transport::TlsTransport;
 pub use self::write_timeout::WriteTimeout;
 
 #[derive(Debug)]
 pub enum Socket {
     Plain(TcpStream),
-    Tls(Box<TlsStream<ReadBudget>>),
+    Tls(Box<TlsStream<TlsTransport>>),
 }
 
 macro_rules! either {

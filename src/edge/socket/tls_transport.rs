@@ -1,26 +1,34 @@
-//! The socket under TLS, which yields after many reads in a row. rustls reads until it has plaintext, so a client
-//! that sends only empty records would otherwise keep the thread from its other connections.
+//! The socket under TLS.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use rustix::net::SendFlags;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+/// It yields after this many reads. rustls reads until it has plaintext, so a client that sends only empty records
+/// would otherwise keep the thread from its other connections.
 const MOST_IN_A_ROW: u8 = 16;
+const ENCRYPTED_RECORD: u8 = 23;
 
 #[derive(Debug)]
-pub struct ReadBudget {
+pub struct TlsTransport {
     socket: TcpStream,
     /// What was read before TLS took over.
     first_bytes: Vec<u8>,
     reads_in_a_row: u8,
+    is_handshaking: bool,
 }
 
-impl ReadBudget {
-    pub fn new(socket: TcpStream, first_bytes: Vec<u8>) -> ReadBudget {
-        ReadBudget { socket, first_bytes, reads_in_a_row: 0 }
+impl TlsTransport {
+    pub fn new(socket: TcpStream, first_bytes: Vec<u8>) -> TlsTransport {
+        TlsTransport { socket, first_bytes, reads_in_a_row: 0, is_handshaking: true }
+    }
+
+    pub fn end_handshake(&mut self) {
+        self.is_handshaking = false;
     }
 
     fn socket(self: Pin<&mut Self>) -> Pin<&mut TcpStream> {
@@ -28,7 +36,7 @@ impl ReadBudget {
     }
 }
 
-impl AsyncRead for ReadBudget {
+impl AsyncRead for TlsTransport {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         if !self.first_bytes.is_empty() {
             let length = self.first_bytes.len().min(buffer.remaining());
@@ -47,7 +55,7 @@ impl AsyncRead for ReadBudget {
     }
 }
 
-impl AsyncWrite for ReadBudget {
+impl AsyncWrite for TlsTransport {
     fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.socket().poll_write(cx, bytes)
     }
@@ -57,8 +65,18 @@ impl AsyncWrite for ReadBudget {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        // `send` takes a shorter way through the kernel than `writev`.
         match parts {
+            // Only a session ticket starts so. No client waits for it, so it may share the first reply's packet.
+            // The kernel sends it alone after 200 ms.
+            [ticket]
+                if self.is_handshaking
+                    && ticket.first() == Some(&ENCRYPTED_RECORD)
+                    && let Ok(sent) =
+                        rustix::net::send(&self.socket, ticket, SendFlags::MORE | SendFlags::NOSIGNAL) =>
+            {
+                Poll::Ready(Ok(sent))
+            }
+            // `send` takes a shorter way through the kernel than `writev`.
             [only] => self.socket().poll_write(cx, only),
             _ => self.socket().poll_write_vectored(cx, parts),
         }
@@ -91,7 +109,7 @@ mod tests {
         client.write_all(&[0; 100]).unwrap();
         let socket = listener.accept().await.unwrap().0;
         socket.readable().await.unwrap();
-        let (mut socket, mut cx) = (ReadBudget::new(socket, Vec::new()), Context::from_waker(Waker::noop()));
+        let (mut socket, mut cx) = (TlsTransport::new(socket, Vec::new()), Context::from_waker(Waker::noop()));
         let mut read = || Pin::new(&mut socket).poll_read(&mut cx, &mut ReadBuf::new(&mut [0])).is_ready();
         for _ in 0..3 {
             assert_eq!((0..100).take_while(|_| read()).count(), usize::from(MOST_IN_A_ROW));
