@@ -98,7 +98,7 @@ where
             Err(error) => places.into_iter().for_each(|at| answers[at] = Some(Err(error.clone()))),
         }
     }
-    Ok(answers.into_iter().map(|answer| answer.unwrap_or_else(|| Err(StoreError::shelf_closed()))).collect())
+    Ok(answers.into_iter().map(|answer| answer.unwrap_or(Err(StoreError::ShelfClosed))).collect())
 }
 
 #[cfg(test)]

@@ -9,7 +9,7 @@ use axum::response::Response;
 
 use super::auth::Caller;
 use super::error::ApiError;
-use super::routes::Spec;
+use super::routes::{NeedsLedger, Spec};
 use super::{Admin, input, relay};
 use crate::config::file::Scope;
 
@@ -30,9 +30,12 @@ pub async fn guard(
     };
     caller.require_one_of(spec.scopes)?;
     let body = input::check(&spec, &head.uri, body).await?;
-    // A sale can be paused through Redis alone, but a product only in the ledger.
-    let names_product = head.uri.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("product=")));
-    if (spec.needs_ledger || names_product) && admin.gateway.service.store.ledger().is_none() {
+    let needs_ledger = match spec.needs_ledger {
+        NeedsLedger::Never => false,
+        NeedsLedger::WithParameters => head.uri.query().is_some_and(|query| !query.is_empty()),
+        NeedsLedger::Always => true,
+    };
+    if needs_ledger && admin.gateway.service.store.ledger().is_none() {
         return Ok(relay::forward(&admin, caller, &head, &body).await?);
     }
 

@@ -19,8 +19,11 @@ pub fn table() -> Vec<Route> {
         post("/orders/{id}/extend", &[Checkout, Support], orders::extend).parameters(&["by", "reference"]).on_ledger(),
         post("/orders/{id}/cancel", &[Checkout, Support], orders::cancel).on_ledger(),
         post("/orders/{id}/refund", &[Support], orders::refund).parameters(&["quantity", "reference"]).on_ledger(),
-        post("/sales/{sale}/pause", &[Operate], sales::set_paused::<true>).parameters(&["product"]),
-        post("/sales/{sale}/resume", &[Operate], sales::set_paused::<false>).parameters(&["product"]),
+        // A sale can be paused through Redis alone, but a product only in the ledger.
+        post("/sales/{sale}/pause", &[Operate], sales::set_paused::<true>).parameters(&["product"]).on_ledger_if_any(),
+        post("/sales/{sale}/resume", &[Operate], sales::set_paused::<false>)
+            .parameters(&["product"])
+            .on_ledger_if_any(),
         get("/sales/{sale}/audit", &[Read], sales::audit).on_ledger(),
         // An export has no bound on its size, so it is not relayed.
         get("/sales/{sale}/orders", &[Read], export::orders).parameters(&["format"]),
@@ -53,7 +56,14 @@ pub struct Spec {
     /// The query parameters and the fields of a JSON body that the call takes. Any other is refused.
     pub parameters: &'static [&'static str],
     pub fields: &'static [&'static str],
-    pub needs_ledger: bool,
+    pub needs_ledger: NeedsLedger,
+}
+
+#[derive(Clone, Copy)]
+pub enum NeedsLedger {
+    Never,
+    WithParameters,
+    Always,
 }
 
 fn get<T: 'static>(path: &'static str, scopes: &'static [Scope], handler: impl Handler<T, Admin>) -> Route {
@@ -71,7 +81,10 @@ fn delete<T: 'static>(path: &'static str, scopes: &'static [Scope], handler: imp
 
 impl Route {
     fn new(method: Method, path: &'static str, scopes: &'static [Scope], handler: MethodRouter<Admin>) -> Route {
-        Route { spec: Spec { method, path, scopes, parameters: &[], fields: &[], needs_ledger: false }, handler }
+        Route {
+            spec: Spec { method, path, scopes, parameters: &[], fields: &[], needs_ledger: NeedsLedger::Never },
+            handler,
+        }
     }
 
     fn parameters(mut self, names: &'static [&'static str]) -> Route {
@@ -81,7 +94,13 @@ impl Route {
 
     /// A gateway relays the call to a worker.
     fn on_ledger(mut self) -> Route {
-        self.spec.needs_ledger = true;
+        self.spec.needs_ledger = NeedsLedger::Always;
+        self
+    }
+
+    /// The same, if the call has any parameter.
+    fn on_ledger_if_any(mut self) -> Route {
+        self.spec.needs_ledger = NeedsLedger::WithParameters;
         self
     }
 

@@ -9,6 +9,8 @@ pub enum StoreError {
     Timeout,
     /// The store is down, failing over or being rebuilt.
     Outage(String),
+    /// Redis answers, but the shelf is catching up with the ledger, or its sale has finished.
+    ShelfClosed,
     /// The stored data is damaged.
     Corrupt(String),
     /// Anything else, such as a missing right or a bug.
@@ -20,11 +22,6 @@ pub type StoreResult<T> = Result<T, StoreError>;
 impl StoreError {
     pub const CAUSES: [&str; 5] = ["overload", "timeout", "outage", "corruption", "other"];
 
-    /// A shelf is closed until it has caught up with the ledger.
-    pub fn shelf_closed() -> StoreError {
-        StoreError::Outage("Redis is catching up with the ledger".into())
-    }
-
     /// The typed cause of an error that has gathered context on its way up.
     pub fn of(error: &anyhow::Error) -> StoreError {
         error.downcast_ref().cloned().unwrap_or_else(|| StoreError::Failed(format!("{error:#}")))
@@ -35,7 +32,7 @@ impl StoreError {
         match self {
             StoreError::Overloaded => "overload",
             StoreError::Timeout => "timeout",
-            StoreError::Outage(_) => "outage",
+            StoreError::Outage(_) | StoreError::ShelfClosed => "outage",
             StoreError::Corrupt(_) => "corruption",
             StoreError::Failed(_) => "other",
         }
@@ -44,7 +41,8 @@ impl StoreError {
 
 /// Whether the failure passes without an operator's help.
 pub fn is_transient(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(StoreError::Overloaded | StoreError::Timeout | StoreError::Outage(_)))
+    use StoreError::{Outage, Overloaded, ShelfClosed, Timeout};
+    matches!(error.downcast_ref(), Some(Overloaded | Timeout | Outage(_) | ShelfClosed))
 }
 
 impl fmt::Display for StoreError {
@@ -52,6 +50,7 @@ impl fmt::Display for StoreError {
         match self {
             StoreError::Overloaded => out.write_str("too many calls are waiting for the store"),
             StoreError::Timeout => out.write_str("no answer in time"),
+            StoreError::ShelfClosed => out.write_str("Redis is catching up with the ledger"),
             StoreError::Outage(cause) | StoreError::Failed(cause) => out.write_str(cause),
             StoreError::Corrupt(finding) => {
                 write!(out, "the database is corrupt ({finding}); put a backup in its place with `dropgate restore`")

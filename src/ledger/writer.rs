@@ -4,7 +4,7 @@
 //! decides in plain Rust and writes, with no deadlock and no anomaly. Batching gives the throughput.
 
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -49,6 +49,7 @@ pub struct Ledger {
     tail: Mutex<Tail>,
     pub(crate) seen_commits: Mutex<SeenCommits>,
     pub(crate) arrivals: Arrivals,
+    pub(crate) buyers_reached_at: AtomicI64,
     /// The configuration in effect, for what the ledger needs of it and does not store.
     pub config: ArcSwapOption<Config>,
 }
@@ -80,6 +81,7 @@ impl Ledger {
             tail: Mutex::default(),
             seen_commits: Mutex::default(),
             arrivals: Arrivals::default(),
+            buyers_reached_at: Millis::MAX.into(),
             config: ArcSwapOption::empty(),
         })
     }
@@ -184,8 +186,19 @@ impl Ledger {
             bail!("the ledger's `meta` table has lost rows");
         };
         let (now, log, changed) = (clock::wall(), Vec::new(), Vec::new());
-        let mut writer =
-            Writer { ledger: self, db, now, alive_at, seq, log, changed, policy: None, restocks: HashMap::default() };
+        let mut writer = Writer {
+            ledger: self,
+            db,
+            now,
+            alive_at,
+            is_cut_off: self.is_cut_off(now),
+            commit_allowance: 0,
+            seq,
+            log,
+            changed,
+            policy: None,
+            restocks: HashMap::default(),
+        };
         writer.extend_holds_after_outage().await?;
         Ok(writer)
     }
@@ -220,8 +233,11 @@ pub struct Writer<'a> {
     pub(crate) ledger: &'a Ledger,
     pub db: Db,
     pub now: Millis,
-    /// When the ledger last took a write.
+    /// When buyers could last pay.
     pub(crate) alive_at: Millis,
+    pub(crate) is_cut_off: bool,
+    /// Extending many holds makes a large commit. If that counted as an outage, they would be extended for ever.
+    pub(crate) commit_allowance: Millis,
     /// The number of the last log entry.
     pub seq: i64,
     log: Vec<LogEntry>,

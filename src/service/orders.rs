@@ -12,7 +12,7 @@ use crate::domain::catalogue::Product;
 use crate::domain::codes::{Check, Code};
 use crate::domain::ids::{ProductId, UserId};
 use crate::domain::order::{Brief, Status};
-use crate::domain::store_error::StoreResult;
+use crate::domain::store_error::{StoreError, StoreResult};
 use crate::domain::time::Stamp;
 use crate::gate::StoreRequest;
 use crate::gate::entry_reply::end_with_account;
@@ -114,9 +114,12 @@ impl Service {
         live: &LiveSale,
         call: impl Future<Output = StoreResult<T>>,
     ) -> Result<T, Refusal> {
-        let found = within(DEADLINE, call).await;
-        // A finished sale has left Redis, and a gateway alone cannot read the ledger.
-        let is_gone = clock::wall() >= live.sale.terms.closes && self.store.ledger().is_none();
+        let mut is_shelf_closed = false;
+        let noting = async { call.await.inspect_err(|error| is_shelf_closed = *error == StoreError::ShelfClosed) };
+        let found = within(DEADLINE, noting).await;
+        // A finished sale has left Redis, and a gateway alone cannot read the ledger. Holds outlast `closes`, though.
+        let may_be_finished = is_shelf_closed || live.view.total().is_none_or(|level| !level.unpaid);
+        let is_gone = clock::wall() >= live.sale.terms.closes && self.store.ledger().is_none() && may_be_finished;
         found.map_err(|unknown| if is_gone { SALE_IS_GONE } else { unknown })
     }
 }

@@ -39,7 +39,7 @@ async fn tick(ledger: Arc<Ledger>, retire: bool) -> Result<()> {
         if now < sale.terms.closes && sale.terms.released_parts(now) > sale.state.released_parts {
             ledger.release_wave(&sale.id).await?;
         }
-        if sale.state.line.is_due(&sale.terms, sale.is_selling(), now) {
+        if sale.state.line.is_due(&sale.terms, sale.is_selling() && !ledger.is_cut_off(now), now) {
             ledger.step_line(&sale.id).await?;
         }
         if retire && sale.is_finished(now) {

@@ -51,6 +51,8 @@ struct State {
     questions: refusals::Questions,
     /// What the other processes last posted, and when.
     others: Vec<(Millis, Posting)>,
+    /// When a process that serves buyers last posted, unless it was being stopped.
+    gateway_heard_at: Option<Millis>,
 }
 
 impl Fleet {
@@ -68,6 +70,12 @@ impl Fleet {
     }
 
     pub fn spawn(self: &Arc<Fleet>, gateway: &'static Gateway) {
+        let store = &gateway.service.store;
+        store
+            .ledger()
+            .filter(|_| store.has_redis())
+            .iter()
+            .for_each(|ledger| ledger.note_buyers_reached(clock::wall()));
         let fleet = self.clone();
         tokio::spawn(repeat("posting this process's state", POST_EVERY, move || {
             let fleet = fleet.clone();

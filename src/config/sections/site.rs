@@ -73,7 +73,8 @@ impl Site {
         };
         let secret = written.secret.map(|secret| source.secret("site.secret", &secret, 16)).transpose()?;
         ensure!(written.health_path.iter().all(|path| path.starts_with('/')), "site.health_path: must start with /");
-        if let Some(path) = &written.ca {
+        // It was checked when this process read its own file, and may have changed on the disk since.
+        if let Some(path) = written.ca.as_ref().filter(|_| !source.contents.is_from_revision) {
             check_authorities(source, path)?;
         }
         let (folder, mut routes) = (Folder::named_by(origins, source)?, Routes::build(written.routes, sales)?);

@@ -138,7 +138,7 @@ impl RedisClient {
                     );
                 }
                 (Refused::Backlog, _) => return Err(StoreError::Overloaded),
-                (Refused::NotReady, _) => return Err(StoreError::shelf_closed()),
+                (Refused::NotReady, _) => return Err(StoreError::ShelfClosed),
             }
             refills += 1;
         }
@@ -150,7 +150,7 @@ impl RedisClient {
         let text = format!("{buyer}\n{stock}\n{}", layout.buckets(product));
         let shelf = &self.partitions[layout.partition_of_buyer(product, user)];
         let found = shelf.orders.ask(Ask { live: live.clone(), text, backlog: 0 }).await??;
-        Ok(wire::parse_orders(&found.ok_or_else(StoreError::shelf_closed)?))
+        Ok(wire::parse_orders(&found.ok_or(StoreError::ShelfClosed)?))
     }
 
     /// Waits until the ledger has stored the entry or its new choices, so a receipt is never for something that Redis
@@ -165,7 +165,7 @@ impl RedisClient {
         let (mut queue, line) = (may_join, wire::entrant_line(entrant));
         loop {
             let known = live.view.line().as_ref().map(|line| (line.standing.entries, line.standing.drawn));
-            let (entries, drawn) = known.ok_or_else(StoreError::shelf_closed)?;
+            let (entries, drawn) = known.ok_or(StoreError::ShelfClosed)?;
             // The ledger takes no entry for a lottery that is drawn, whatever this gateway's clock or file says.
             let may_join = may_join && !(drawn.is_some() && live.sale.terms.mode == Mode::Lottery);
             let is_stored = |entry: &Entry| !may_join || entrant.choices.iter().all(|wanted| *wanted == entry.choices);
@@ -183,7 +183,7 @@ impl RedisClient {
         let keys = self.link.keys.shelf(&sale.id, sale.terms.layout.home);
         let texts: Option<Vec<Option<String>>> =
             self.link.run(&ENTRIES, &keys, (numbers.start(), numbers.end())).await?;
-        let texts = texts.ok_or_else(StoreError::shelf_closed)?;
+        let texts = texts.ok_or(StoreError::ShelfClosed)?;
         Ok(numbers.zip(texts).map(|(number, text)| wire::parse_entry(number, text.as_deref())).collect())
     }
 

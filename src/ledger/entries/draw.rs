@@ -15,8 +15,9 @@ use crate::ledger::sales::SaleRow;
 /// The rows of all lists cover the same ranges of this many places, so that they can be read side by side.
 const PLACES_PER_ROW: usize = 4096;
 const ENTRIES_PER_READ: u64 = 32_768;
-/// Other sales get the write lock between transactions of this many rows.
-const ROWS_PER_WRITE: usize = 512;
+/// Other sales get the write lock between transactions of this many rows. At up to 75 kB each, they also fit in the
+/// 16 MiB that MariaDB takes in one statement.
+const ROWS_PER_WRITE: usize = 128;
 
 impl Ledger {
     /// The inner error says why the value is refused. Giving the same value again is fine.

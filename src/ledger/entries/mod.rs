@@ -80,7 +80,7 @@ impl Ledger {
 
     pub async fn step_line(&self, id: &str) -> Result<()> {
         let step = |sale: &mut SaleRow, now| {
-            let is_selling = sale.is_selling();
+            let is_selling = sale.is_selling() && !self.is_cut_off(now);
             sale.state.line.step(&sale.terms, is_selling, now);
         };
         self.update_sale(id, step).await.map(drop)

@@ -211,9 +211,8 @@ impl Writer<'_> {
     /// Those of these users who are banned, or on the deny list.
     async fn banned(&mut self, users: Vec<&UserId>) -> Result<HashSet<UserId>> {
         let (mut banned, config) = (bans::banned(&mut self.db, &users).await?, self.ledger.config.load_full());
-        if let Some(policy) =
-            config.as_ref().map(|config| &config.policy).filter(|policy| !policy.in_shadow(Shadowed::Deny))
-        {
+        let policy = self.policy.or(config.as_ref().map(|config| &config.policy));
+        if let Some(policy) = policy.filter(|policy| !policy.in_shadow(Shadowed::Deny)) {
             banned.extend(users.into_iter().filter(|user| policy.denied_users.contains(user.as_str())).cloned());
         }
         Ok(banned)

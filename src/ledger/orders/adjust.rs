@@ -53,7 +53,7 @@ impl Writer<'_> {
     async fn adjust(&mut self, Ask { order: id, request, asked_at }: &Ask) -> Result<Option<Adjusted>> {
         let found = self.db.fetch(&Order::select("id = ?"), &[Text(id.as_str())]).await?;
         let Some(mut order) = Order::from_rows(found)?.pop() else { return Ok(None) };
-        if order.is_overdue(*asked_at) {
+        if order.is_overdue(self.hold_time(*asked_at)) {
             order.status = Status::Expired;
             settle::apply(self, vec![order.clone()]).await?;
         }

@@ -1,8 +1,10 @@
-//! A hold's clock stops while the ledger takes no writes, since nobody can pay then.
+//! A hold's clock stops while nobody can pay: the ledger takes no writes, or is cut off from the buyers.
 //!
 //! Every commit records its time in `alive_at`, and a heartbeat commits while any order is held. The first
 //! transaction after a gap adds the gap to each `pay_by`, before it can expire an order or refuse a payment.
+//! A process that is cut off records nothing and expires nothing, so that time becomes such a gap too.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -19,6 +21,8 @@ use crate::ledger::writer::{Ledger, Writer};
 pub const HEARTBEAT: Duration = Duration::from_millis(250);
 /// A longer time without a write is an outage.
 pub const LONGEST_GAP: Millis = 1000;
+/// Redis and the gateways are heard once a second, so their silence takes longer to be sure of.
+const LONGEST_SILENCE: Millis = 3000;
 /// Time to repeat a payment that got 503, however near its deadline the order was.
 const LEAST_LEFT: Millis = 5000;
 /// `alive_at` may be this much out of date, so that most commits of a busy ledger need not update it.
@@ -28,7 +32,19 @@ const MOST_AHEAD: Millis = 3_600_000;
 const PAGE: usize = 2048;
 
 impl Ledger {
+    /// With Redis, buyers are served by way of it and the gateways. Call this often, with when they last worked.
+    pub fn note_buyers_reached(&self, at: Millis) {
+        self.buyers_reached_at.store(at, Relaxed);
+    }
+
+    pub fn is_cut_off(&self, now: Millis) -> bool {
+        self.buyers_reached_at.load(Relaxed) < now - LONGEST_SILENCE
+    }
+
     pub(crate) async fn heartbeat(&self, now: Millis) -> Result<()> {
+        if self.is_cut_off(now) {
+            return Ok(());
+        }
         let sql = "SELECT value FROM meta WHERE name = 'alive_at' \
                    AND EXISTS (SELECT 1 FROM orders WHERE status = 'held')";
         let alive_at = self.read().await?.fetch_int(sql, &[]).await?;
@@ -44,13 +60,19 @@ fn is_out_of_date(alive_at: Millis, now: Millis) -> bool {
 }
 
 impl Writer<'_> {
+    /// The time by which to judge whether an order was overdue when a call arrived.
+    pub(super) fn hold_time(&self, asked_at: Millis) -> Millis {
+        if self.is_cut_off { asked_at.min(self.alive_at) } else { asked_at }
+    }
+
     pub(crate) async fn extend_holds_after_outage(&mut self) -> Result<()> {
         let gap = self.now - self.alive_at;
         // In a ledger that has just been migrated `alive_at` is 0, which is no sign of an outage.
-        if gap > LONGEST_GAP && self.alive_at > 0 {
+        if gap > LONGEST_GAP && self.alive_at > 0 && !self.is_cut_off {
             let extended = Box::pin(self.extend_holds()).await?;
             if extended > 0 {
-                tracing::info!("the ledger took no write for {gap} ms, so {extended} held orders get that much longer");
+                self.commit_allowance = clock::wall() - self.now;
+                tracing::info!("nobody could pay for {gap} ms, so {extended} held orders get that much longer");
             }
         }
         // Neither the wait for the lock nor this work may count as the next outage.
@@ -103,8 +125,8 @@ impl Writer<'_> {
 
     /// A long transaction is no outage, but the time that it stood still is.
     pub(crate) async fn record_alive(&mut self) -> Result<()> {
-        let at = self.now.max(clock::wall() - self.db.take_stalled());
-        if is_out_of_date(self.alive_at, at) {
+        let at = self.now.max(clock::wall() - self.db.take_stalled()) + self.commit_allowance;
+        if is_out_of_date(self.alive_at, at) && !self.is_cut_off {
             self.db.execute("UPDATE meta SET value = ? WHERE name = 'alive_at'", &[Int(at)]).await?;
         }
         Ok(())

@@ -14,6 +14,8 @@ use crate::ledger::writer::{Ledger, Writer};
 
 /// Purchases get the write lock between batches of this size.
 const BATCH: usize = 2048;
+/// A payment that came in time may be waiting for the write lock in another process.
+const OTHERS_PAYMENTS_WAIT: Millis = 250;
 
 pub struct Step {
     pub order: OrderId,
@@ -36,7 +38,7 @@ impl Ledger {
         let mut results = Vec::with_capacity(asks.len());
         for Step { order: id, wanted, reference, asked_at } in asks {
             results.push(orders.get_mut(id).map(|order| {
-                let next = if order.is_overdue(*asked_at) { Status::Expired } else { *wanted };
+                let next = if order.is_overdue(writer.hold_time(*asked_at)) { Status::Expired } else { *wanted };
                 if order.status == next.comes_from() {
                     (order.status, order.updated_at) = (next, Stamp(writer.now));
                     if next == Status::Paid {
@@ -60,12 +62,16 @@ impl Ledger {
     pub async fn expire_due(&self, now: Millis) -> Result<bool> {
         const DUE: &str = "status = 'held' AND pay_by <= ? ORDER BY pay_by";
         let probe = format!("SELECT pay_by FROM orders WHERE {DUE} LIMIT 1");
-        let until = |now| [Int(self.arrivals.answered_until(now))];
-        if self.read().await?.fetch_int(&probe, &until(now)).await?.is_none() {
+        let grace = if self.may_be_shared() { OTHERS_PAYMENTS_WAIT } else { 0 };
+        let until = |now| [Int(self.arrivals.answered_until(now - grace))];
+        if self.is_cut_off(now) || self.read().await?.fetch_int(&probe, &until(now)).await?.is_none() {
             return Ok(false);
         }
         let mut writer = self.write().await?;
-        let rows = writer.db.fetch(&Order::select(&format!("{DUE} LIMIT {BATCH}")), &until(writer.now)).await?;
+        let rows = writer
+            .db
+            .fetch(&Order::select(&format!("{DUE} LIMIT {BATCH}")), &until(writer.hold_time(writer.now)))
+            .await?;
         let due: Vec<_> =
             Order::from_rows(rows)?.into_iter().map(|order| Order { status: Status::Expired, ..order }).collect();
         let more = due.len() == BATCH;

@@ -34,10 +34,24 @@ pub struct Proposal {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Change {
-    /// `base` is the digest of this file's rules when the fleet last had them.
-    File { body: Arc<str>, digest: String, base: Option<String>, occasion: Occasion },
+    File {
+        body: Arc<str>,
+        digest: String,
+        base: Option<Base>,
+        occasion: Occasion,
+    },
     /// Without a number, to the previous revision.
-    Rollback { to: Option<u64> },
+    Rollback {
+        to: Option<u64>,
+    },
+}
+
+/// A file's rules when the fleet last accepted them.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Base {
+    pub digest: String,
+    /// The fleet's revision at that time.
+    pub seen: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -157,10 +171,11 @@ impl Judge<'_> {
             Err(error) if (*force || is_sole) && !error.is::<StoreError>() => return Ok(Vec::new()),
             old => old.with_context(|| format!("revision {}", current.number))?,
         };
+        self.check_entries_have_their_claims(new, &old).await?;
         if !is_sole {
             new.check_keeps_open_sales_whole(&old, clock::wall())?;
             if let (Change::File { base, occasion, .. }, false) = (change, may_undo) {
-                self.check_base(new, &old, base.as_deref(), *occasion).await?;
+                self.check_base(new, &old, base.as_ref(), *occasion).await?;
             }
             if !force && self.ledger.find_revision(&new.digest).await? != Some(current.number - 1) {
                 new.check_nothing_tenfold(&old, clock::wall())?;
@@ -169,7 +184,26 @@ impl Judge<'_> {
         Ok(new.shared_changes_from(&old))
     }
 
-    async fn check_base(&self, new: &Config, old: &Config, base: Option<&str>, occasion: Occasion) -> Result<()> {
+    /// An entry keeps only the claims that `one_per` named when it was made, and its offer is judged by those.
+    async fn check_entries_have_their_claims(&self, new: &Config, old: &Config) -> Result<()> {
+        for sale in new.sales.iter().filter(|sale| sale.terms.makes_offers() && sale.terms.closes > clock::wall()) {
+            if old.sale(&sale.id).is_some_and(|old| sale.one_per.iter().any(|claim| !old.one_per.contains(claim))) {
+                let entries = self.ledger.sale(&sale.id).await?.map_or(0, |row| row.state.line.entries);
+                ensure!(entries == 0, "sales.{}.one_per: a claim cannot be added once buyers have entered", sale.id);
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_base(&self, new: &Config, old: &Config, base: Option<&Base>, occasion: Occasion) -> Result<()> {
+        if let Some((base, earlier)) = base.zip(self.ledger.find_revision(&new.digest).await?) {
+            ensure!(
+                earlier <= base.seen,
+                "this file equals revision {earlier}, which someone has since replaced or rolled back; \
+                 to bring it back, use `--force`"
+            );
+        }
+        let base = base.map(|base| base.digest.as_str());
         let number = match base {
             Some(digest) if digest == old.digest => return Ok(()),
             Some(digest) => self.ledger.find_revision(digest).await?,

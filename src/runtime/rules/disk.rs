@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::decide::Base;
 use crate::config::Config;
 use crate::domain::history::Revision;
 use crate::domain::ids::stable_hash;
@@ -16,8 +17,7 @@ use crate::runtime::Role;
 pub struct Saved {
     /// The last revision that this process saw, with its body.
     pub published: Option<(Revision, Arc<str>)>,
-    /// The digest of the file's rules when the fleet last had them.
-    pub base: Option<String>,
+    pub base: Option<Base>,
 }
 
 pub struct Disk(PathBuf);

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use self::decide::{Change, Occasion, Outcome, Proposal};
+use self::decide::{Base, Change, Occasion, Outcome, Proposal};
 use self::disk::{Disk, Saved};
 use super::Role;
 use super::services::{Prepared, Services, wait_for_stock};
@@ -204,12 +204,14 @@ impl Rulebook {
         let announced = if store.ledger().is_none() { remote::latest(store, None).await } else { None };
         let outcome = match announced {
             // So a gateway on the fleet's own file starts without a worker.
-            Some(revision) if revision.digest == self.last_read => Ok(Outcome::Unchanged),
-            _ => remote::propose(store, std::slice::from_ref(running), &proposal).await.map(|verdict| verdict.outcome),
+            Some(revision) if revision.digest == self.last_read => Ok((Outcome::Unchanged, revision.number)),
+            _ => remote::propose(store, std::slice::from_ref(running), &proposal)
+                .await
+                .map(|verdict| (verdict.outcome, verdict.revision.number)),
         };
         let notice = match outcome {
-            Ok(outcome) => {
-                self.accept_file(&proposal).await;
+            Ok((outcome, seen)) => {
+                self.accept_file(&proposal, seen).await;
                 let Outcome::Older(number) = outcome else { return Ok(()) };
                 format!(
                     "its file equals the earlier revision {number}, so the newer rules stay. \
@@ -230,12 +232,13 @@ impl Rulebook {
     }
 
     /// The fleet has, or once had, the rules of the file that was last read.
-    async fn accept_file(&mut self, proposal: &Proposal) {
+    async fn accept_file(&mut self, proposal: &Proposal, seen: u64) {
         (self.pending, self.is_ahead) = (None, false);
         self.fleet.set_notice(FILE, None);
-        if let Change::File { digest, .. } = &proposal.change
-            && self.saved.base.replace(digest.clone()).as_ref() != Some(digest)
-        {
+        let Change::File { digest, .. } = &proposal.change else { return };
+        let base = Some(Base { digest: digest.clone(), seen });
+        if self.saved.base != base {
+            self.saved.base = base;
             self.save().await;
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
 
-use super::decide::{Change, Occasion, Outcome, Proposal, Verdict};
+use super::decide::{Base, Change, Occasion, Outcome, Proposal, Verdict};
 use super::{Rulebook, remote};
 use crate::admin::{Applied, Options};
 use crate::clock;
@@ -59,7 +59,7 @@ impl Rulebook {
         };
 
         // A file that was refused at the start has not changed since, and only `--force` offers it again.
-        let is_forced_again = options.force && self.saved.base.as_ref() != Some(&file.digest);
+        let is_forced_again = options.force && self.saved.base.as_ref().is_none_or(|base| base.digest != file.digest);
         if file.digest == self.last_read && !is_forced_again {
             let config = self.with_saved_rules(&file).await?;
             if !options.dry_run {
@@ -84,7 +84,7 @@ impl Rulebook {
             self.last_read = file.digest.clone();
             match &verdict {
                 Some(verdict) => {
-                    self.accept_file(&proposal).await;
+                    self.accept_file(&proposal, verdict.revision.number).await;
                     self.put_in_force(gateway, &file, verdict, prepared).await?;
                 }
                 None => self.go_ahead(gateway, file.clone(), proposal, prepared).await,
@@ -125,7 +125,7 @@ impl Rulebook {
         if let Change::File { base, occasion, .. } = &mut proposal.change {
             // `--force` covers what the operator could see, and not what others publish until this is judged.
             if std::mem::take(&mut proposal.may_undo) {
-                *base = self.revision().map(|revision| revision.digest.clone());
+                *base = self.revision().map(|revision| Base { digest: revision.digest.clone(), seen: revision.number });
             }
             // A file that no store has judged since the start is still judged as at a start.
             if let Some(Proposal { change: Change::File { occasion: first, .. }, .. }) = &self.pending {

@@ -1,5 +1,7 @@
 //! A lottery of sizes: choices, offers, outcomes, events, and checking who got what.
 
+use std::time::Duration;
+
 use reqwest::Method;
 
 use super::{by_place, upcoming};
@@ -167,4 +169,75 @@ async fn offers_reach_a_gateway_without_a_ledger_and_survive_a_loss_of_redis() {
     worker.settle(&order, "cancel").await.ok();
     line[1].await_poll("outcome", json!("won")).await;
     line[2].product("s42").purchase().await.expect(409, "not_your_turn");
+}
+
+async fn offer_outlasts_an_outage_of(fail: impl AsyncFnOnce(&Redis, &Node, Duration)) {
+    let (store, turn) = (Store::redis(), Duration::from_secs(8));
+    let rules = store.config(two_sizes(json!({"turn": "8s"})));
+    let mut worker = Node::start_as("worker", rules.clone()).await;
+    let gateway = Node::start_as("gateway", rules).await;
+    let entrants = enter_with(&gateway, &["product=s42"; 2]).await;
+    let has_heard = async || worker.admin_get("/status").await["fleet"]["processes"].as_array().unwrap().len() == 2;
+    eventually("the worker has heard the gateway", has_heard).await;
+    worker.amend(json!({"opens": time_in(0.0)})).await;
+    let offer = worker.await_winners(1).await.remove(0);
+
+    fail(store.redis.as_ref().unwrap(), &gateway, turn).await;
+    let winner = entrants.iter().find(|buyer| offer["user"] == *buyer.user).unwrap().product("s42");
+    let token = eventually("a token", async || winner.ask_token().await["token"].as_str().map(String::from)).await;
+    let order = winner.buy(&token).await.expect(202, "ordered");
+    assert_eq!([&order["order"], &order["status"]], [&offer["order"], &json!("held")]);
+    worker.await_log("nobody could pay").await;
+}
+
+#[tokio::test]
+async fn offer_outlasts_an_outage_of_redis() {
+    offer_outlasts_an_outage_of(async |redis, _, turn| {
+        redis.signal(Signal::STOP);
+        tokio::time::sleep(turn + Duration::from_secs(1)).await;
+        redis.signal(Signal::CONT);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn offer_outlasts_an_outage_of_every_gateway() {
+    offer_outlasts_an_outage_of(async |_, gateway, turn| {
+        gateway.signal(Signal::STOP);
+        tokio::time::sleep(turn + Duration::from_secs(1)).await;
+        gateway.signal(Signal::CONT);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn draw_does_not_wait_for_a_paused_product_that_was_removed() {
+    let mut node = Node::start(config(two_sizes(json!({})))).await;
+    let entrants = enter_with(&node, &["product=s42"]).await;
+    node.admin_post("/sales/launch/pause?product=s+43").await.ok();
+    node.amend(json!({"products": [{"id": "s42", "stock": 1}]})).await;
+    node.open().await;
+    entrants[0].await_poll("outcome", json!("won")).await;
+}
+
+#[tokio::test]
+async fn units_that_a_reload_adds_are_offered_by_its_own_deny_list() {
+    let mut node = Node::start(config(two_sizes(json!({})))).await;
+    let entrants = enter_with(&node, &["product=s42"; 3]).await;
+    node.open().await;
+    let line = by_place(entrants).await;
+    line[0].await_poll("outcome", json!("won")).await;
+    node.patch(json!({"deny": {"users": [*line[1].user]}}));
+    node.amend(json!({"products": [{"id": "s42", "stock": 2}, {"id": "s 43", "stock": 1}]})).await;
+    line[2].await_poll("outcome", json!("won")).await;
+}
+
+#[tokio::test]
+async fn one_per_cannot_be_added_once_buyers_have_entered() {
+    let mut node = Node::start(config(two_sizes(json!({})))).await;
+    node.amend(json!({"one_per": ["phone"]})).await;
+    node.buyer("ann").claims(json!({"phone": "1"})).choose("product=s42").await;
+    node.config["sales"][0]["one_per"] = json!(["phone", "device"]);
+    let refusal = node.reload().await.expect(409, "refused").string("message");
+    assert!(refusal.contains("one_per: a claim cannot be added"), "{refusal}");
 }

@@ -91,6 +91,26 @@ async fn holder_gets_503_and_not_403_while_the_store_cannot_say() {
 }
 
 #[tokio::test]
+async fn after_the_close_a_gateway_still_gives_a_holder_503_while_redis_is_down() {
+    let (origin, store) = (orders_origin(), Store::redis());
+    let relay = Relay::to(store.redis.as_ref().unwrap().address);
+    let rules = store.config(json!({"origin": origin.url(), "site": routes()}));
+    let mut worker = Node::start_as("worker", rules.clone()).await;
+    let through_relay = json!({"redis": format!("redis://{}", relay.address)});
+    let gateway = Node::start_as("gateway", merged(rules, through_relay)).await;
+    gateway.buyer("ann").hold().await;
+    worker.config["sales"][0]["closes"] = time_in(0.0).into();
+    worker.reload().await.ok();
+    eventually("it has closed with a unit unpaid", async || {
+        let state = gateway.buyer("ann").state().await;
+        state["state"] == "closed" && state["may_return"] == true
+    })
+    .await;
+    relay.set(Link::Cut);
+    Wire::once(&gateway, head("POST /basket/add/17/", &[&bearer("ann")])).await.expect(503, "unavailable");
+}
+
+#[tokio::test]
 async fn mistaken_route_is_refused_by_name() {
     let cases = [
         (json!({"path": "sale/*", "cache": "shared"}), "plain start of a path"),

@@ -125,6 +125,31 @@ async fn an_edit_that_would_undo_a_later_change_takes_force() {
     fleet.gateways[1].buyer("bob").ask_token().await.ok();
 }
 
+#[tokio::test]
+async fn another_machines_reload_does_not_bring_back_what_was_rolled_back() {
+    let (mut fleet, _redis) = fleet(2, json!({})).await;
+    fleet.gateways[1].patch(stock(30));
+    fleet.gateways[0].publish(stock(30)).await;
+    fleet.gateways[0].cli(&["rollback"]).await.ok();
+    let refusal = fleet.gateways[1].reload().await.expect(409, "refused").string("message");
+    assert!(refusal.contains("equals revision 2") && refusal.contains("--force"), "{refusal}");
+    fleet.await_revision(3).await;
+    // Whoever has seen it can try it again.
+    fleet.gateways[0].publish(stock(20)).await;
+    assert_eq!(fleet.gateways[0].publish(stock(30)).await["revision"], 4);
+}
+
+#[tokio::test]
+async fn a_process_whose_authorities_changed_on_the_disk_still_follows_the_fleet() {
+    let authority = Authority::generate();
+    let (mut fleet, _redis) = fleet(1, json!({})).await;
+    let unplaced = json!({"listen": null, "admin": {"listen": null}, "site": {"ca": authority.ca}});
+    let trusting = Node::start_as("gateway", merged(fleet.worker.config.clone(), unplaced)).await;
+    std::fs::write(&authority.ca, std::fs::read(&authority.ca).unwrap().repeat(2)).unwrap();
+    fleet.gateways[0].publish(deny("bob")).await;
+    eventually_eq("its revision", json!(2), async || trusting.revision().await).await;
+}
+
 async fn tenfold_stock_takes_force_but_going_back_does_not(store: Store) {
     let mut node = Node::start(store.config(stock(20))).await;
     node.patch(stock(200));
