@@ -7,6 +7,8 @@ use crate::named_enum;
 
 const MOST_PATHS: usize = 64;
 const LONGEST_PATH: usize = 200;
+/// A rare path may be a secret, such as a link to reset a password.
+const LEAST_SHOWN: u64 = 10;
 
 named_enum! {
     /// Why a reply to a GET was not stored. `Probe` is a first request, sent as it came to see if the page is storable.
@@ -51,6 +53,7 @@ impl Misses {
 
     pub fn most_frequent(&self, count: usize) -> Vec<Miss> {
         let mut rows = self.0.lock().clone();
+        rows.retain(|row| row.count >= LEAST_SHOWN);
         rows.sort_by_key(|row| std::cmp::Reverse(row.count));
         rows.truncate(count);
         rows

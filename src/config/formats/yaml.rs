@@ -136,7 +136,7 @@ pub fn typed<T: serde::de::DeserializeOwned>(yaml: Value) -> Result<T> {
             let key = &path[..slip.unwrap_or(path.len())];
             return anyhow!("{key}: expected settings as `key: value`, with a plain space after the colon");
         }
-        anyhow!("{error}")
+        if cause.ends_with("expected a sequence") { anyhow!("{path}: expected a list") } else { anyhow!("{error}") }
     })
 }
 

@@ -60,8 +60,9 @@ impl WaitingLine {
     }
 
     /// Moves the frontier past `visitors`. A second that is not over can gain arrivals, so it is passed whole or not at all.
+    /// One that has not begun must wait, or the frontier would run ahead of the clock and then stall.
     pub fn advance(&mut self, mut visitors: f64, now_us: u64) {
-        for (second, count, _) in &self.seconds {
+        for (second, count, _) in self.seconds.iter().take_while(|(second, ..)| second * SECOND_US <= now_us) {
             let (start_us, end_us) = (self.frontier_us.max(second * SECOND_US), (second + 1) * SECOND_US);
             let per_us = *count as f64 / SECOND_US as f64;
             let left = per_us * end_us.saturating_sub(start_us) as f64;
@@ -79,6 +80,18 @@ impl WaitingLine {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn frontier_stays_within_a_second_of_the_clock() {
+        let mut frontier_us = 0_u64;
+        for now_us in (10..40).map(|tick| tick * SECOND_US / 10) {
+            let place = (now_us / SECOND_US).max(frontier_us.div_ceil(SECOND_US));
+            let mut line = WaitingLine::new(frontier_us, [(place, 1)].into_iter());
+            line.advance(10.0, now_us);
+            frontier_us = line.frontier_us;
+            assert!((now_us..=now_us + SECOND_US).contains(&frontier_us));
+        }
+    }
 
     #[test]
     fn frontier_passes_about_as_many_as_asked_and_ends_past_everyone() {

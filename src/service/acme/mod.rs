@@ -66,7 +66,7 @@ impl Certificates {
     }
 
     fn covering(&self, acme: &Acme) -> Option<Validity> {
-        let pair = self.current().filter(|pair| acme.domains.iter().all(|domain| https::covers(pair, domain)))?;
+        let pair = self.current().filter(|pair| covers_all(pair, acme))?;
         Validity::of(&pair)
     }
 
@@ -105,6 +105,10 @@ impl Certificates {
     }
 }
 
+fn covers_all(pair: &CertifiedKey, acme: &Acme) -> bool {
+    acme.domains.iter().all(|domain| https::covers(pair, domain))
+}
+
 struct Renewal<'a> {
     certificates: &'a Certificates,
     config: Arc<Config>,
@@ -132,7 +136,7 @@ impl<'a> Renewal<'a> {
 
     async fn step(&mut self, acme: &Acme) {
         let storage = Storage::of(acme);
-        self.read(&storage).await;
+        self.read(acme, &storage).await;
         if !self.is_due(acme) {
             self.retry_after = FIRST_RETRY;
         } else if Instant::now() >= self.retry_at
@@ -156,11 +160,14 @@ impl<'a> Renewal<'a> {
     }
 
     /// A file that cannot be read counts as missing. The order that follows replaces it, or says why it cannot.
-    async fn read(&mut self, storage: &Storage) {
+    async fn read(&mut self, acme: &Acme, storage: &Storage) {
         if let Ok(Some(pair)) = storage.certificate().await
             && self.stored.as_ref().is_none_or(|stored| stored.cert != pair.cert)
         {
-            self.certificates.current.store(Some(pair.clone()));
+            // Gateways are reloaded one at a time. Taking one for other names would have them order in turn for ever.
+            if covers_all(&pair, acme) || self.certificates.covering(acme).is_none() {
+                self.certificates.current.store(Some(pair.clone()));
+            }
             (self.stored, self.is_from_authority) = (Some(pair), true);
         }
         let _ = self.certificates.answer(storage.challenges().await.unwrap_or_default());
@@ -169,7 +176,7 @@ impl<'a> Renewal<'a> {
     async fn renew(&mut self, acme: &Acme, storage: &Storage) -> Result<()> {
         let Some(_lock) = storage.try_lock().await? else { return Ok(()) };
         // The lock's last holder may just have renewed it.
-        self.read(storage).await;
+        self.read(acme, storage).await;
         if !self.is_due(acme) {
             return Ok(());
         }

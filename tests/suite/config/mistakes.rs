@@ -94,6 +94,7 @@ async fn message_never_quotes_a_secret() {
         json!({"secret": secret}),
         json!({"auth": format!("secret:{secret}")}),
         json!({"admin": {format!("token:{secret}"): ""}}),
+        json!({"admin": {"tokens": secret}}),
         json!({"events": {"kafka": {"brokers": "localhost", "options": format!("sasl.password={secret}")}}}),
         json!({"auth": {"secret": [JWT_SECRET, secret]}}),
         json!({"redis": format!("redsi://:{secret}@localhost")}),

@@ -137,6 +137,24 @@ async fn gateways_that_share_a_folder_answer_each_others_challenges_and_share_on
 }
 
 #[tokio::test]
+async fn gateway_keeps_its_certificate_when_another_in_its_folder_orders_for_other_names() {
+    let (first, second, shared) = (free_address(), free_address(), tempfile::tempdir().unwrap());
+    let pebble = Pebble::start(free_address(), first, QUARTER);
+    let acme = merged(pebble.settings(), json!({"storage": shared.path()}));
+    let _old = Node::start(with_acme(first, acme.clone())).await;
+    let browser = Browser::trusting(&pebble).await;
+    let own = browser.first_visit(first, "shop.test").await;
+    let renamed = Node::start(with_acme(second, merged(acme, json!({"domains": ["www.shop.test"]})))).await;
+    renamed.await_log("got a certificate").await;
+    // The folder is read every second.
+    for _ in 0..30 {
+        assert_eq!(browser.visit(first, "shop.test").await.unwrap(), own);
+        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+    }
+    assert_eq!(pebble.issued(), 2);
+}
+
+#[tokio::test]
 async fn mistaken_settings_and_a_fleet_without_shared_storage_are_refused_by_name() {
     let acme = |patch: Value| json!({"listen": {"https": {"acme": patch}}});
     let good = json!({"domains": "shop.test", "directory": format!("https://{}/dir", free_address())});

@@ -122,9 +122,12 @@ async fn cache_status_a_metric_and_the_status_say_why_a_reply_was_not_stored() {
     for expected in ["fwd=miss; detail=probe", "fwd=miss; stored", "hit"] {
         assert_eq!(node.get("/page?gclid=1").await.header("cache-status").unwrap(), format!("Dropgate; {expected}"));
     }
-    node.get("/private?token=secret").await;
+    for _ in 0..9 {
+        node.get("/private?token=secret").await;
+    }
+    // A path that is asked for only once may be a secret link.
     let misses = &node.admin_get("/status").await["site"]["misses"];
-    assert_eq!(misses[0], json!({"path": "/private", "reason": "private", "count": 2}));
+    assert_eq!(*misses, json!([{"path": "/private", "reason": "private", "count": 10}]));
 }
 
 #[tokio::test]
