@@ -7,7 +7,7 @@ VENV = target/venv/bin
 # The project's files that match the given patterns, committed or not.
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard -- $(1)))
 
-.PHONY: help demo oscar test bench chaos mutants lint deb check-install
+.PHONY: help demo oscar test bench chaos mutants lint release deb check-install
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -49,10 +49,13 @@ lint: ## Check the format and lint the Rust, Lua, shell, Python and JavaScript
 	$(VENV)/mypy --strict --cache-dir target/mypy examples
 	npm run lint
 
-deb: ## Build a Debian package in target/debian
+release: ## Build target/pgo/dropgate, with profile-guided optimisation
+	@scripts/setup.sh release
+	scripts/pgo.sh $(FLAGS)
+
+deb: release ## Build a Debian package in target/debian
 	@scripts/setup.sh deb
-	cargo build $(FLAGS) --release
-	scripts/deb.sh target/release/dropgate
+	scripts/deb.sh target/pgo/dropgate
 
 check-install: ## Install from git, from the crate and from the .deb, and run a sale with each
 	@scripts/setup.sh check-install

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target lacks, saying so first. Where there is no apt, it names what to install.
-# Usage: scripts/setup.sh build|oscar|test|bench|chaos|lint|deb|check-install
+# Usage: scripts/setup.sh build|oscar|test|bench|chaos|lint|release|deb|check-install
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
@@ -93,6 +93,24 @@ need_mysql() {
   micromamba create --yes --quiet --prefix "$PWD/target/mysql" --override-channels --channel conda-forge 'mysql-server>=8'
 }
 
+# It must be of the compiler's own LLVM, since the format of profiles changes.
+need_llvm_profdata() {
+  local version found
+  version=$(rustc --version --verbose | sed -n 's/^LLVM version: \([0-9]*\).*/\1/p')
+  found=$(rustc --print target-libdir)/../bin/llvm-profdata
+  [[ $(target/llvm/bin/llvm-profdata --version 2>/dev/null) == *"version $version."* ]] && return
+  rm -rf target/llvm
+  say "Installing llvm-profdata into target/llvm"
+  if [[ -x $found ]] || { has rustup && rustup component add llvm-tools; }; then
+    mkdir -p target/llvm/bin
+    ln -s "$found" target/llvm/bin/
+  else
+    has micromamba || die "run \`rustup component add llvm-tools\`; or install micromamba, to get it from conda-forge"
+    micromamba create --yes --quiet --prefix "$PWD/target/llvm" --override-channels --channel conda-forge \
+      "llvm-tools=$version"
+  fi
+}
+
 need_venv() {
   local requirements=$1 venv=$2
   cmp -s "$requirements" "$venv/requirements.txt" && return
@@ -141,7 +159,11 @@ case ${1:-} in
     need_python_tools
     need_node_modules
     ;;
-  deb) need_packages "${build[@]}" "${kafka[@]}" dpkg-dev ;;
+  release)
+    need_packages "${build[@]}" "${kafka[@]}" redis-server nginx
+    need_llvm_profdata
+    ;;
+  deb) need_packages dpkg-dev ;;
   check-install) need_packages "${build[@]}" "${kafka[@]}" dpkg-dev adduser procps git curl jq python3 ;;
-  *) die "usage: $0 build|oscar|test|bench|chaos|lint|deb|check-install" ;;
+  *) die "usage: $0 build|oscar|test|bench|chaos|lint|release|deb|check-install" ;;
 esac

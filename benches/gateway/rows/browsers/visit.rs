@@ -114,6 +114,7 @@ fn same_requests(bench: &mut Bench, shop: &Shop) -> Result<()> {
             bench.report.figure(what, ours.bytes_down / gzip.bytes_down, "×", Goal::AtMost(1.0));
         }
         if is_alike {
+            bench.report.figure("Its bytes to the buyer", ours.bytes_down / 1000.0, " kB", goal(Goal::AtMost(24.0)));
             break;
         }
     }
@@ -151,7 +152,8 @@ fn contest(bench: &mut Bench, title: &str, entrants: &[Entrant], with_memory: bo
             rounds[index].push(one.cpu_us(Duration::from_secs_f64(options.seconds * 0.75)).context(one.subject.name)?);
         }
     }
-    for (cost, rounds) in costs.iter_mut().zip(rounds) {
+    for ((cost, rounds), one) in costs.iter_mut().zip(rounds).zip(entrants) {
+        (cost.bytes_down, cost.bytes_up) = one.bytes().context(one.subject.name)?;
         (cost.cpu_us, cost.cpu_range_us) = (median(rounds.iter().copied()), range(rounds.iter().copied()));
     }
     bench.report.visits(title, &costs);
@@ -159,20 +161,19 @@ fn contest(bench: &mut Bench, title: &str, entrants: &[Entrant], with_memory: bo
 }
 
 impl Entrant<'_> {
-    /// Fills the server's cache, and finds everything but the CPU.
+    /// Fills the server's cache, and finds everything but the CPU and the bytes.
     fn warm_up(&self, held: Option<usize>) -> Result<VisitCost> {
-        let (pids, traffic, mut browsers) = (self.subject.pids(), Arc::<Traffic>::default(), Vec::new());
+        let (pids, mut browsers) = (self.subject.pids(), Vec::new());
         block_on(async {
             self.play(&Arc::default(), |started| started < 1, drop).await?;
             self.play(&Arc::default(), |started| started < 2 * AT_ONCE, drop).await?;
             let (before, buyers) = (memory_bytes(&pids), held.unwrap_or(AT_ONCE));
             let visits = async {
-                browsers = self.play(&traffic, |started| started < buyers, |browser| browser).await?;
+                browsers = self.play(&Arc::default(), |started| started < buyers, |browser| browser).await?;
                 anyhow::Ok(())
             };
             let (played, peak) = peak_memory_during(&pids, visits).await;
             played?;
-            let each = |total: f64| total / buyers as f64;
             Ok(VisitCost {
                 name: self.subject.name,
                 role: self.subject.role,
@@ -181,11 +182,18 @@ impl Entrant<'_> {
                 key_exchange: format!("{:?}", browsers[0].key_exchange.unwrap_or(NamedGroup::Unknown(0))),
                 handshakes: browsers[0].handshakes,
                 requests: browsers[0].requests,
-                bytes_down: each(traffic.bytes_received() as f64),
-                bytes_up: each(traffic.bytes_sent() as f64),
-                memory_bytes: held.map(|_| each(peak - before)),
+                bytes_down: 0.0,
+                bytes_up: 0.0,
+                memory_bytes: held.map(|_| (peak - before) / buyers as f64),
             })
         })?
+    }
+
+    /// To and from a buyer, once the page is popular.
+    fn bytes(&self) -> Result<(f64, f64)> {
+        let traffic = Arc::<Traffic>::default();
+        let buyers = block_on(self.play(&traffic, |started| started < AT_ONCE, drop))??.len() as f64;
+        Ok((traffic.bytes_received() as f64 / buyers, traffic.bytes_sent() as f64 / buyers))
     }
 
     fn cpu_us(&self, length: Duration) -> Result<f64> {
