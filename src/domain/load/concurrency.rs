@@ -125,6 +125,10 @@ pub struct Controller {
     grown_ns: u64,
     /// Up to this many requests at once have not been seen to queue.
     harmless_load: usize,
+    /// The limit that the last proof of saturation gave.
+    proven_limit: usize,
+    /// Replies got quicker during the last probe, if only by chance.
+    last_probe_helped: bool,
     window: Window,
     /// A moving average of the time to the first byte.
     mean_ns: u64,
@@ -145,6 +149,8 @@ impl Default for Controller {
             has_relearnt: false,
             grown_ns: 0,
             harmless_load: 1,
+            proven_limit: 0,
+            last_probe_helped: false,
             window: Window::new(0),
             mean_ns: 0,
             probe: None,
@@ -238,6 +244,7 @@ impl Controller {
                 // One request that met no queue at the full load is proof enough.
                 let met_no_queue = excess_ns < NOISE_NS + self.mean_ns / 8 && 4 * sample.load >= 3 * self.limit;
                 if met_no_queue && self.window.was_full && !is_saturated {
+                    self.last_probe_helped = false;
                     return self.grow(now_ns);
                 }
                 let least_ns = self.window.mean_ns().clamp(SHORTEST_WINDOW_NS, LONGEST_WINDOW_NS);
@@ -264,7 +271,9 @@ impl Controller {
         let window = std::mem::replace(&mut self.window, Window::new(now_ns));
         let is_saturated = self.is_saturated(now_ns);
         let share = window.queued_share((self.mean_ns / DOUBT_PER_NS).min(MOST_DOUBT));
-        if is_saturated && window.was_full && share > GROW_BELOW / 2.0 && window.least_excess_ns > window.chance_ns() {
+        let has_queue = share > GROW_BELOW / 2.0 && window.least_excess_ns > window.chance_ns();
+        // While usual times are learnt anew the queue may not show, but the origin has gained no workers.
+        if is_saturated && window.was_full && (has_queue || self.limit <= 2 * self.proven_limit) {
             self.note_saturation(now_ns);
         }
         if !is_saturated && share < GROW_BELOW {
@@ -304,10 +313,18 @@ impl Controller {
         let hidden_ns = probe.quickest_ns.saturating_sub(self.quickest_ns);
         let saved_ns = (before.least_excess_ns + hidden_ns).saturating_sub(during.least_excess_ns);
         self.window = Window::new(now_ns);
-        let chance_ns = before.chance_ns().max(during.chance_ns());
-        if saved_ns > before.mean_ns() / 6 + chance_ns && during.mean_ns() < before.mean_ns() {
+        let has_helped = saved_ns > before.mean_ns() / 6 && during.mean_ns() < before.mean_ns();
+        // Among uneven pages the quick ones end a probe first, so it takes two in a row to prove anything.
+        let is_clear = saved_ns > before.mean_ns() / 6 + before.chance_ns().max(during.chance_ns())
+            && (self.is_saturated(now_ns) || during.spread_ns() < during.mean_ns() / 4);
+        let had_helped = std::mem::replace(&mut self.last_probe_helped, has_helped);
+        if has_helped {
+            if !is_clear && !had_helped {
+                self.limit = before.mean_load().clamp(LEAST, self.limit);
+                return;
+            }
             self.limit = probe.fitting.clamp(LEAST, self.limit);
-            self.harmless_load = 1;
+            (self.harmless_load, self.proven_limit) = (1, self.limit);
             self.note_saturation(now_ns);
             if hidden_ns > during.mean_ns() / 5 {
                 self.limit = ((HEADROOM * probe.limit as f64).ceil() as usize).clamp(LEAST, self.limit);
@@ -334,7 +351,7 @@ impl Controller {
     /// Each step takes a page's time to judge, so slow pages get larger ones.
     fn grow(&mut self, now_ns: u64) {
         (self.grown_ns, self.window) = (now_ns, Window::new(now_ns));
-        let divisor = if self.is_saturated(now_ns) {
+        let divisor = if self.is_saturated(now_ns) || self.last_probe_helped {
             8
         } else if self.mean_ns < SLOW_PAGE_NS {
             3

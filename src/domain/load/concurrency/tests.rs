@@ -97,7 +97,7 @@ fn about(rng: &mut fastrand::Rng, ms: u64) -> u64 {
 #[test]
 fn crowd_keeps_the_origin_busy_and_its_queue_short() {
     let crowd = |workers, pages, gateways| Scene { workers, pages, rate: None, gateways };
-    let scenes: [(&str, Scene); 10] = [
+    let scenes: [(&str, Scene); 11] = [
         ("100 ms", crowd(4, |rng, _| (0, about(rng, 100)), &[0])),
         ("10 ms", crowd(4, |rng, _| (0, about(rng, 10)), &[0])),
         ("64 workers", crowd(64, |rng, _| (0, about(rng, 200)), &[0])),
@@ -107,6 +107,7 @@ fn crowd_keeps_the_origin_busy_and_its_queue_short() {
         ("uneven pages", crowd(16, |rng, _| (0, rng.u64(100..200)), &[0])),
         ("slow, uneven pages", crowd(16, |rng, _| (0, rng.u64(600..1200)), &[0])),
         ("three gateways", crowd(4, |rng, _| (0, about(rng, 100)), &[0, 0, 0])),
+        ("slows under three", crowd(4, |rng, second| (0, about(rng, if second < 11 { 100 } else { 300 })), &[0, 0, 0])),
         ("gateways that join late", crowd(4, |rng, _| (0, about(rng, 100)), &[0, 7, 18])),
     ];
     for (name, scene) in scenes {
@@ -131,7 +132,7 @@ fn quick_and_slow_pages_are_not_overload() {
         ("from quick pages to slow ones", |_, second| if second < 20 { (0, 5) } else { (1, 5000) }),
     ];
     for (name, pages) in mixes {
-        for (seed, rate) in (0..6).zip([3.0, 20.0, 50.0].into_iter().cycle()) {
+        for (seed, rate) in (0..30).zip([3.0, 20.0, 50.0].into_iter().cycle()) {
             let outcome = play(&Scene { workers: 10_000, pages, rate: Some(rate), gateways: &[0] }, seed);
             assert!(!outcome.was_saturated && outcome.longest_wait_ms < 10_000, "{name}, seed {seed}: {outcome:?}");
         }
