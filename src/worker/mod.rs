@@ -27,6 +27,10 @@ use crate::tasks::supervise;
 /// Starts the tasks that run for the life of the process, if it has the ledger.
 pub fn start(store: &Store) {
     let Some(batchers) = &store.batchers else { return };
+    if store.has_redis() {
+        // No hold may expire before Redis has first answered.
+        batchers.ledger.note_buyers_reached(0);
+    }
     timers::spawn(&batchers.ledger, !store.has_redis());
     draws::spawn(&batchers.ledger);
     retention::spawn(&batchers.ledger);

@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::refusals::{Answers, Questions};
-use super::{Fleet, Overview, POST_EVERY, State};
+use super::{Fleet, Overview};
 use crate::clock;
 use crate::domain::ids::SaleId;
-use crate::domain::time::{self, Millis, Stamp};
+use crate::domain::time::{Millis, Stamp};
 use crate::edge::Gateway;
 use crate::ledger::sales::OrderCounts;
 use crate::telemetry::counts::REQUESTS;
@@ -22,8 +22,6 @@ const BOARD: &str = "processes";
 /// For each store. The status matters most while one is down, so it must not wait long.
 pub(super) const TIMEOUT: Duration = Duration::from_millis(700);
 const MOST_MISSES: usize = 10;
-/// Gateways that stay away for longer are not coming back, and the sale must still end.
-const LONGEST_WITHOUT_GATEWAYS: Millis = 3_600_000;
 
 /// Fields have defaults, so processes of different releases can read each other.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -77,11 +75,7 @@ impl Fleet {
         let mut state = self.state.lock();
         if let Some(heard) = heard {
             let read = |(at, text): (Millis, String)| Some((at, serde_json::from_str::<Posting>(&text).ok()?));
-            state.hear(heard.into_iter().filter_map(read).collect());
-            if let Some(ledger) = store.ledger().filter(|_| store.has_redis()) {
-                let now = clock::wall();
-                ledger.note_buyers_reached(if self.role == "worker" { state.gateways_served_at(now) } else { now });
-            }
+            state.others = heard.into_iter().filter_map(read).filter(|(_, other)| !other.is_stopping).collect();
         }
         Overview::new(own, state.others.clone(), redis_answers, clock::wall())
     }
@@ -123,22 +117,6 @@ impl Fleet {
                 has_queue.then(|| json!({"depth": METRICS.queue_depth.get(), "age": METRICS.queue_age.get()}))
             ),
         }
-    }
-}
-
-impl State {
-    fn hear(&mut self, mut postings: Vec<(Millis, Posting)>) {
-        let gateways = postings.iter().filter(|(_, other)| other.process.role != "worker");
-        if let Some((at, latest)) = gateways.max_by_key(|(at, _)| *at) {
-            self.gateway_heard_at = (!latest.is_stopping).then_some(*at);
-        }
-        postings.retain(|(_, other)| !other.is_stopping);
-        self.others = postings;
-    }
-
-    fn gateways_served_at(&self, now: Millis) -> Millis {
-        let heard_at = self.gateway_heard_at.filter(|at| now - at < LONGEST_WITHOUT_GATEWAYS);
-        heard_at.map_or(now, |at| now.min(at + time::millis(POST_EVERY)))
     }
 }
 

@@ -6,6 +6,7 @@ mod board;
 mod overview;
 mod probe;
 mod refusals;
+mod serving;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -51,8 +52,6 @@ struct State {
     questions: refusals::Questions,
     /// What the other processes last posted, and when.
     others: Vec<(Millis, Posting)>,
-    /// When a process that serves buyers last posted, unless it was being stopped.
-    gateway_heard_at: Option<Millis>,
 }
 
 impl Fleet {
@@ -70,12 +69,6 @@ impl Fleet {
     }
 
     pub fn spawn(self: &Arc<Fleet>, gateway: &'static Gateway) {
-        let store = &gateway.service.store;
-        store
-            .ledger()
-            .filter(|_| store.has_redis())
-            .iter()
-            .for_each(|ledger| ledger.note_buyers_reached(clock::wall()));
         let fleet = self.clone();
         tokio::spawn(repeat("posting this process's state", POST_EVERY, move || {
             let fleet = fleet.clone();
@@ -84,6 +77,14 @@ impl Fleet {
                 if fleet.state.lock().owes_answer(overview.own_posting()) {
                     fleet.exchange(gateway).await;
                 }
+                Ok(())
+            }
+        }));
+        let fleet = self.clone();
+        tokio::spawn(repeat("reporting whether buyers are served", POST_EVERY, move || {
+            let fleet = fleet.clone();
+            async move {
+                fleet.report_serving(&gateway.service.store).await;
                 Ok(())
             }
         }));
@@ -97,7 +98,8 @@ impl Fleet {
     /// Stores the last actions, and tells the others not to miss this process.
     pub async fn leave(&self, gateway: &Gateway) {
         self.state.lock().is_stopping = true;
-        let _ = tokio::join!(self.store_actions(&gateway.service.store), self.exchange(gateway));
+        let store = &gateway.service.store;
+        let _ = tokio::join!(self.store_actions(store), self.exchange(gateway), self.report_serving(store));
     }
 
     pub fn author(&self, who: &str) -> Author {

@@ -13,9 +13,19 @@ impl Store {
     /// Replaces the message of the process `name`. Returns the others' messages, each with the time at which it was
     /// posted, on our clock. Without Redis there are none.
     pub async fn post(&self, board: &str, name: &str, message: &str) -> Result<Vec<(Millis, String)>> {
+        self.post_for(KEPT_MS, board, name, message).await
+    }
+
+    /// The same on a board that keeps its messages for `kept`.
+    pub async fn post_for(
+        &self,
+        kept: Millis,
+        board: &str,
+        name: &str,
+        message: &str,
+    ) -> Result<Vec<(Millis, String)>> {
         let Backend::Redis { link, .. } = &self.backend else { return Ok(Vec::new()) };
-        let others: Vec<(Millis, String)> =
-            link.run(&POST, &[link.keys.board(board)], (name, message, KEPT_MS)).await?;
+        let others: Vec<(Millis, String)> = link.run(&POST, &[link.keys.board(board)], (name, message, kept)).await?;
         let now = clock::wall();
         Ok(others.into_iter().map(|(age, message)| (now - age, message)).collect())
     }

@@ -66,6 +66,7 @@ impl Writer<'_> {
         let (number, reference) = (Int(earlier.len() as i64 + 1), Text(request.reference.as_deref().unwrap_or("")));
         let row = [Text(id.as_str()), number, Int(self.now), Text(request.kind.name()), Int(amount), reference];
         self.db.insert(&format!("adjustments ({COLUMNS})"), &[row], "").await?;
+        self.credit_stopped_time(&mut order);
         order.updated_at = Stamp(self.now);
         match request.kind {
             Kind::Extension => self.extend(&mut order, amount).await?,

@@ -12,7 +12,7 @@ use foldhash::HashMap;
 
 use crate::clock;
 use crate::domain::ids::OrderId;
-use crate::domain::order::Order;
+use crate::domain::order::{Order, Status};
 use crate::domain::time::{Millis, Stamp};
 use crate::ledger::db::{Int, Row};
 use crate::ledger::sales::SaleRow;
@@ -65,6 +65,13 @@ impl Writer<'_> {
         if self.is_cut_off { asked_at.min(self.alive_at) } else { asked_at }
     }
 
+    /// Call it before a held order gets a new `updated_at`, since the time before that is not given back later.
+    pub(super) fn credit_stopped_time(&self, order: &mut Order) {
+        if self.is_cut_off && self.alive_at > 0 && order.status == Status::Held {
+            order.pay_by.0 += (self.now - self.alive_at.max(order.updated_at.0)).max(0);
+        }
+    }
+
     pub(crate) async fn extend_holds_after_outage(&mut self) -> Result<()> {
         let gap = self.now - self.alive_at;
         // In a ledger that has just been migrated `alive_at` is 0, which is no sign of an outage.
@@ -114,6 +121,7 @@ impl Writer<'_> {
         for own in orders.chunk_by_mut(|a, b| a.sale == b.sale) {
             let mut sale = SaleRow::find(&mut self.db, &own[0].sale).await?.context("an order has no sale")?;
             for order in own {
+                self.credit_stopped_time(order);
                 order.pay_by = Stamp(order.pay_by.0.max(self.now + sale.terms.pay_within));
                 order.updated_at = Stamp(self.now);
                 self.append(&mut sale, &order.product, order.status.name(), 0, Some(order.logged("")));

@@ -171,40 +171,45 @@ async fn offers_reach_a_gateway_without_a_ledger_and_survive_a_loss_of_redis() {
     line[2].product("s42").purchase().await.expect(409, "not_your_turn");
 }
 
-async fn offer_outlasts_an_outage_of(fail: impl AsyncFnOnce(&Redis, &Node, Duration)) {
-    let (store, turn) = (Store::redis(), Duration::from_secs(8));
-    let rules = store.config(two_sizes(json!({"turn": "8s"})));
+const TURN: Duration = Duration::from_secs(10);
+
+/// `fail` gets Redis, the gateway, the worker and the order, and takes longer than the offer had left.
+async fn offer_outlasts(fail: impl AsyncFnOnce(&Redis, &Node, &mut Node, &str)) {
+    let store = Store::redis();
+    let rules = store.config(two_sizes(json!({"turn": format!("{}s", TURN.as_secs())})));
     let mut worker = Node::start_as("worker", rules.clone()).await;
     let gateway = Node::start_as("gateway", rules).await;
     let entrants = enter_with(&gateway, &["product=s42"; 2]).await;
-    let has_heard = async || worker.admin_get("/status").await["fleet"]["processes"].as_array().unwrap().len() == 2;
-    eventually("the worker has heard the gateway", has_heard).await;
     worker.amend(json!({"opens": time_in(0.0)})).await;
     let offer = worker.await_winners(1).await.remove(0);
 
-    fail(store.redis.as_ref().unwrap(), &gateway, turn).await;
+    fail(store.redis.as_ref().unwrap(), &gateway, &mut worker, offer["order"].as_str().unwrap()).await;
+    worker.await_log("holds and turns are stopped").await;
     let winner = entrants.iter().find(|buyer| offer["user"] == *buyer.user).unwrap().product("s42");
     let token = eventually("a token", async || winner.ask_token().await["token"].as_str().map(String::from)).await;
     let order = winner.buy(&token).await.expect(202, "ordered");
     assert_eq!([&order["order"], &order["status"]], [&offer["order"], &json!("held")]);
-    worker.await_log("nobody could pay").await;
 }
 
 #[tokio::test]
-async fn offer_outlasts_an_outage_of_redis() {
-    offer_outlasts_an_outage_of(async |redis, _, turn| {
+async fn offer_outlasts_an_outage_of_redis_and_an_extension_during_it_adds_to_what_was_left() {
+    offer_outlasts(async |redis, _, worker, order| {
         redis.signal(Signal::STOP);
-        tokio::time::sleep(turn + Duration::from_secs(1)).await;
+        tokio::time::sleep(TURN + Duration::from_secs(2)).await;
+        let extended = worker.admin_post(&format!("/orders/{order}/extend?by=1s")).await.ok();
+        assert!(extended.string("pay_by") > time_in(1.0), "{extended:?}");
         redis.signal(Signal::CONT);
     })
     .await;
 }
 
 #[tokio::test]
-async fn offer_outlasts_an_outage_of_every_gateway() {
-    offer_outlasts_an_outage_of(async |_, gateway, turn| {
+async fn offer_outlasts_an_outage_of_every_gateway_and_a_restart_of_the_worker_during_it() {
+    offer_outlasts(async |_, gateway, worker, _| {
         gateway.signal(Signal::STOP);
-        tokio::time::sleep(turn + Duration::from_secs(1)).await;
+        worker.await_log("holds and turns are stopped").await;
+        worker.restart().await;
+        tokio::time::sleep(TURN).await;
         gateway.signal(Signal::CONT);
     })
     .await;

@@ -153,6 +153,8 @@ async fn holder_whose_session_is_new_to_the_gateway_passes_the_waiting_room() {
     eventually("a newcomer waits", async || view("sid=bob.1").await.header("refresh").is_some()).await;
     assert!(view("sid=ann.2").await.ok().text.contains(&order));
     assert!(view("sid=cy.1").await.header("refresh").is_some());
+    shop.status.store(500, SeqCst);
+    assert!(view("sid=dee.1").await.header("refresh").is_some());
 }
 
 #[tokio::test]
