@@ -8,6 +8,7 @@ import http from "node:http";
 import { createRequire } from "node:module";
 import os from "node:os";
 import path from "node:path";
+import { after, before } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { chromium } from "playwright-core";
@@ -307,6 +308,18 @@ export class Gateway {
     await this.redis?.stop();
     fs.rmSync(this.dir, { recursive: true });
   }
+}
+
+/** Gives the suite that calls it a gateway and a browser. `visit` is the gateway's, in that browser. */
+export function shopForSuite() {
+  const gateway = new Gateway();
+  let browser;
+  before(async () => {
+    await gateway.start();
+    browser = await Browser.start();
+  });
+  after(() => Promise.all([gateway.stop(), browser?.stop()]));
+  return { gateway, visit: (...args) => gateway.visit(browser, ...args) };
 }
 
 /** A <drop-gate> as a buyer meets it. */

@@ -2,22 +2,15 @@
 import assert from "node:assert/strict";
 import fs from "node:fs";
 import path from "node:path";
-import { after, before, describe, it } from "node:test";
-import { Browser, Gateway, assertAccessible, freePorts, inSeconds, launch, program, until, widget } from "./harness.js";
+import { describe, it } from "node:test";
+import { assertAccessible, freePorts, inSeconds, launch, program, shopForSuite, until, widget } from "./harness.js";
 
 const WHOLE = { products: [""] };
 const sizes = (...stocks) => stocks.map((stock, at) => ({ id: `s${41 + at}`, name: `EU ${41 + at}`, stock, price: 15_900 }));
 
 describe("a sale's widgets", { concurrency: 4 }, () => {
-  const gateway = new Gateway();
-  let browser;
-  before(async () => {
-    await gateway.start();
-    browser = await Browser.start();
-  });
-  after(() => Promise.all([gateway.stop(), browser?.stop()]));
+  const { gateway, visit } = shopForSuite();
 
-  const visit = (...args) => gateway.visit(browser, ...args);
   async function settle(sale, buyer, step) {
     const { order } = (await gateway.orders(sale)).find(({ user }) => user === buyer);
     await gateway.admin("POST", `/orders/${order}/${step}`);
@@ -69,6 +62,45 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await other.reaches("open");
     await gate.win();
     await other.reaches("held");
+    await page.finish();
+  });
+
+  it("find an order from another device when the tab is shown again, though it holds one already", async () => {
+    await gateway.addSale({ id: "devices", products: sizes(1, 1) });
+    const { page, gates: [s41, s42] } = await visit("devices", "commuting", { products: ["s41", "s42"] });
+    const setHidden = (value) => page.evaluate((value) => void Object.defineProperty(document, "hidden", { value, configurable: true }), value).then(s41.wake);
+    await s41.win();
+    await Promise.all([page.waitForResponse(/\/orders$/), setHidden(true)]);
+    await gateway.buy("commuting", "devices", "s42");
+    await setHidden(false);
+    await s42.reaches("held");
+    await page.finish();
+  });
+
+  it("say that the chosen size is paused, and sell another", async () => {
+    await gateway.addSale({ id: "recall", products: sizes(1, 1) });
+    await gateway.admin("POST", "/sales/recall/pause?product=s41");
+    const { page, gate } = await visit("recall", "flexible", WHOLE);
+    await gate.choose("EU 41");
+    await gate.reaches("paused");
+    await gate.choose("EU 42");
+    await gate.win();
+    await page.finish();
+  });
+
+  it("let a winner confirm their order during a pause", async () => {
+    await gateway.addSale({ id: "halted", mode: "lottery", opens: inSeconds(3600), turn: "5m", pay_within: "30m" });
+    const { page, gate } = await visit("halted", "lucky");
+    await gate.press("Enter the draw");
+    await gate.reaches("entered");
+    await open("halted", gate);
+    await gate.reaches("turn");
+    await gateway.admin("POST", "/sales/halted/pause");
+    await until("the sale is paused", async () => (await (await fetch(`${gateway.url}/drop/sales/halted`)).json()).state === "paused");
+    await page.reload();
+    await gate.win("Confirm my order");
+    const [{ pay_by: deadline }] = await gateway.orders("halted");
+    assert.ok(Date.parse(deadline) > Date.parse(inSeconds(600)), `due at ${deadline}`);
     await page.finish();
   });
 
@@ -217,7 +249,11 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await gate.choose("EU 41");
     await gate.press("Join the waiting list");
     await gate.reaches("standby");
+    // However late the list of orders comes, the winner is not told "sold out".
+    await page.route(/\/orders$/, (route) => route.abort());
     await settle("list", "unsure", "cancel");
+    await gate.reaches("confirming");
+    await page.unroute(/\/orders$/);
     await gate.shows("One came back for you");
     await gate.win("Confirm my order");
     assert.deepEqual(await gate.orders(), ["1 × EU 41: To be paid"]);

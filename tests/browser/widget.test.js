@@ -1,22 +1,14 @@
 // The <drop-gate> element in Chromium, against the real gateway with its default limits.
 import assert from "node:assert/strict";
 import { text } from "node:stream/consumers";
-import { after, before, describe, it } from "node:test";
-import { Browser, Gateway, inSeconds, serve, until } from "./harness.js";
+import { describe, it } from "node:test";
+import { inSeconds, serve, shopForSuite, until } from "./harness.js";
 
 const BUY = /\/buy\b/;
 const seconds = (clock) => clock.split(":").reduce((sum, part) => sum * 60 + Number(part), 0);
 
 describe("the widget", { concurrency: 4 }, () => {
-  const gateway = new Gateway();
-  let browser;
-  before(async () => {
-    await gateway.start();
-    browser = await Browser.start();
-  });
-  after(() => Promise.all([gateway.stop(), browser?.stop()]));
-
-  const visit = (...args) => gateway.visit(browser, ...args);
+  const { gateway, visit } = shopForSuite();
 
   /** Adds a sale that opens soon only once its pages have loaded, however long that takes. */
   async function addSaleFor(gates, sale) {
@@ -162,6 +154,39 @@ describe("the widget", { concurrency: 4 }, () => {
     await gate.element.evaluate((element) => element.setAttribute("sale", "over"));
     await gate.reaches("closed");
     assert.equal(await gate.element.getByRole("button").count(), 0);
+    await page.finish();
+  });
+
+  it("lets a buyer who was not eligible try again when they come back to the tab", async () => {
+    await gateway.addSale({ id: "joined" });
+    const refuse = (route) => route.fulfill({ status: 403, json: { code: "not_eligible" } });
+    const { page, gate } = await visit("joined", "newcomer", { prepare: (page) => page.route(/\/token$/, refuse, { times: 1 }) });
+    await gate.press("Buy now");
+    await gate.reaches("barred");
+    await gate.wake();
+    await gate.win();
+    await page.finish();
+  });
+
+  it("does not tell a holder that it is sold out while their orders cannot be read", async () => {
+    await gateway.addSale({ id: "unread" });
+    await gateway.buy("holder", "unread");
+    const busy = (route) => route.fulfill({ status: 503, json: { code: "unavailable" } });
+    const { page, gate } = await visit("unread", "holder", { prepare: (page) => page.route(/\/orders$/, busy) });
+    await until("it has asked twice", () => page.sent("GET", /\/orders$/).length > 1);
+    await gate.reaches("offline");
+    await page.unroute(/\/orders$/);
+    await gate.reaches("held");
+    await page.finish();
+  });
+
+  it("polls no faster while the gateway has not heard from its store", async () => {
+    await gateway.addSale({ id: "unheard" });
+    const DOCUMENT = /\/sales\/unheard$/, doc = await (await fetch(`${gateway.url}/drop/sales/unheard`)).json();
+    const prepare = (page) => page.route(DOCUMENT, (route) => route.fulfill({ json: { ...doc, left: null } }));
+    const { page } = await visit("unheard", "onlooker", { prepare });
+    const [first, , third] = await until("it has polled twice", () => page.sent("GET", DOCUMENT).length > 2 && page.sent("GET", DOCUMENT));
+    assert.ok(third.at - first.at > 4_000, `polled twice in ${third.at - first.at} ms`);
     await page.finish();
   });
 

@@ -50,7 +50,7 @@ const LOGIN = { does: "login", label: "login.button" };
  * @param {Scope | null | undefined} scope null if there is no such product, and undefined until enough is known
  * @returns {View}
  */
-function viewOf({ sale: { fault }, purchase: { attempt, refusal } }, scope) {
+function viewOf({ sale: { fault }, orders, purchase: { attempt, refusal } }, scope) {
   if (!scope) {
     if (scope === null || fault === "not_found") return { phase: "unknown", tone: "bad" };
     return fault ? { phase: "offline", hint: "offline.hint" } : { phase: "loading" };
@@ -61,6 +61,8 @@ function viewOf({ sale: { fault }, purchase: { attempt, refusal } }, scope) {
     const { step, product } = attempt;
     return concerns(product) ? { phase: step, hint: `${step}.hint`, picker: view.picker, action: WAIT } : { ...view, action: view.action && WAIT };
   }
+  // While their orders cannot be read, this buyer may be the one who holds the last unit.
+  if (view.phase === "sold_out" && orders.failures && !orders.version) return { phase: "offline", hint: "offline.hint" };
   const isRefused = refusal && NOTICES.includes(refusal.code) && concerns(refusal.product);
   if (isRefused && (refusal.code === "limit_reached" || (view.action && view.phase !== "held"))) view.notice = `refused.${refusal.code}`;
   else if (fault) view.notice = "offline.hint";
@@ -111,9 +113,9 @@ function orderView(scope) {
   const held = find("held"), queued = find("queued"), last = orders.at(-1);
   if (held) {
     if (sale.clock.until(held.pay_by) <= 0) return { phase: "overdue", hint: "overdue.hint", order: held };
-    // Confirming an offer moves its deadline on. While the sale takes no purchases, it can still be paid as it is.
+    // Confirming an offer moves its deadline on. The gateway takes that also during a pause and after the close.
     const isOffer = doc.mode !== "queue" && entry.own?.order === held.order && `${held.pay_by}` <= (entry.own.turn_ends ?? "") && saved.get("confirmed") !== held.order;
-    if (isOffer && sale.state !== "paused" && sale.state !== "closed") {
+    if (isOffer) {
       const action = /** @type {Action} */ ({ does: "confirm", label: "confirm.button" });
       return { phase: "turn", title: `${doc.mode}.won`, hint: "won.hint", tone: "good", order: held, figure: countdown(scope, "confirm_within", held.pay_by), action };
     }
@@ -132,7 +134,7 @@ function orderView(scope) {
  */
 function saleView(scope) {
   const { model: { sale, entry: { own }, orders, purchase: { refusal }, signedIn }, doc, product } = scope;
-  const state = sale.state === "open" && product?.paused ? "paused" : sale.state, stock = product ?? doc;
+  const state = sale.state === "open" && scope.chosen[0]?.paused ? "paused" : sale.state, stock = product ?? doc;
   const isEmpty = stock.left === 0 && state !== "upcoming", isOver = state === "closed" || (isEmpty && !stock.may_return);
   const hasLine = doc.mode !== "first_come";
 
@@ -144,8 +146,8 @@ function saleView(scope) {
   if (signedIn && own && doc.mode === "lottery" && state !== "upcoming" && (isOver || state !== "paused")) return lotteryView(scope, own);
   if (state === "closed") return { phase: "closed", hint: "closed.hint" };
   if (isOver) return { phase: "sold_out", hint: "sold_out.final", tone: "bad" };
-  if (refusal?.code === "denied" || refusal?.code === "not_eligible") return { phase: "barred", hint: `refused.${refusal.code}`, tone: "bad" };
-  if (state === "paused") return { phase: "paused", hint: "paused.hint" };
+  if (refusal && isBar(refusal.code)) return { phase: "barred", hint: `refused.${refusal.code}`, tone: "bad" };
+  if (state === "paused") return { phase: "paused", hint: "paused.hint", picker: true };
   if (!signedIn && isEmpty) return { ...soldOutView(scope), action: LOGIN };
   if (!signedIn) return { phase: "signed_out", hint: "signed_out.hint", ...deadlines(scope), picker: true, action: LOGIN };
   if (doc.entry.required && !own) return entryView(scope);
@@ -224,7 +226,7 @@ function queueView({ model: { entry: { own, ahead } }, doc }, isEmpty) {
 function lotteryView(scope, { outcome, place, order }) {
   const { model: { sale, orders }, doc } = scope, isClosed = sale.state === "closed";
   const mayStillWin = outcome === "waiting" && !isClosed && (doc.may_return || doc.left !== 0);
-  const ended = orders.list.find((known) => known.order === order);
+  const ended = orders.find(order);
   if (outcome === "pending" || (outcome === "won" && !ended)) return isClosed ? { phase: "closed", hint: "closed.hint" } : { phase: "drawing", hint: "drawing.hint" };
   /** @type {View} */
   let view = { phase: "lapsed", hint: ended && ended.status !== "expired" ? undefined : "lapsed.hint" };
@@ -248,7 +250,9 @@ function withLeftovers(scope, view) {
  * @returns {View}
  */
 function waitlistView(scope) {
-  const { model: { entry: { own } }, chosen } = scope;
+  const { model: { entry: { own }, orders }, chosen } = scope;
+  // The entry tells of a win before the list of orders does.
+  if (own?.outcome === "won" && !orders.find(own.order)) return { phase: "confirming", hint: "confirming.hint" };
   const isListed = own?.outcome === "waiting" && (!own.choices.length || chosen.every(({ id }) => own.choices.includes(id)));
   if (isListed) return { phase: "standby", hint: "waitlist.joined", figure: { label: "place", count: own.place ?? own.number }, picker: true };
   // An entry gets one offer.

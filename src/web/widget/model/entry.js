@@ -147,7 +147,7 @@ class Entry extends Poller {
     else this.isAbsent = !before && reply.status === 404;
 
     const offer = this.own?.order;
-    if (!before || (offer && !orders.list.some(({ order }) => order === offer))) orders.wake();
+    if (!before || (offer && !orders.find(offer))) orders.wake();
     return reply.status === 0 || reply.status >= 429 ? reply : this.#restMs();
   }
 
@@ -162,7 +162,7 @@ class Entry extends Poller {
       return doc.drawn && !own.place ? again : Infinity;
     }
     // Another gateway may be a moment behind the one that told of the draw, or of an order's end.
-    const isBehind = own.outcome === "won" ? !orders.list.some(({ order }) => order === own.order) : own.outcome === "pending" && doc.drawn;
+    const isBehind = own.outcome === "won" ? !orders.find(own.order) : own.outcome === "pending" && doc.drawn;
     return isBehind || (own.outcome === "waiting" && this.ahead <= 0) ? again : Infinity;
   }
 }

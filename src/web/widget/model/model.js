@@ -18,6 +18,9 @@ const widgets = new Set();
 /** @type {Map<string, Model>} */
 const models = new Map();
 
+/** Whether a refusal shuts the buyer out of the whole sale. */
+const isBar = (/** @type {string | undefined} */ code) => code === "denied" || code === "not_eligible";
+
 /** Gives each sale on the page its model, and ends the others. Several changes in a row cause one start. */
 function reconcile() {
   queueMicrotask(() => {
@@ -114,14 +117,14 @@ class Model {
     if (this.stop.aborted) return false;
     // Not knowing must not hide the button: the gateway decides at the click.
     this.signedIn = status === 0 || status >= 429 ? (this.signedIn ?? true) : status !== 401;
-    if (code === "denied" || code === "not_eligible") this.purchase.refusal = { code, product: null };
+    if (isBar(code)) this.purchase.refusal = { code, product: null };
     if (account && !this.account) {
       this.account = account;
       this.saved = new Saved(`${API_BASE}${this.path}:${account}`);
       this.tellTabs(account);
     }
     if (test) this.sale.usePracticeStock();
-    return status !== 401 && code !== "denied" && code !== "not_eligible";
+    return status !== 401 && !isBar(code);
   }
 
   end() {
@@ -138,6 +141,8 @@ class Model {
 
   #wake() {
     if (document.hidden) return void (this.orders.list.some(isUnsettled) && this.orders.wake());
+    // The buyer may have met the sale's conditions meanwhile, or been unbanned.
+    if (isBar(this.purchase.refusal?.code)) this.purchase.refusal = null;
     this.sale.wake();
     // The sale's document tells a queue all that it needs.
     if (!(this.signedIn && this.entry.isQueueing)) this.readBuyer();

@@ -13,12 +13,14 @@ const isLive = (order) => isUnsettled(order) || order.status === "paid";
 class Orders extends Poller {
   /** @type {Order[]} oldest first */
   list = [];
+  /** How often the list has been replaced: 0 until it has come. */
+  version = 0;
 
   #model;
   #asked = false;
   #streamAfter = 0;
-  #version = 0;
   #orderedAt = -Infinity;
+  #wasHidden = false;
 
   /** @param {Model} model */
   constructor(model) {
@@ -37,6 +39,11 @@ class Orders extends Poller {
 
   get isKnown() {
     return this.#asked || (this.#model.entry.isKnown && this.#model.sale.doc !== null && !this.#mayExist);
+  }
+
+  /** @param {string | null | undefined} id */
+  find(id) {
+    return this.list.find(({ order }) => order === id);
   }
 
   /**
@@ -60,10 +67,10 @@ class Orders extends Poller {
   }
 
   async fetch() {
-    const model = this.#model, version = this.#version;
+    const model = this.#model, version = this.version;
     const reply = await model.client.call("GET", `${model.path}/orders`);
     // A list that was under way when an order was won must not wipe that order.
-    if (model.identify(reply) && reply.code === "ok" && version === this.#version) this.#take(reply.body.orders);
+    if (model.identify(reply) && reply.code === "ok" && version === this.version) this.#take(reply.body.orders);
     return reply;
   }
 
@@ -71,10 +78,12 @@ class Orders extends Poller {
   async #read(woken) {
     if (!this.list.length && !this.#mayExist) return Infinity;
     // A wake-up cuts the stream short and may be about another product, so then the whole list is read.
-    if (await this.#stream(woken)) return this.list.some(isUnsettled) ? 1_000 : Infinity;
+    // It is also read when the tab is shown again, as a stream tells of no other product or account.
+    if (!this.#wasHidden && (await this.#stream(woken))) return this.list.some(isUnsettled) ? 1_000 : Infinity;
     const { sale: { clock }, purchase } = this.#model;
     const reply = await this.fetch();
     this.#asked = true;
+    this.#wasHidden = document.hidden;
     if (reply.status === 401 || reply.status === 403) return Infinity;
     // After the close a gateway says this once the sale has left Redis, but also during a passing fault.
     if (reply.code === "closed") this.list = this.list.filter((order) => order.status !== "held" || clock.until(order.pay_by) > 0);
@@ -130,7 +139,7 @@ class Orders extends Poller {
     const missing = this.list.filter((known) => known.order !== resent && !orders.some(({ order }) => order === known.order));
     const lost = missing.filter(({ status }) => status === "queued" || status === "rejected").map((order) => ({ ...order, status: "rejected" }));
     this.list = [...(fresh ? missing : lost), ...orders];
-    this.#version += 1;
+    this.version += 1;
     for (const order of this.list.filter(({ order: id, status }) => before.get(id) !== status)) {
       const settled = before.has(order.order) && !isUnsettled(order);
       // The limit holds until an order ends unpaid, however much else is learnt.

@@ -143,7 +143,8 @@ class Sale extends Poller {
     const replies = await Promise.all((known ? [path] : [path, `${path}/details`]).map((each) => this.#get(each)));
     const failure = replies.find(({ code }) => code !== "ok");
     if (failure && failure.status !== 404) return failure;
-    this.#unlisted.set(id, failure ? null : Object.assign({ id }, known, ...replies.map(({ body }) => body)));
+    const bodies = replies.map(({ body }) => body);
+    this.#unlisted.set(id, failure ? null : Object.assign({ id }, known, ...bodies, { paused: bodies[0].state === "paused" }));
     return undefined;
   }
 
@@ -155,12 +156,12 @@ class Sale extends Poller {
   }
 
   /** @param {SaleDocument} doc */
-  #restMs({ state, left, may_return: mayReturn, opens, next_wave: nextWave }) {
+  #restMs({ state, may_return: mayReturn, opens, next_wave: nextWave }) {
     const hopeful = state === "open" || state === "paused" || (state === "sold_out" && mayReturn);
     const usual = hopeful ? (this.#model.entry.pollMs ?? (document.hidden ? SLOW_POLL_MS : USUAL_POLL_MS)) : SLOW_POLL_MS;
     // Just after a moment that changes the stock; the jitter spreads the crowd. A cached document may still be
     // from before it.
     const moments = [state === "upcoming" ? opens : null, nextWave].map((time) => Math.max(this.clock.until(time), 0) + 1_000);
-    return Math.min(left === null && state === "open" ? 1_000 : usual, ...moments.filter(Boolean));
+    return Math.min(usual, ...moments.filter(Boolean));
   }
 }
