@@ -1,4 +1,4 @@
-//! What follows the orders: their events, and the operator's audit, export and report.
+//! What follows the orders: their events, and the commands of operators and support.
 
 use std::time::Instant;
 
@@ -50,9 +50,20 @@ pub fn audit(bench: &mut Bench) -> Result<()> {
         settings["redis"] = redis.url().into();
         let gateway = Gateway::open(&bench.options.binary, &shop, &settings)?;
         sell(&gateway, orders, products)?;
-        for name in ["audit", "orders", "report"] {
-            let started = Instant::now();
-            let printed = gateway.command(&[name, SALE, "--json"])?;
+        let (user, product) = (&*User::new(0).id(), &*shop::product_id(0));
+        // The ban cancels the user's order, so that they can be erased.
+        let commands: [&[&str]; 7] = [
+            &["audit", SALE],
+            &["orders", SALE],
+            &["report", SALE],
+            &["user", user],
+            &["pause", SALE, "--product", product],
+            &["ban", user],
+            &["erase", user],
+        ];
+        for command in commands {
+            let (name, started) = (command[0], Instant::now());
+            let printed = gateway.command(&[command, &["--json"]].concat())?;
             let took_ms = started.elapsed().as_secs_f64() * 1e3;
             ensure!(name != "orders" || printed.lines().count() == orders, "the export lacks orders");
             let what =

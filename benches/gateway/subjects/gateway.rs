@@ -51,6 +51,15 @@ pub struct Gateway {
     binary: PathBuf,
 }
 
+/// A binary that counts for profile-guided optimisation writes its counts only if it ends by itself.
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.stop();
+        }
+    }
+}
+
 impl Gateway {
     /// Writes the files and starts nothing.
     pub fn prepare(binary: &Path, shop: &Shop, settings: &Value) -> Result<Self> {
@@ -109,7 +118,9 @@ impl Gateway {
     }
 
     pub fn stop(&mut self) {
-        if let Some(mut process) = self.subject.process.take() {
+        if let Some(mut process) = self.subject.process.take()
+            && process.exit_status().is_none()
+        {
             process.signal(Signal::TERM);
             block_until("dropgate ends", || process.exit_status());
         }
