@@ -10,7 +10,7 @@ use crate::clock;
 use crate::config::values::Concurrency;
 use crate::domain::concurrency::{Controller, Sample};
 use crate::gate::site::{Priority, Rank};
-use crate::semaphore::KeyedSemaphore;
+use crate::semaphore::{KeyedSemaphore, Permit, Semaphore};
 
 const WAIT_BEFORE_ROOM: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -29,6 +29,7 @@ const UPLOAD_LEASE_NS: u64 = 100_000_000;
 pub struct OriginQueue {
     state: Mutex<State>,
     shares: KeyedSemaphore,
+    room_look_ups: Semaphore,
 }
 
 #[derive(Default)]
@@ -99,6 +100,11 @@ impl OriginQueue {
         }
         (slot.queued_as, slot.sent_ns, slot.load) = (None, clock::steady_ns(), self.state.lock().at_origin.len());
         Some(slot)
+    }
+
+    /// Leave to ask the shop about a visitor in the room. Few may at once, or they would crowd out those who are in.
+    pub fn try_room_look_up(&self) -> Option<Permit> {
+        self.room_look_ups.try_acquire(self.state.lock().limit())
     }
 
     /// Call several times a second. It frees the slots of requests that hang, and lets the bound grow without replies.

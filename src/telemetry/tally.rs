@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::counts::{PerThread, Summary};
 use crate::domain::ids::OrderId;
 
-/// A HyperLogLog of 2^12 registers errs by about 1.6%.
+/// A HyperLogLog of 2^12 registers errs by about 1.6%. It is no library's, since all threads update it without a lock
+/// and the ledger stores its registers.
 const INDEX_BITS: u32 = 12;
 const REGISTERS: usize = 1 << INDEX_BITS;
 

@@ -13,14 +13,14 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
 import { chromium } from "playwright-core";
 
-const PATIENCE_MS = 45_000;
+const TIMEOUT_MS = 45_000;
 const BINARY = path.resolve(process.env.DROPGATE_BIN ?? "target/debug/dropgate");
 
 export const inSeconds = (seconds) => new Date(Date.now() + seconds * 1000).toISOString();
 
 /** Waits until `check` gives something true, and returns it. */
 export async function until(what, check) {
-  for (const deadline = Date.now() + PATIENCE_MS; Date.now() < deadline; await sleep(50)) {
+  for (const deadline = Date.now() + TIMEOUT_MS; Date.now() < deadline; await sleep(50)) {
     const value = await check();
     if (value) return value;
   }
@@ -106,7 +106,7 @@ export class Browser {
   /** A page with its own cookies. `close` fails on a script error, a policy violation or an outside request. */
   async page(options = {}) {
     const context = await this.chromium.newContext({ locale: "en-US", reducedMotion: "reduce", ...options });
-    context.setDefaultTimeout(PATIENCE_MS);
+    context.setDefaultTimeout(TIMEOUT_MS);
     return this.#tab(context, []);
   }
 
@@ -257,7 +257,7 @@ export class Gateway {
   }
 
   async admin(method, route) {
-    const request = { method, headers: { Authorization: `Bearer ${this.token}` }, signal: AbortSignal.timeout(PATIENCE_MS) };
+    const request = { method, headers: { Authorization: `Bearer ${this.token}` }, signal: AbortSignal.timeout(TIMEOUT_MS) };
     const response = await fetch(this.adminUrl + route, request);
     const text = await response.text();
     assert.ok(response.ok, `${method} ${route}: ${response.status} ${text}`);

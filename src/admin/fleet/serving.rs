@@ -9,7 +9,7 @@ use crate::deduct::Store;
 use crate::domain::time::{self, Millis};
 
 const BOARD: &str = "serving";
-/// Gateways that stay away for longer are not coming back, and the sale must still end.
+/// Gateways that stay down for longer are not coming back, and the sale must still end.
 const LONGEST_WITHOUT_GATEWAYS: Millis = 3_600_000;
 const SERVING: &str = "serving";
 /// Holds do not wait for a gateway that an operator has stopped.

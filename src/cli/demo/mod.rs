@@ -16,7 +16,7 @@ use self::rounds::Demo;
 use super::say;
 use crate::runtime::{self, Role, Upgrades};
 
-const REDIS_PATIENCE: Duration = Duration::from_secs(2);
+const REDIS_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,8 +63,8 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn remove_keys(url: &str, prefix: &str) -> Result<()> {
-    let mut redis = redis::Client::open(url)?.get_connection_with_timeout(REDIS_PATIENCE)?;
-    redis.set_read_timeout(Some(REDIS_PATIENCE))?;
+    let mut redis = redis::Client::open(url)?.get_connection_with_timeout(REDIS_TIMEOUT)?;
+    redis.set_read_timeout(Some(REDIS_TIMEOUT))?;
     let keys: Vec<String> = redis.scan_match(format!("{prefix}:*"))?.collect::<Result<_, _>>()?;
     Ok(keys.iter().try_for_each(|key| redis.unlink(key))?)
 }

@@ -115,15 +115,19 @@ impl ProxyContext {
             let (fields, mut body) = (|| session::fields(request), Vec::new());
             match precheck::run(gateway, &rules, &facts, fields, has_body, &mut self.exchange, &mut body) {
                 Outcome::Proxy => self.is_checked = true,
+                Outcome::UnknownSession(query) if route::under_prefix(facts.target, &config.prefix).is_some() => {
+                    if let Err(refusal) = self.look_up_session(gateway, request, &facts, *query).await {
+                        return self.refuse(refusal, session).await.map(|()| true);
+                    }
+                }
+                // Outside the API, the shop is asked only about a visitor who would otherwise have to wait.
                 Outcome::UnknownSession(query) => {
-                    let Err(refusal) = self.look_up_session(gateway, request, &facts, *query).await else { continue };
-                    // Outside the API, the shop is asked only about a visitor who would otherwise have to wait.
-                    self.is_for_room = route::under_prefix(facts.target, &config.prefix).is_none();
-                    let refused = match self.is_for_room {
-                        true => self.turn_away(gateway, session).await,
-                        false => self.refuse(refusal, session).await,
-                    };
-                    return refused.map(|()| true);
+                    let permit = gateway.service.origin_queue.try_room_look_up();
+                    if permit.is_none() || self.look_up_session(gateway, request, &facts, *query).await.is_err() {
+                        drop(permit);
+                        self.is_for_room = true;
+                        return self.turn_away(gateway, session).await.map(|()| true);
+                    }
                 }
                 outcome => return session::respond(gateway, &rules, &mut self.exchange, outcome, body, session).await,
             }

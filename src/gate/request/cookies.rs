@@ -11,7 +11,7 @@ const PART_SEPARATORS: [&[u8]; 4] = [b".", b"_", b"__", b"-"];
 /// How libraries write `Bearer ` in a cookie.
 const SCHEMES: [&[u8]; 3] = [b"bearer%20", b"bearer+", b"bearer "];
 
-thread_local!(static SPARE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+thread_local!(static BUFFER_POOL: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
 /// A buffer that is reused by the thread's next request, so that refusals allocate nothing.
 #[derive(Default)]
@@ -21,7 +21,7 @@ impl Buffer {
     /// Adds a value, given in parts, and a semicolon.
     fn push(&mut self, parts: &[&[u8]]) {
         if self.0.capacity() == 0 {
-            self.0 = SPARE_BUFFER.take();
+            self.0 = BUFFER_POOL.take();
             self.0.clear();
         }
         parts.iter().for_each(|part| self.0.extend_from_slice(part));
@@ -32,7 +32,7 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if self.0.capacity() > 0 {
-            let _ = SPARE_BUFFER.try_with(|spare| spare.set(std::mem::take(&mut self.0)));
+            let _ = BUFFER_POOL.try_with(|pool| pool.set(std::mem::take(&mut self.0)));
         }
     }
 }

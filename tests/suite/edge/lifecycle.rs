@@ -52,6 +52,19 @@ async fn keep_buying(node: &Node, name: usize, done: &Cell<bool>) -> Vec<String>
     orders
 }
 
+async fn await_each_order_once(node: &Node, mut acknowledged: Vec<String>) {
+    acknowledged.sort();
+    assert!(acknowledged.len() > 10);
+    eventually("the ledger holds each acknowledged order once", async || {
+        let orders = node.ledger_orders(SALE).await;
+        let mut held: Vec<_> = orders.iter().map(|order| order["order"].as_str().unwrap()).collect();
+        held.sort();
+        held == acknowledged
+    })
+    .await;
+    eventually("the audit agrees", async || node.admin_get("/sales/launch/audit").await["ok"] == true).await;
+}
+
 async fn reloads_and_upgrades_under_load_lose_no_connection_and_no_order(store: Store) {
     let origin = Origin::start();
     let node =
@@ -73,20 +86,43 @@ async fn reloads_and_upgrades_under_load_lose_no_connection_and_no_order(store: 
         assert_eq!(pids.len(), 6);
     };
     let ((), orders) = tokio::join!(operate, join_all((0..4).map(|name| keep_buying(&node, name, &done))));
-
-    let mut acknowledged = orders.concat();
-    acknowledged.sort();
-    assert!(acknowledged.len() > 10);
-    eventually("the ledger holds each acknowledged order once", async || {
-        let orders = node.ledger_orders(SALE).await;
-        let mut held: Vec<_> = orders.iter().map(|order| order["order"].as_str().unwrap()).collect();
-        held.sort();
-        held == acknowledged
-    })
-    .await;
-    eventually("the audit agrees", async || node.admin_get("/sales/launch/audit").await["ok"] == true).await;
+    await_each_order_once(&node, orders.concat()).await;
 }
 on_both_stores!(reloads_and_upgrades_under_load_lose_no_connection_and_no_order);
+
+/// The fleet starts on the release that `DROPGATE_TEST_EARLIER_BINARY` names, or else on this one.
+#[tokio::test]
+async fn fleet_upgrades_one_process_at_a_time_under_load_and_loses_no_order() {
+    let (origin, store, database) = (Origin::start(), Store::redis(), Database::postgres());
+    let rules = json!({"threads": 2, "origin": origin.url(), "ledger": database.url(), "sales": [sale(1_000_000)]});
+    let earlier = std::env::var_os("DROPGATE_TEST_EARLIER_BINARY").unwrap_or(BINARY.into());
+    let mut nodes = Vec::new();
+    for role in ["worker", "worker", "gateway", "gateway"] {
+        let mut node = Node::new(store.config(rules.clone()));
+        (node.role, node.binary) = (role, install(&node, "dropgate", &earlier).await);
+        node.restart().await;
+        nodes.push(node);
+    }
+    let done = Cell::new(false);
+    let upgrade = async {
+        let await_more_orders = async || {
+            let before = nodes[0].ledger_orders(SALE).await.len();
+            eventually("orders go on", async || nodes[0].ledger_orders(SALE).await.len() > before + 50).await;
+        };
+        for node in &nodes {
+            await_more_orders().await;
+            install(node, "dropgate", BINARY).await;
+            node.cli(&["upgrade"]).await.ok();
+            eventually("the new process serves", async || serving_pid(node).await != u64::from(node.pid())).await;
+        }
+        await_more_orders().await;
+        done.set(true);
+    };
+    let buyers = join_all((0..4).map(|name| keep_buying(&nodes[2 + name % 2], name, &done)));
+    let ((), orders) = tokio::join!(upgrade, buyers);
+    await_each_order_once(&nodes[1], orders.concat()).await;
+    nodes[1].settle(&orders[0][0], "pay").await.ok();
+}
 
 #[tokio::test]
 async fn failed_upgrade_leaves_the_old_process_serving() {

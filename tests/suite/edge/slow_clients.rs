@@ -175,6 +175,33 @@ async fn browser_that_cancels_all_its_requests_keeps_its_connection() {
 }
 
 #[tokio::test]
+async fn idle_websockets_leave_the_site_to_others() {
+    let _turn = heavy_turn().await;
+    let address = free_address();
+    let _origin = Background::serve(address, async |listener| {
+        while let Ok((socket, _)) = listener.accept().await {
+            tokio::spawn(async {
+                let mut wire = Wire::over(socket);
+                while !wire.through(b"\r\n\r\n").await?.starts_with(b"GET /chat") {
+                    wire.send("HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\npage").await;
+                }
+                wire.send("HTTP/1.1 101 Switching\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n").await;
+                std::future::pending::<Option<()>>().await
+            });
+        }
+    });
+    let node = Node::start(config(json!({"origin": format!("http://{address}"), "threads": 2}))).await;
+    let mut idle = Vec::new();
+    for _ in 0..700 {
+        let mut wire = Wire::from("127.0.0.2", &node).await;
+        wire.send(head("GET /chat", &["Connection: upgrade", "Upgrade: websocket"])).await;
+        assert_eq!(wire.reply_head().await.unwrap().0, 101);
+        idle.push(wire);
+    }
+    assert_eq!(Wire::from("127.0.0.4", &node).await.ask(head("GET /account", &[])).await.text, "page");
+}
+
+#[tokio::test]
 async fn quiet_websocket_and_event_stream_outlast_the_timeouts_of_a_page() {
     let address = free_address();
     let _origin = Background::serve(address, async |listener| {

@@ -45,7 +45,9 @@ async fn raffle_goes_from_choices_to_one_outcome_each(store: Store) {
     let offer = &events.iter().find(|event| event["data"]["order"] == first["order"]).unwrap()["data"];
     assert_eq!([&offer["offer"], &offer["pay_by"]], [&json!(true), &first["turn_ends"]]);
     assert!(events.iter().any(|event| event["type"] == "sale.drawn" && event["data"]["sale"] == SALE));
-    let products = node.get("/drop/sales/launch").await["products"].clone();
+    let sale = node.get("/drop/sales/launch").await;
+    assert_eq!(sale.header("cache-control"), Some("public, max-age=1"));
+    let products = &sale["products"];
     assert_eq!([&products[0]["offered"], &products[1]["offered"]], [1, 2]);
 
     // Neither a pause nor a repeat costs the winner their order, or makes another.

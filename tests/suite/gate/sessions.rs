@@ -3,11 +3,13 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering::SeqCst};
+use std::time::{Duration, Instant};
 
 use axum::{Router, http::StatusCode, http::request::Parts, response::IntoResponse};
 use futures_util::{StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use reqwest::Method;
+use tokio::sync::Semaphore;
 
 use super::*;
 
@@ -108,7 +110,7 @@ async fn ten_thousand_buyers_cause_one_call_each_and_none_once_their_page_is_ope
 }
 
 #[tokio::test]
-async fn idle_session_is_renewed_until_the_opening_and_a_sign_out_takes_effect() {
+async fn idle_session_is_renewed_until_the_opening_and_a_sign_out_takes_effect_within_ttl() {
     let shop = Shop::start();
     let later = merged(sale(10), json!({"id": "later", "opens": time_in(3600.0)}));
     let node = Node::start(shop.config("4s", json!({"sales": [sale(10), later]}))).await;
@@ -117,8 +119,15 @@ async fn idle_session_is_renewed_until_the_opening_and_a_sign_out_takes_effect()
     shop.status.store(500, SeqCst);
     ask_token(&node, "sid=ann.1").await.ok();
     shop.signed_out.lock().insert("ann".into());
+    let signed_out = Instant::now();
     shop.status.store(200, SeqCst);
-    eventually_eq("the status", 401, async || ask_token(&node, "sid=ann.1").await.status).await;
+    eventually_eq("the status", 401, async || {
+        let since = signed_out.elapsed();
+        let status = ask_token(&node, "sid=ann.1").await.status;
+        assert!(status != 200 || since < Duration::from_secs(4), "still signed in after {since:?}");
+        status
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -157,26 +166,48 @@ async fn holder_whose_session_is_new_to_the_gateway_passes_the_waiting_room() {
     assert!(view("sid=dee.1").await.header("refresh").is_some());
 }
 
-#[tokio::test]
-async fn look_up_for_a_checkout_goes_ahead_of_those_for_pages_that_only_load() {
-    let (turns, asked) = (Arc::new(tokio::sync::Semaphore::new(0)), Arc::<Mutex<Vec<String>>>::default());
-    let (own_turns, own_asked) = (turns.clone(), asked.clone());
-    let origin = Origin::serve(Router::new().fallback(async move |head: Parts| {
-        own_asked.lock().push(head.headers["cookie"].to_str().unwrap().into());
+/// A shop of one slot, which a page has taken. It answers one request for each permit.
+async fn busy_shop(admit: &str) -> (Node, Shop, Arc<Semaphore>) {
+    let turns = Arc::new(Semaphore::new(0));
+    let own_turns = turns.clone();
+    let origin = Origin::serve(Router::new().fallback(async move || {
         own_turns.acquire().await.unwrap().forget();
         axum::Json(json!({"data": {"id": "someone"}}))
     }));
     let shop = Shop { origin, status: Arc::default(), signed_out: Arc::default() };
-    let site = json!({"concurrency": 1, "routes": [{"path": "/checkout/", "orders": SALE}]});
+    let site = json!({"concurrency": 1, "room": {"admit": admit}, "routes": [{"path": "/checkout/", "orders": SALE}]});
     let node = Node::start(shop.config("1m", json!({"site": site}))).await;
+    tokio::spawn(node.http.get(node.url("/")).header("Accept", "text/html").send());
+    eventually_eq("the pages at the shop", 1, async || shop.origin.hits("/")).await;
+    (node, shop, turns)
+}
+
+#[tokio::test]
+async fn look_ups_for_visitors_in_the_room_cannot_fill_the_origins_queue() {
+    let (node, _shop, _turns) = busy_shop("1/h").await;
+    let view = |n: usize| {
+        node.http.get(node.url("/checkout/")).header("Accept", "text/html").header("Cookie", format!("sid=user{n}"))
+    };
+    let _asked = tokio::spawn(view(0).send());
+    eventually_eq("the queue", 1.0, async || node.metric("origin_queue", &[]).await).await;
+    for reply in join_all((1..20).map(|n| send(view(n)))).await {
+        assert!(reply.header("refresh").is_some(), "{reply:?}");
+    }
+    assert_eq!(node.metric("origin_queue", &[]).await, 1.0);
+}
+
+#[tokio::test]
+async fn look_up_for_a_checkout_goes_ahead_of_those_for_pages_that_only_load() {
+    let (node, shop, turns) = busy_shop("off").await;
     let waiting = async || node.metric("origin_queue", &[]).await;
-    let loading = (0..9).map(|n| send(request(&node, Method::GET, "/orders", &format!("sid=user{n}"))));
+    let loading = (0..8).map(|n| send(request(&node, Method::GET, "/orders", &format!("sid=user{n}"))));
     let _loading = tokio::spawn(join_all(loading));
     eventually_eq("the queue", 8.0, waiting).await;
     let _checkout = tokio::spawn(send(node.http.get(node.url("/checkout/")).header("Cookie", "sid=ann")));
     eventually_eq("the queue", 9.0, waiting).await;
     turns.add_permits(1);
-    assert_eq!(eventually("the next call", async || asked.lock().get(1).cloned()).await, "sid=ann");
+    let next = eventually("the next call", async || shop.origin.seen().into_iter().nth(1)).await;
+    assert_eq!(next.headers["cookie"], "sid=ann");
 }
 
 #[tokio::test]

@@ -94,3 +94,16 @@ async fn origin_below_its_capacity_never_shows_the_room() {
     };
     join_all((0..400).map(visit)).await;
 }
+
+#[tokio::test]
+async fn with_the_bound_and_the_room_off_every_request_goes_to_the_origin() {
+    let origin = origin_of(Arc::new(Semaphore::new(0)));
+    let node = before(&origin, json!({"site": {"concurrency": "off", "room": {"admit": "off"}}})).await;
+    let mut wires = Vec::new();
+    for n in 0..200 {
+        wires.push(Wire::to(&node).await);
+        wires[n].send(head(&format!("GET /0/{n}"), &[PAGE_VIEW])).await;
+    }
+    eventually_eq("the requests at the origin", 200, async || origin.seen().len()).await;
+    assert_eq!(node.metric("origin_queue", &[]).await, 0.0);
+}

@@ -160,6 +160,23 @@ async fn gateways_let_visitors_in_by_order_of_arrival_with_no_write_for_each() {
 }
 
 #[tokio::test]
+async fn redis_gets_far_fewer_commands_than_there_are_waiting_visitors() {
+    let (origin, store) = (shop(), Store::redis());
+    let node = Node::start(store.config(merged(admitting("1/h", &origin), json!({"limits": {"ip": "off"}})))).await;
+    fill(&node).await;
+    let redis = store.redis.as_ref().unwrap();
+    let commands = || redis.info("total_commands_processed").unwrap().parse::<f64>().unwrap();
+    let (before, started, mut wire) = (commands(), std::time::Instant::now(), Wire::to(&node).await);
+    for _ in 0..5000 {
+        let reply = wire.ask(head("GET /", &[PAGE_VIEW])).await;
+        assert!(is_waiting(&reply) && reply.header("set-cookie").is_some());
+    }
+    // An idle process may send 200 a second.
+    let extra = commands() - before - 200.0 * started.elapsed().as_secs_f64();
+    assert!(extra < 500.0, "{extra} commands");
+}
+
+#[tokio::test]
 async fn room_goes_on_without_redis() {
     let (origin, mut store) = (shop(), Store::redis());
     let node = Node::start(store.config(admitting("1/s", &origin))).await;
