@@ -7,6 +7,7 @@ use super::redis::client::RedisClient;
 use super::redis::fleet_limits::Throttled;
 use super::{Backend, Store};
 use crate::batch::{Batcher, in_groups};
+use crate::clock;
 use crate::config::Config;
 use crate::domain::catalogue::Product;
 use crate::domain::entries::{Entrant, Entry};
@@ -94,7 +95,7 @@ impl Store {
             }
         };
         if matches!(outcome, Outcome::Ordered { .. }) {
-            live.view.add_buyer(&purchase.product, &purchase.user);
+            live.view.add_sale(&purchase.product, &purchase.user, clock::steady_ns());
         }
         Ok(outcome)
     }

@@ -48,6 +48,8 @@ pub struct View {
     cells: Box<[Cell]>,
     left: AtomicI64,
     unpaid: AtomicI64,
+    /// When this gateway last sold a unit.
+    sold_ns: AtomicU64,
     buyers: BuyerFilter,
     trusted_until_ns: [AtomicU64; PARTITIONS],
     pause: AtomicI64,
@@ -97,6 +99,7 @@ impl View {
                 .collect(),
             left: 0.into(),
             unpaid: 0.into(),
+            sold_ns: 0.into(),
             buyers: BuyerFilter::new(BuyerFilter::words_for(catalogue)),
             trusted_until_ns: Default::default(),
             pause: 0.into(),
@@ -169,6 +172,13 @@ impl View {
         self.may_hold(ANY_PRODUCT, user)
     }
 
+    /// Whether any order may be unpaid. A sale of this gateway's counts at once, ahead of the follower.
+    pub fn may_have_unpaid(&self) -> bool {
+        let after_sale_ns = self.sold_ns.load(Relaxed) + time::nanos(TRUST);
+        let has_read_sale = |partition: usize| self.trusted_until_ns[partition].load(Acquire) > after_sale_ns;
+        !self.layout.partitions().all(has_read_sale) || self.unpaid.load(Relaxed) > 0
+    }
+
     /// Whether every order that the store had a moment ago is known.
     pub fn is_current(&self, now: Now) -> bool {
         self.layout.partitions().all(|partition| self.trusted_until_ns[partition].load(Acquire) > now.steady_ns)
@@ -209,6 +219,12 @@ impl View {
     pub fn add_buyer(&self, product: &str, user: &str) {
         let both = self.buyers.bits(product, user).chain(self.buyers.bits(ANY_PRODUCT, user));
         both.for_each(|(word, bits)| _ = word.fetch_or(bits, Release));
+    }
+
+    /// For a sale of this gateway's.
+    pub fn add_sale(&self, product: &str, user: &str, now_ns: u64) {
+        self.sold_ns.fetch_max(now_ns, Relaxed);
+        self.add_buyer(product, user);
     }
 
     fn cell(&self, product: &str, bucket: u8) -> Option<&Cell> {
@@ -293,5 +309,27 @@ impl BuyerFilter {
             let spread = self.hasher.hash_one((hash, word));
             (&self.words[word], (0..Self::BITS_PER_WORD).fold(0, |bits, at| bits | 1 << (spread >> (6 * at) & 63)))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn own_sale_counts_as_unpaid_until_the_follower_has_read_it() {
+        let id = ProductId::new("phone").unwrap();
+        let layout = Layout::new("launch", false, [(&id, 1)].into_iter());
+        let product =
+            Product { id, stock: 1, per_user: 1, price: 0, has_price: false, name: None, buckets: 1, first_cell: 0 };
+        let view = View::new(&Arc::new(Catalogue::new(vec![product]).unwrap()), &layout);
+        let read_store_at = |asked_ns| layout.partitions().for_each(|partition| view.caught_up(partition, asked_ns));
+        read_store_at(10);
+        assert!(!view.may_have_unpaid());
+        view.add_sale("phone", "ann", 30);
+        read_store_at(20);
+        assert!(view.may_have_unpaid());
+        read_store_at(40);
+        assert!(!view.may_have_unpaid());
     }
 }

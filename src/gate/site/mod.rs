@@ -92,7 +92,7 @@ impl Gate {
         request.recall_session();
         let is_holder = |user: &str| {
             let mut views = rules.live_sales.values().map(|live| &live.view);
-            views.any(|view| view.may_hold_any(user) && view.total().is_none_or(|level| level.unpaid))
+            views.any(|view| view.may_hold_any(user) && view.may_have_unpaid())
         };
         let now_us = now.wall.unsigned_abs() * 1000;
         if let Some(user) = request.verified_user_if(is_holder) {
