@@ -139,7 +139,16 @@ impl Judge<'_> {
             return no_change(Outcome::Unchanged);
         }
         let mut changes = match &current {
-            Some(current) => self.check(&new, current).await?,
+            Some(current) => match self.check(&new, current).await {
+                // The checks read the history again, so a refusal may rest on a revision that came meanwhile.
+                Err(error)
+                    if !error.is::<StoreError>()
+                        && current_revision(self.ledger).await?.is_some_and(|now| now.number > number) =>
+                {
+                    return Ok(None);
+                }
+                checked => checked?,
+            },
             None => Vec::new(),
         };
         if changes.len() > MOST_CHANGE_LINES {

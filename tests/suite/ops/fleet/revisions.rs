@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::future::join_all;
+
 use super::{deny, fleet, stock};
 use crate::harness::*;
 use crate::store::shop::*;
@@ -123,6 +125,23 @@ async fn an_edit_that_would_undo_a_later_change_takes_force() {
     fleet.worker.cli(&["reload", "--force"]).await.ok();
     fleet.await_revision(4).await;
     fleet.gateways[1].buyer("bob").ask_token().await.ok();
+}
+
+#[tokio::test]
+async fn one_edit_reloaded_on_every_process_at_once_is_one_revision() {
+    let database = Database::postgres();
+    // A long list keeps one worker judging while the other publishes.
+    let bots: Vec<_> = (0..2000).map(|n| format!("bot{n}")).collect();
+    let (fleet, _redis) = fleet(3, json!({"ledger": database.url(), "threads": 2, "deny": {"users": bots}})).await;
+    let unplaced = json!({"listen": null, "admin": {"listen": null}});
+    let second = Node::start_as("worker", merged(fleet.worker.config.clone(), unplaced)).await;
+    let mut nodes: Vec<_> = fleet.gateways.into_iter().chain([fleet.worker, second]).collect();
+    for revision in 2..20 {
+        nodes.iter_mut().for_each(|node| node.patch(stock(20 + revision)));
+        for reply in join_all(nodes.iter().map(Node::reload)).await {
+            assert_eq!(reply.ok()["revision"], revision);
+        }
+    }
 }
 
 #[tokio::test]
