@@ -2,11 +2,12 @@
 # Shows that the chaos checker catches faults. Takes one safeguard at a time out of a scratch copy of the
 # source, and expects the chaos run to fail on that binary, naming the promise that the safeguard keeps.
 #
-#   scripts/mutants.sh [SEEDS]    # default 1-21; each mutant runs three at a time, until it is caught
+#   scripts/mutants.sh [SEEDS]    # default 1-100; each mutant runs three at a time, until it is caught
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-seeds=${1:-1-21}
+# Only about one seed in seven makes Redis admit more than the stock, which the first mutant needs.
+seeds=${1:-1-100}
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 scratch=$target/mutants
 
