@@ -66,9 +66,7 @@ async fn places_survive_flushall_before_and_after_the_draw() {
 
     flush();
     assert_eq!(node.buyer("late").enter().await.place().await, 21);
-    let fresh =
-        Node::start_as("gateway", merged(node.config.clone(), json!({"listen": null, "admin": {"listen": null}})))
-            .await;
+    let fresh = Node::start_as("gateway", node.config_without_addresses()).await;
     assert_eq!(places(&enter_all(&fresh.buyers("user", 20)).await).await, drawn);
     assert_eq!(places(&entrants).await, drawn);
     assert_eq!(fresh.draw_record().await["seed_hash"], promised);

@@ -100,6 +100,11 @@ impl Node {
         node
     }
 
+    /// For another process, which needs ports of its own.
+    pub fn config_without_addresses(&self) -> Value {
+        merged(self.config.clone(), json!({"listen": null, "admin": {"listen": null}}))
+    }
+
     pub fn dir(&self) -> &Path {
         self.dir.path()
     }

@@ -165,14 +165,13 @@ async fn redis_gets_far_fewer_commands_than_there_are_waiting_visitors() {
     let node = Node::start(store.config(merged(admitting("1/h", &origin), json!({"limits": {"ip": "off"}})))).await;
     fill(&node).await;
     let redis = store.redis.as_ref().unwrap();
-    let commands = || redis.info("total_commands_processed").unwrap().parse::<f64>().unwrap();
-    let (before, started, mut wire) = (commands(), std::time::Instant::now(), Wire::to(&node).await);
+    let (before, started, mut wire) = (redis.commands_processed(), std::time::Instant::now(), Wire::to(&node).await);
     for _ in 0..5000 {
         let reply = wire.ask(head("GET /", &[PAGE_VIEW])).await;
         assert!(is_waiting(&reply) && reply.header("set-cookie").is_some());
     }
     // An idle process may send 200 a second.
-    let extra = commands() - before - 200.0 * started.elapsed().as_secs_f64();
+    let extra = redis.commands_processed() - before - 200.0 * started.elapsed().as_secs_f64();
     assert!(extra < 500.0, "{extra} commands");
 }
 

@@ -99,6 +99,11 @@ impl Redis {
         info.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.to_owned()))
     }
 
+    /// Commands inside scripts count too.
+    pub fn commands_processed(&self) -> f64 {
+        self.info("total_commands_processed").unwrap().parse().unwrap()
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.process.as_ref().unwrap().signal(signal);
     }

@@ -4,13 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::*;
 
-/// Commands inside scripts count too.
 async fn await_quiet(redis: &Redis, most_per_second: f64) {
-    let commands = || redis.info("total_commands_processed").unwrap().parse::<f64>().unwrap();
     within(Duration::from_secs(120), "Redis is quiet", async || {
-        let (before, started) = (commands(), Instant::now());
+        let (before, started) = (redis.commands_processed(), Instant::now());
         tokio::time::sleep(Duration::from_secs(3)).await;
-        let rate = (commands() - before) / started.elapsed().as_secs_f64();
+        let rate = (redis.commands_processed() - before) / started.elapsed().as_secs_f64();
         if rate <= most_per_second { Ok(()) } else { Err(rate.to_string()) }
     })
     .await;

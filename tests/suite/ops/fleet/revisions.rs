@@ -84,10 +84,9 @@ async fn a_start_or_a_reload_on_an_old_file_undoes_nothing() {
         assert!(node.cli(&["status"]).await.ok().stdout.contains("equals the earlier revision 1"));
     }
     // A new machine has no copy of its own to go by.
-    let unplaced = json!({"listen": null, "admin": {"listen": null}});
     let newcomer = Node::start(merged(
-        fleet.worker.config.clone(),
-        merged(unplaced, json!({"data_dir": fleet.worker.dir().join("data")})),
+        fleet.worker.config_without_addresses(),
+        json!({"data_dir": fleet.worker.dir().join("data")}),
     ))
     .await;
     fleet.worker.sell_the_rest(&newcomer, 10).await;
@@ -133,8 +132,7 @@ async fn one_edit_reloaded_on_every_process_at_once_is_one_revision() {
     // A long list keeps one worker judging while the other publishes.
     let bots: Vec<_> = (0..2000).map(|n| format!("bot{n}")).collect();
     let (fleet, _redis) = fleet(3, json!({"ledger": database.url(), "threads": 2, "deny": {"users": bots}})).await;
-    let unplaced = json!({"listen": null, "admin": {"listen": null}});
-    let second = Node::start_as("worker", merged(fleet.worker.config.clone(), unplaced)).await;
+    let second = Node::start_as("worker", fleet.worker.config_without_addresses()).await;
     let mut nodes: Vec<_> = fleet.gateways.into_iter().chain([fleet.worker, second]).collect();
     for revision in 2..20 {
         nodes.iter_mut().for_each(|node| node.patch(stock(20 + revision)));
@@ -162,8 +160,8 @@ async fn another_machines_reload_does_not_bring_back_what_was_rolled_back() {
 async fn a_process_whose_authorities_changed_on_the_disk_still_follows_the_fleet() {
     let authority = Authority::generate();
     let (mut fleet, _redis) = fleet(1, json!({})).await;
-    let unplaced = json!({"listen": null, "admin": {"listen": null}, "site": {"ca": authority.ca}});
-    let trusting = Node::start_as("gateway", merged(fleet.worker.config.clone(), unplaced)).await;
+    let rules = merged(fleet.worker.config_without_addresses(), json!({"site": {"ca": authority.ca}}));
+    let trusting = Node::start_as("gateway", rules).await;
     std::fs::write(&authority.ca, std::fs::read(&authority.ca).unwrap().repeat(2)).unwrap();
     fleet.gateways[0].publish(deny("bob")).await;
     eventually_eq("its revision", json!(2), async || trusting.revision().await).await;
