@@ -3,7 +3,7 @@ import js from "@eslint/js";
 import globals from "globals";
 
 export default [
-  { ignores: ["target/", "src/web/vendor/"] },
+  { ignores: ["target/", "src/web/vendor/", "src/web/dist/"] },
   js.configs.recommended,
   {
     rules: {

@@ -21,14 +21,14 @@ fn asset((content_type, text): (&'static str, &'static str)) -> Option<Asset> {
     Some(Asset { content_type, text })
 }
 
-/// The scripts are made by `build.rs`.
+/// The scripts are made by `scripts/bundle.js`.
 pub fn widget(name: &str) -> Option<Asset> {
     asset(match name {
         "dropgate.css" => (CSS, include_str!("widget/dropgate.css")),
-        "dropgate.js" => (JS, include_str!(concat!(env!("OUT_DIR"), "/dropgate.js"))),
-        "pow.js" => (JS, include_str!(concat!(env!("OUT_DIR"), "/pow.js"))),
-        "check.js" => (JS, include_str!(concat!(env!("OUT_DIR"), "/check.js"))),
-        "draw.js" => (JS, include_str!(concat!(env!("OUT_DIR"), "/draw.js"))),
+        "dropgate.js" => (JS, include_str!("dist/dropgate.js")),
+        "pow.js" => (JS, include_str!("dist/pow.js")),
+        "check.js" => (JS, include_str!("dist/check.js")),
+        "draw.js" => (JS, include_str!("dist/draw.js")),
         _ => return None,
     })
 }

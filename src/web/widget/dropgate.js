@@ -1,4 +1,4 @@
-// The <drop-gate> element. build.rs joins it to the other scripts of this folder (but check.js
+// The <drop-gate> element. scripts/bundle.js joins it to the other scripts of this folder (but check.js
 // and jobs/), and to its style sheet as STYLES, inside one function, so the page gains no global name.
 
 /** @typedef {(challenge: {siteKey: string | null, container: HTMLElement, signal: AbortSignal}) => string | Promise<string>} CaptchaHook */
@@ -7,7 +7,7 @@ const DEFAULT_COOLDOWN_S = 5;
 
 // A constructed sheet needs no request, and no leave from the page's security policy.
 const sheet = new CSSStyleSheet();
-// @ts-expect-error: build.rs defines STYLES.
+// @ts-expect-error: scripts/bundle.js defines STYLES.
 sheet.replaceSync(STYLES);
 
 /** @type {Map<DropGate, string>} what elements want the tab's title to say */
