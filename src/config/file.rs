@@ -130,6 +130,7 @@ section!(Route {
     orders: Option<Text>,
     #[serde(default)] holders_only: bool,
     room: Option<Off>,
+    missing: Option<String>,
 });
 section!(Cache {
     size: Option<Size> = None,

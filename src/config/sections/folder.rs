@@ -3,7 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use percent_encoding::percent_decode_str;
 
+use crate::config::routes::Routes;
 use crate::config::source::Source;
 
 /// Pages that visitors are shown anyway.
@@ -50,6 +52,23 @@ impl Folder {
         }
         Ok(root)
     }
+}
+
+pub(in crate::config) fn check_missing_pages(folder: Option<&Folder>, routes: &Routes) -> Result<()> {
+    for (route, page) in routes.iter().filter_map(|route| Some((route, route.missing.as_ref()?))) {
+        let key = format!("site.routes: `missing: {page}`");
+        let folder = folder.with_context(|| format!("{key} needs a folder as `origin`"))?;
+        let is_path = page.parse::<http::Uri>().is_ok_and(|uri| uri.path() == page) && page.starts_with('/');
+        ensure!(is_path && !page.contains("/."), "{key} is not the address of a page, such as /index.html");
+        let file = folder
+            .root()
+            .context("origin")?
+            .join(&*percent_decode_str(page.trim_start_matches('/')).decode_utf8_lossy());
+        ensure!(file.is_file(), "{key}: there is no such file in {}", folder.path.display());
+        let own = routes.find(page.as_bytes());
+        ensure!(!own.holders_only || std::ptr::eq(own, route), "{key}: that page is only for holders");
+    }
+    Ok(())
 }
 
 /// The end of the path need not exist yet.

@@ -22,6 +22,8 @@ pub struct Route {
     pub orders: Option<SaleId>,
     pub holders_only: bool,
     pub skips_room: bool,
+    /// The page of a folder that stands in for files that are not there.
+    pub missing: Option<String>,
 }
 
 /// Longest first, and then the route of every other path.
@@ -31,7 +33,7 @@ impl Routes {
     pub(in crate::config) fn build(written: Vec<file::Route>, sales: &[file::Sale]) -> Result<Routes> {
         ensure!(written.len() <= MOST_ROUTES, "site.routes: at most {MOST_ROUTES} are allowed");
         let mut routes: Vec<Route> = Vec::new();
-        for file::Route { path, cache, orders, holders_only, room } in written {
+        for file::Route { path, cache, orders, holders_only, room, missing } in written {
             let key = format!("site.routes: `{path}`");
             ensure!(
                 path.starts_with('/') && !path.contains(['?', '*']) && is_plain(path.as_bytes()),
@@ -53,6 +55,7 @@ impl Routes {
                 orders: orders.and_then(|sale| SaleId::new(&sale.0)),
                 holders_only,
                 skips_room: room.is_some(),
+                missing,
             });
         }
         routes.sort_by_key(|route| std::cmp::Reverse(route.path.len()));

@@ -9,7 +9,7 @@ use http::HeaderValue;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use crate::config::folder::Folder;
+use crate::config::folder::{Folder, check_missing_pages};
 use crate::config::routes::Routes;
 use crate::config::source::Source;
 use crate::config::template::Template;
@@ -81,6 +81,7 @@ impl Site {
         if folder.is_some() {
             routes.share_unguarded();
         }
+        check_missing_pages(folder.as_ref(), &routes)?;
         let urls = origins.iter().filter(|_| folder.is_none());
         Ok(Site {
             origins: urls.map(origin).collect::<Result<_>>().context("origin")?,

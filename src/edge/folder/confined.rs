@@ -14,6 +14,12 @@ use tower_http::services::fs::{Backend, TokioBackend, TokioFile};
 pub struct Confined(pub Arc<Path>);
 
 impl Confined {
+    /// What the path of a URL names.
+    pub async fn find(&self, path: &str) -> Option<(PathBuf, Metadata)> {
+        let name = percent_encoding::percent_decode_str(path).decode_utf8().ok()?;
+        self.resolve(&self.0.join(name.trim_start_matches('/'))).await.ok()
+    }
+
     /// Both the name and what its links lead to must be public.
     async fn resolve(&self, path: &Path) -> io::Result<(PathBuf, Metadata)> {
         let missing = || io::Error::from(io::ErrorKind::NotFound);

@@ -1,79 +1,84 @@
-//! Answers a request from the folder. `ServeDir` does index files, types, ranges and validators.
+//! Finds the file that answers a request.
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::Result;
-use axum::body::Body;
-use axum::response::{IntoResponse, Response};
+use axum::response::{IntoResponse, Redirect, Response};
 use http::request::Parts;
-use http::{HeaderValue, Request, StatusCode, header};
+use http::{HeaderValue, Method, Request, StatusCode, header};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tower_http::services::ServeDir;
 
 use super::confined::Confined;
+use super::send::send;
+use crate::config::Config;
 use crate::config::folder::Folder;
+use crate::config::routes::Routes;
 
 const NOT_FOUND_PAGE: &str = "/404.html";
 
-pub async fn reply(folder: Arc<Folder>, ttl: Duration, request: Request<Incoming>) -> Result<Response, Infallible> {
+pub async fn reply(
+    folder: Arc<Folder>,
+    config: Arc<Config>,
+    request: Request<Incoming>,
+) -> Result<Response, Infallible> {
     let (head, mut body) = request.into_parts();
     // The proxy would take a pipe that closes in mid-upload for a failed origin.
     while let Some(Ok(_)) = body.frame().await {}
     let is_guarded = head.headers.contains_key("x-drop-orders");
-    let mut reply = match find(folder, head).await {
+    let mut reply = match find(folder, &config.site.routes, head).await {
         Ok(reply) => reply,
         Err(error) => {
             tracing::warn!("origin: {error:#}");
             return Ok(StatusCode::SERVICE_UNAVAILABLE.into_response());
         }
     };
-    let sharing = if is_guarded { "private, no-cache".into() } else { format!("public, max-age={}", ttl.as_secs()) };
+    let life = config.cache.ttl.0.as_secs();
+    let sharing = if is_guarded { "private, no-cache".into() } else { format!("public, max-age={life}") };
     reply.headers_mut().extend(HeaderValue::try_from(sharing).map(|value| (header::CACHE_CONTROL, value)));
     reply.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     Ok(reply)
 }
 
-async fn find(folder: Arc<Folder>, mut head: Parts) -> Result<Response> {
+async fn find(folder: Arc<Folder>, routes: &Routes, head: Parts) -> Result<Response> {
+    if head.method != Method::GET && head.method != Method::HEAD {
+        return Ok((StatusCode::METHOD_NOT_ALLOWED, [(header::ALLOW, "GET,HEAD")]).into_response());
+    }
     let root = Confined(tokio::task::spawn_blocking(move || folder.root()).await??.into());
+    let path = head.uri.path();
     // The redirect that adds a slash to `//name` would lead to another host.
-    if head.uri.path().starts_with("//") {
+    if path.starts_with("//") {
         return not_found(&root).await;
     }
-    let mut reply = serve(&root, &head).await?;
-    // `ServeDir` ignores `If-Range`, and a resumed download would join two versions (RFC 9110, section 13.1.5).
-    let validators = [header::ETAG, header::LAST_MODIFIED].map(|name| reply.headers().get(name).cloned());
-    if head.headers.get(header::IF_RANGE).is_some_and(|seen| !validators.contains(&Some(seen.clone()))) {
-        head.headers.remove(header::RANGE);
-        reply = serve(&root, &head).await?;
-    }
-    match reply.status() {
-        StatusCode::NOT_FOUND => return not_found(&root).await,
-        // Unlike a temporary redirect, this one is cached.
-        StatusCode::TEMPORARY_REDIRECT => *reply.status_mut() = StatusCode::PERMANENT_REDIRECT,
-        _ => {}
-    }
-    Ok(reply)
-}
-
-async fn serve(root: &Confined, head: &Parts) -> Result<Response> {
-    use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
-    let mut files = ServeDir::with_backend(&root.0, root.clone()).ignore_multi_range_requests(true);
-    match files.try_call(Request::from_parts(head.clone(), Body::empty())).await {
-        Err(error) if matches!(error.kind(), NotFound | PermissionDenied | NotADirectory) => {
-            Ok(StatusCode::NOT_FOUND.into_response())
+    let route = routes.find(path.as_bytes());
+    // A guard on `/prize.html` has not seen a request for `/prize`.
+    let is_allowed = |page: &&str| {
+        let own = routes.find(page.as_bytes());
+        !own.holders_only || std::ptr::eq(own, route)
+    };
+    let (index, page) = (format!("{path}index.html"), format!("{path}.html"));
+    let names = if path.ends_with('/') { [Some(&*index), None] } else { [Some(path), Some(&*page).filter(is_allowed)] };
+    for name in names.into_iter().flatten() {
+        if let Some(reply) = send(&root, name, &head).await? {
+            return Ok(reply);
         }
-        served => Ok(served?.map(Body::new)),
     }
+    if !path.ends_with('/') && root.find(path).await.is_some_and(|(_, metadata)| metadata.is_dir()) {
+        let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        return Ok(Redirect::permanent(&format!("{path}/{query}")).into_response());
+    }
+    if let Some(page) = &route.missing
+        && let Some(reply) = send(&root, page, &head).await?
+    {
+        return Ok(reply);
+    }
+    not_found(&root).await
 }
 
 async fn not_found(root: &Confined) -> Result<Response> {
-    let mut page = serve(root, &Request::get(NOT_FOUND_PAGE).body(())?.into_parts().0).await?;
-    if page.status() != StatusCode::OK {
-        page = "Not found\n".into_response();
-    }
+    let page = send(root, NOT_FOUND_PAGE, &Request::new(()).into_parts().0).await?;
+    let mut page = page.unwrap_or_else(|| "Not found\n".into_response());
     *page.status_mut() = StatusCode::NOT_FOUND;
     // They are the page's, and a 304 to them would hide a file that has appeared since.
     for name in [header::ETAG, header::LAST_MODIFIED, header::ACCEPT_RANGES] {

@@ -2,12 +2,13 @@
 
 mod confined;
 mod files;
+mod send;
+mod version;
 
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use hyper_util::rt::TokioIo;
@@ -23,27 +24,33 @@ use crate::config::folder::Folder;
 
 const PIPE_BYTES: usize = 32 << 10;
 
-pub fn peer(config: &Config, folder: &Arc<Folder>) -> Box<HttpPeer> {
+pub fn peer(config: &Arc<Config>, folder: &Arc<Folder>) -> Box<HttpPeer> {
     // The address is never dialled.
     let mut peer = HttpPeer::new(std::net::SocketAddr::from(([0, 0, 0, 0], 0)), false, String::new());
-    peer.options.custom_l4 = Some(Arc::new(Server { folder: folder.clone(), ttl: config.cache.ttl.0 }));
+    peer.options.custom_l4 = Some(Arc::new(Server { folder: folder.clone(), config: config.clone() }));
     peer.options.read_timeout = Some(config.timeouts.origin.0);
     peer.options.write_timeout = Some(config.timeouts.origin.0);
     Box::new(peer)
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Server {
     folder: Arc<Folder>,
-    ttl: Duration,
+    config: Arc<Config>,
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.folder.fmt(formatter)
+    }
 }
 
 #[async_trait]
 impl L4Connect for Server {
     /// Each pipe carries one request, as Pingora can pool only real sockets.
     async fn connect(&self, _: &SocketAddr) -> pingora::Result<Stream> {
-        let ((near, far), Server { folder, ttl }) = (tokio::io::duplex(PIPE_BYTES), self.clone());
-        let service = hyper::service::service_fn(move |request| files::reply(folder.clone(), ttl, request));
+        let ((near, far), Server { folder, config }) = (tokio::io::duplex(PIPE_BYTES), self.clone());
+        let service = hyper::service::service_fn(move |request| files::reply(folder.clone(), config.clone(), request));
         let mut http = hyper::server::conn::http1::Builder::new();
         // Pingora takes as many headers.
         http.keep_alive(false).max_headers(300).max_buf_size(4 * PIPE_BYTES);

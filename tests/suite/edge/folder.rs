@@ -32,7 +32,10 @@ async fn folder_has_index_files_types_and_a_page_for_what_is_missing() {
         ("/bare/a.js", "text/javascript", "js"),
     ] {
         let reply = node.get(path).await.ok();
-        assert_eq!((reply.header("content-type"), reply.text.as_str()), (Some(kind), text));
+        assert_eq!(
+            (reply.header("content-type"), reply.text.as_str()),
+            (Some(&*format!("{kind}; charset=utf-8")), text)
+        );
     }
     let moved = node.get("/sale?size=42").await;
     assert_eq!((moved.status, moved.header("location")), (308, Some("/sale/?size=42")));
@@ -64,6 +67,102 @@ async fn ranges_and_validators_work_for_cached_files_and_for_those_too_large() {
         assert_eq!(get_with(&node, path, &[("range", "bytes=5000000-")]).await.status, 416);
         let head = send(node.http.head(node.url(path))).await.ok();
         assert_eq!(head.header("content-length"), Some(content.len().to_string().as_str()));
+    }
+}
+
+#[tokio::test]
+async fn range_that_does_not_apply_gets_the_whole_file_and_preconditions_hold() {
+    let large = "0123456789".repeat(10_000);
+    let node = serve(&[("large.txt", &large), ("empty.txt", "")], json!({"cache": {"max_object": "64KiB"}})).await;
+    for range in ["items=0-1", "bytes=-5000000", "bytes=0-5000000", "BYTES=0-", "bytes=a-b", "bytes=0-1,4-5"] {
+        let reply = get_with(&node, "/large.txt", &[("range", range)]).await;
+        assert!(matches!(reply.status, 200 | 206) && reply.text == large, "{range}: {}", reply.status);
+    }
+    assert_eq!(get_with(&node, "/large.txt", &[("range", "bytes=-3")]).await.text, "789");
+    assert_eq!(get_with(&node, "/empty.txt", &[("range", "bytes=-3")]).await.status, 200);
+    let tag = node.get("/large.txt").await.header("etag").unwrap().to_owned();
+    for (name, value, status) in [
+        ("if-match", tag.as_str(), 200),
+        ("if-match", "\"old\"", 412),
+        ("if-unmodified-since", "Sat, 01 Jan 2000 00:00:00 GMT", 412),
+    ] {
+        assert_eq!(get_with(&node, "/large.txt", &[(name, value)]).await.status, status, "{name}: {value}");
+    }
+}
+
+#[tokio::test]
+async fn page_is_found_without_its_ending_but_not_past_a_guard() {
+    let files = [("terms.html", "terms"), ("terms/eu.html", "eu"), ("v1.2.html", "notes"), ("prize.html", "won")];
+    let routes = json!([{"path": "/prize.html", "orders": SALE, "holders_only": true}]);
+    let node = serve(&files, json!({"site": {"routes": routes}})).await;
+    for (path, text) in [("/terms", "terms"), ("/terms?lang=de", "terms"), ("/terms/eu", "eu"), ("/v1.2", "notes")] {
+        let reply = node.get(path).await.ok();
+        assert_eq!((reply.text.as_str(), reply.header("content-type")), (text, Some("text/html; charset=utf-8")));
+    }
+    for path in ["/prize", "/%70rize", "/./prize"] {
+        assert_eq!(Wire::once(&node, head(&format!("GET {path}"), &[])).await.status, 404, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn only_text_that_is_utf_8_is_said_to_be() {
+    let node = serve(&[("notes.txt", "Größe"), ("logo.png", "png")], json!({})).await;
+    node.write("public/old.html", b"<meta charset=latin1>Gr\xf6\xdfe");
+    for (path, kind) in
+        [("/notes.txt", "text/plain; charset=utf-8"), ("/old.html", "text/html"), ("/logo.png", "image/png")]
+    {
+        assert_eq!(send(node.http.head(node.url(path))).await.ok().header("content-type"), Some(kind));
+    }
+}
+
+#[tokio::test]
+async fn builds_with_one_date_and_one_length_are_told_apart_by_their_content() {
+    let mut node = site(&[], json!({"origin": "./current", "cache": {"ttl": "1s"}}));
+    let dir = node.dir().to_owned();
+    let release = |build: &str, text: &str| {
+        fs::create_dir(dir.join(build)).unwrap();
+        for (name, content) in [("index.html", text), ("same.css", "css")] {
+            fs::write(dir.join(build).join(name), content).unwrap();
+            fs::File::open(dir.join(build).join(name)).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+        symlink(build, dir.join("next")).and_then(|()| fs::rename(dir.join("next"), dir.join("current"))).unwrap();
+    };
+    release("first", "49 EUR");
+    node.restart().await;
+    let tag = async |path| node.get(path).await.ok().header("etag").unwrap().to_owned();
+    let (page, style) = (tag("/").await, tag("/same.css").await);
+    release("second", "59 EUR");
+    eventually_eq("the page", "59 EUR".to_owned(), async || node.get("/").await.text).await;
+    assert_eq!(get_with(&node, "/", &[("if-none-match", &page)]).await.ok().text, "59 EUR");
+    assert_eq!(tag("/same.css?uncached").await, style);
+}
+
+#[tokio::test]
+async fn route_gives_its_missing_page_for_what_is_not_there() {
+    let files = [("app/index.html", "app"), ("app/main.js", "js"), ("404.html", "lost")];
+    let routes = json!([{"path": "/app/", "missing": "/app/index.html"}, {"path": "/app/assets/"}]);
+    let node = serve(&files, json!({"site": {"routes": routes}})).await;
+    for (path, status, text) in [
+        ("/app/orders/17?tab=2", 200, "app"),
+        ("/app/orders/", 200, "app"),
+        ("/app/main.js", 200, "js"),
+        ("/app/assets/old.js", 404, "lost"),
+        ("/other", 404, "lost"),
+    ] {
+        let reply = node.get(path).await;
+        assert_eq!((reply.status, reply.text.as_str()), (status, text), "{path}");
+    }
+    let guard = json!({"path": "/app/", "orders": SALE, "holders_only": true});
+    for (origin, page, expected) in [
+        ("./public", "/app/idnex.html", "no such file"),
+        ("./public", "app/index.html", "such as /index.html"),
+        ("./public", "/../dropgate.yaml", "such as /index.html"),
+        ("./public", "/app/index.html", "only for holders"),
+        ("http://127.0.0.1:3000", "/404.html", "needs a folder"),
+    ] {
+        let patch = json!({"origin": origin, "site": {"routes": [{"path": "/", "missing": page}, guard]}});
+        let output = site(&files, patch).cli(&["check"]).await;
+        assert!(output.code == 1 && output.stderr.contains(expected), "{expected}: {output:?}");
     }
 }
 
