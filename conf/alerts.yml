@@ -41,6 +41,12 @@ groups:
         labels: {severity: page}
         annotations: {summary: "Calls to the {{ $labels.store }} store keep failing"}
 
+      - alert: DropgateTaskFailing
+        expr: max by (job, task) (dropgate_task_failing) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations: {summary: "A process keeps failing at {{ $labels.task }}"}
+
       - alert: DropgateQueueLag
         expr: max by (job) (dropgate_queue_age_seconds) > 5
         for: 30s

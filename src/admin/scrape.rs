@@ -22,6 +22,7 @@ pub async fn scrape(State(admin): State<Admin>) -> Result<impl IntoResponse, Api
     page.requests();
     page.site(admin.gateway);
     page.latency();
+    page.tasks();
     page.gateway(admin.gateway);
     let text = prometheus::TextEncoder::new().encode_to_string(&page.0).map_err(anyhow::Error::from)?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
@@ -88,6 +89,13 @@ impl Page {
             &[],
             total(|counts| &counts.visitors_let_in),
         );
+    }
+
+    fn tasks(&mut self) {
+        for (doing, failure) in crate::tasks::failures() {
+            let is_failing = u8::from(failure.is_some()).into();
+            self.add("task_failing", "Whether a background task keeps failing.", &[("task", doing)], is_failing);
+        }
     }
 
     fn latency(&mut self) {

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::{Api, tls};
 use crate::edge::Gateway;
 use crate::semaphore::Semaphore;
-use crate::tasks::{AFTER_FAILURE, Task};
+use crate::tasks::{AFTER_FAILURE, Task, report};
 
 const MOST_CONNECTIONS: usize = 1024;
 /// A client that takes no bytes, or that has vanished, for this long loses its connection.
@@ -32,7 +32,9 @@ impl Server {
         let stopping = stop.clone();
         let accepting = Task::spawn(async move {
             loop {
-                let Ok((stream, _)) = listener.accept().await else {
+                let Some((stream, _)) =
+                    report("accepting on the admin port", listener.accept().await.map_err(Into::into))
+                else {
                     tokio::time::sleep(AFTER_FAILURE).await;
                     continue;
                 };

@@ -11,8 +11,9 @@ use crate::domain::ids::SaleId;
 use crate::domain::layout::PARTITIONS;
 use crate::domain::view::{LineView, View};
 use crate::ledger::Ledger;
-use crate::tasks::AFTER_FAILURE;
+use crate::tasks::{AFTER_FAILURE, report};
 
+pub const FOLLOWING: &str = "following the stock";
 const LOG_PAGE: i64 = 8192;
 
 /// Without Redis there are no buckets, so a product's first holds everything.
@@ -20,10 +21,10 @@ pub async fn follow_ledger(ledger: Arc<Ledger>, view: Arc<View>, sale: SaleId) {
     let mut commits = ledger.commits(&sale);
     let mut cursor = None;
     loop {
-        match read_ledger(&ledger, &view, &sale, &mut cursor).await {
+        match report(FOLLOWING, read_ledger(&ledger, &view, &sale, &mut cursor).await) {
             // A read of the ledger is cheap, so polling never slows down.
-            Ok(()) => pace::rest(commits.changed()).await,
-            Err(error) => failed(&sale, &error).await,
+            Some(()) => pace::rest(commits.changed()).await,
+            None => tokio::time::sleep(AFTER_FAILURE).await,
         }
     }
 }
@@ -61,11 +62,6 @@ async fn read_ledger(ledger: &Ledger, view: &View, id: &SaleId, cursor: &mut Opt
     apply_line(view, id, sale.standing()).await;
     (0..PARTITIONS).for_each(|partition| view.caught_up(partition, asked_ns));
     Ok(())
-}
-
-pub async fn failed(sale: &str, error: &anyhow::Error) {
-    tracing::warn!("following the stock of `{sale}`: {error:#}");
-    tokio::time::sleep(AFTER_FAILURE).await;
 }
 
 /// The places of a large draw take a while to work out, so that runs off the runtime's threads.

@@ -93,14 +93,14 @@ impl Store {
             Backend::Ledger(batchers) => {
                 let (ledger, view, id) = (batchers.ledger.clone(), view.clone(), sale.id.clone());
                 let follow = move || follow::follow_ledger(ledger.clone(), view.clone(), id.clone());
-                vec![Task::spawn(supervise("following the stock", follow))]
+                vec![Task::spawn(supervise(follow::FOLLOWING, follow))]
             }
             Backend::Redis { link, changes, .. } => (sale.terms.layout.partitions())
                 .map(|partition| {
                     let (link, changes, view, id) = (link.clone(), changes.clone(), view.clone(), sale.id.clone());
                     let follow =
                         move || ShelfFollower::run(link.clone(), changes.clone(), view.clone(), id.clone(), partition);
-                    Task::spawn(supervise("following the stock", follow))
+                    Task::spawn(supervise(follow::FOLLOWING, follow))
                 })
                 .collect(),
         };

@@ -8,8 +8,11 @@ use crate::deduct::Store;
 use crate::domain::ids::SaleId;
 use crate::ledger::Ledger;
 use crate::ledger::sales::SaleRow;
+use crate::tasks::report;
 use crate::telemetry::metrics::METRICS;
 
+pub const AUDITING: &str = "auditing the sales";
+/// Also the wait after a failure.
 const FIRST: Duration = Duration::from_secs(2);
 const EVERY: Duration = Duration::from_secs(60);
 /// Of the sales that have not changed since a clean audit, so many are audited again in a round.
@@ -32,14 +35,12 @@ pub async fn run(store: &Store, fleet: Arc<Fleet>) {
     tokio::time::sleep(FIRST).await;
     let mut latest = Vec::new();
     loop {
-        round(store, ledger, &fleet, &mut latest)
-            .await
-            .unwrap_or_else(|error| tracing::warn!("cannot audit: {error:#}"));
+        let is_done = report(AUDITING, round(store, ledger, &fleet, &mut latest).await).is_some();
         METRICS.audit_ok.reset();
         for Audited { sale, is_clean, .. } in latest.iter().filter(|audited| !audited.sale.is_practice()) {
             METRICS.audit_ok.with_label_values(&[sale.as_str()]).set((*is_clean).into());
         }
-        tokio::time::sleep(EVERY).await;
+        tokio::time::sleep(if is_done { EVERY } else { FIRST }).await;
     }
 }
 
@@ -48,6 +49,7 @@ async fn round(store: &Store, ledger: &Ledger, fleet: &Fleet, latest: &mut Vec<A
     let sales = ledger.active_sales().await?;
     latest.retain(|audited| audited.is_clean && sales.iter().any(|sale| audited.is_of(sale)));
     latest.drain(..UNCHANGED_PER_ROUND.min(latest.len()));
+    let mut result = Ok(());
     for sale in &sales {
         if latest.iter().any(|audited| audited.is_of(sale)) {
             continue;
@@ -62,8 +64,8 @@ async fn round(store: &Store, ledger: &Ledger, fleet: &Fleet, latest: &mut Vec<A
                 latest.push(Audited { sale: sale.id.clone(), version: sale.state.version, is_clean: audit.ok });
             }
             Ok(None) => {}
-            Err(error) => tracing::warn!("cannot audit `{}`: {error:#}", sale.id),
+            Err(error) => result = Err(error.context(format!("`{}`", sale.id))),
         }
     }
-    Ok(())
+    result
 }

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use tokio::sync::Mutex;
 
 use crate::admin::Fleet;
@@ -27,16 +28,11 @@ pub fn start(gateway: &'static Gateway, fleet: Arc<Fleet>) -> Arc<Mutex<Tallies>
     let sending = tallies.clone();
     tokio::spawn(repeat("sending tallies", TALLY_EVERY, move || {
         let tallies = sending.clone();
-        async move {
-            tallies.lock().await.send(gateway).await;
-            Ok(())
-        }
+        async move { tallies.lock().await.send(gateway).await }
     }));
-    tokio::spawn(supervise("the audit", move || super::audits::run(&gateway.service.store, fleet.clone())));
-    // An outage is not logged here, since the tasks that move orders log it.
-    tokio::spawn(repeat("following the bans", bans::POLL, move || async move {
-        let _ = gateway.service.store.refresh_bans(&gateway.service.gate.bans).await;
-        Ok(())
+    tokio::spawn(supervise(super::audits::AUDITING, move || super::audits::run(&gateway.service.store, fleet.clone())));
+    tokio::spawn(repeat("following the bans", bans::POLL, move || {
+        gateway.service.store.refresh_bans(&gateway.service.gate.bans)
     }));
     // The allocator would do it at a later free, and a thread that only refuses never frees anything.
     tokio::spawn(repeat("returning memory", RETURN_MEMORY_EVERY, || async {
@@ -51,15 +47,19 @@ pub async fn join_fleet(gateway: &'static Gateway) {
     let name = OrderId::generate(crate::clock::wall());
     let call = move || async move { gateway.service.store.heartbeat(&gateway.rules.load_full().config, name).await };
     let has_company = call().await.unwrap_or(false);
-    tokio::spawn(repeat("the fleet's heartbeat", HEARTBEAT_EVERY, move || async move { call().await.map(drop) }));
+    tokio::spawn(repeat(
+        "sending the fleet's heartbeat",
+        HEARTBEAT_EVERY,
+        move || async move { call().await.map(drop) },
+    ));
     if has_company {
         tokio::time::sleep(ALONE_FOR).await;
     }
 }
 
 impl Tallies {
-    pub async fn send(&mut self, gateway: &Gateway) {
-        let rules = gateway.rules.load_full();
+    pub async fn send(&mut self, gateway: &Gateway) -> Result<()> {
+        let (rules, mut result) = (gateway.rules.load_full(), Ok(()));
         for (id, live) in &rules.live_sales {
             let sheet = live.tally.sheet();
             if sheet.requests.codes.is_empty() || self.sent.get(id) == Some(&sheet) {
@@ -72,9 +72,10 @@ impl Tallies {
                 .await
             {
                 Ok(()) => _ = self.sent.insert(id.clone(), sheet),
-                Err(error) => tracing::warn!("sending the tally of `{id}`: {error:#}"),
+                Err(error) => result = Err(error.context(format!("`{id}`"))),
             }
         }
         self.sent.retain(|id, _| rules.live_sales.contains_key(id));
+        result
     }
 }

@@ -138,7 +138,8 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     }
     tokio::join!(threads.drain(timeout), admin.drain(timeout));
     let closing = async {
-        tokio::join!(async { tallies.lock().await.send(gateway).await }, fleet.leave(gateway));
+        let (sent, ()) = tokio::join!(async { tallies.lock().await.send(gateway).await }, fleet.leave(gateway));
+        sent.unwrap_or_else(|error| tracing::warn!("sending the last tallies: {error:#}"));
         // Background tasks end with the process, and until then find the ledger closed.
         log::hush();
         futures_util::future::OptionFuture::from(gateway.service.store.ledger().map(|ledger| ledger.close())).await;

@@ -103,7 +103,7 @@ impl Services {
                 self.jwks = wanted.map(|(url, every)| {
                     let source = url.clone();
                     let refresh = move || key_set::keep_fresh(jwks, source.clone(), every);
-                    ((url, every), Task::spawn(supervise("refreshing the login keys", refresh)))
+                    ((url, every), Task::spawn(supervise(key_set::REFRESHING, refresh)))
                 });
             }
             prepared.keys.into_iter().for_each(|keys| jwks.set(keys));

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::time::Instant;
 
 use crate::config::keys::{PublicKey, parse_jwks};
 use crate::gate::auth::key_set::KeySet;
 use crate::tasks;
 
+pub const REFRESHING: &str = "refreshing the login keys";
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MOST_BYTES: usize = 1 << 20;
 /// However many unknown keys are named, they cause one fetch in this time.
@@ -33,9 +34,7 @@ pub async fn keep_fresh(set: &KeySet, url: reqwest::Url, every: Duration) {
         if tokio::time::timeout(rest, asked).await.is_ok() {
             may_ask_at = Instant::now() + LEAST_GAP;
         }
-        match fetch(&url).await {
-            Ok(keys) => set.set(keys),
-            Err(error) => tracing::warn!("auth.jwks: the keys stay as they were: {error:#}"),
-        }
+        let fetched = fetch(&url).await.context("auth.jwks: the keys stay as they were");
+        tasks::report(REFRESHING, fetched).into_iter().for_each(|keys| set.set(keys));
     }
 }

@@ -98,6 +98,10 @@ impl<S> Filter<S> for Throttle {
         if HUSHED.load(Relaxed) {
             return false;
         }
+        // All background tasks warn from one place, which bounds each task's lines itself.
+        if event.metadata().target() == "dropgate::tasks" {
+            return true;
+        }
         let window = clock::steady_ns() / WINDOW_NS;
         let mut places = self.0.lock();
         let place = places.entry(event.metadata().callsite()).or_default();

@@ -14,9 +14,10 @@ use crate::deduct::redis::wire::Message;
 use crate::domain::ids::SaleId;
 use crate::domain::order::Purchase;
 use crate::ledger::{Batchers, Submission};
-use crate::tasks::AFTER_FAILURE;
+use crate::tasks::{AFTER_FAILURE, report};
 use crate::telemetry::metrics::METRICS;
 
+pub const CONSUMING: &str = "taking orders to the ledger";
 /// A message that a worker has had this long is given to another.
 const TAKE_OVER_MS: u64 = 2000;
 /// About 4,000 orders.
@@ -40,18 +41,15 @@ pub async fn run(link: Arc<Link>, batchers: Arc<Batchers>, partition: usize, in_
         let rest = if round > 0 && in_use.load(Relaxed) >> partition & 1 == 0 {
             EMPTY_REST
         } else {
-            match drain(&link, &batchers, partition).await {
-                Ok(0) if last_message.elapsed() < EMPTY_REST => BUSY_REST,
-                Ok(0) if last_message.elapsed() < IDLE_AFTER => EMPTY_REST,
-                Ok(0) => IDLE_REST,
-                Ok(bytes) => {
+            match report(CONSUMING, drain(&link, &batchers, partition).await) {
+                Some(0) if last_message.elapsed() < EMPTY_REST => BUSY_REST,
+                Some(0) if last_message.elapsed() < IDLE_AFTER => EMPTY_REST,
+                Some(0) => IDLE_REST,
+                Some(bytes) => {
                     last_message = Instant::now();
                     if bytes >= MOST_BYTES { Duration::ZERO } else { BUSY_REST }
                 }
-                Err(error) => {
-                    tracing::warn!("taking orders to the ledger: {error:#}");
-                    AFTER_FAILURE
-                }
+                None => AFTER_FAILURE,
             }
         };
         tokio::time::sleep(rest).await;

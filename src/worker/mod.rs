@@ -38,11 +38,11 @@ pub fn start(store: &Store) {
     let in_use = Arc::new(AtomicU16::default());
     let (own_link, ledger, used) = (link.clone(), batchers.ledger.clone(), Arc::clone(&in_use));
     let replicate = move || replicator::run(own_link.clone(), changes.clone(), ledger.clone(), used.clone());
-    tokio::spawn(supervise("listing the sales for Redis", replicate));
+    tokio::spawn(supervise(replicator::LISTING, replicate));
     for partition in 0..PARTITIONS {
         let (link, batchers, in_use) = (link.clone(), batchers.clone(), Arc::clone(&in_use));
         let consume = move || consumer::run(link.clone(), batchers.clone(), partition, in_use.clone());
-        tokio::spawn(supervise("taking orders to the ledger", consume));
+        tokio::spawn(supervise(consumer::CONSUMING, consume));
     }
 }
 

@@ -18,7 +18,7 @@ use crate::domain::time::{Millis, Stamp};
 use crate::ledger::log::outbox::{Chain, PAGE, Pending};
 use crate::ledger::log::{LogEntry, LoggedOrder};
 use crate::ledger::{Identity, Ledger};
-use crate::tasks::{AFTER_FAILURE, catch_panic};
+use crate::tasks::{AFTER_FAILURE, Running, catch_panic, report};
 use crate::telemetry::metrics::METRICS;
 
 const IDLE_POLL: Duration = Duration::from_millis(100);
@@ -47,12 +47,11 @@ impl Outbox {
     }
 
     pub async fn run(mut self) {
+        let doing =
+            if self.sink.name() == "kafka" { "sending events to Kafka" } else { "sending events to the webhook" };
+        let _running = Running(doing);
         loop {
-            let name = self.sink.name();
-            let round = catch_panic("sending events", self.round()).await;
-            let rest = round.and_then(|round| {
-                round.inspect_err(|error| tracing::warn!("sending events to the {name}: {error:#}")).ok()
-            });
+            let rest = catch_panic(doing, self.round()).await.and_then(|round| report(doing, round));
             tokio::time::sleep(rest.unwrap_or(AFTER_FAILURE)).await;
         }
     }

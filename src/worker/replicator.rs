@@ -24,14 +24,17 @@ use crate::deduct::redis::scripts::{APPLY, COPY_ENTRIES, PROBE, PUBLISH, RETIRE,
 use crate::deduct::redis::wire;
 use crate::domain::ids::{self, SaleId};
 use crate::domain::layout::{Layout, PARTITIONS};
+use crate::domain::store_error::StoreError;
 use crate::domain::time;
 use crate::domain::view::RESTOCK_DELAY;
 use crate::ledger::Ledger;
 use crate::ledger::log::LogEntry;
 use crate::ledger::sales::SaleRow;
-use crate::tasks::{AFTER_FAILURE, Task, catch_panic};
+use crate::tasks::{AFTER_FAILURE, Task, catch_panic, report};
 use crate::telemetry::metrics::METRICS;
 
+pub const LISTING: &str = "listing the sales for Redis";
+const REPLICATING: &str = "bringing Redis level with the ledger";
 const LOG_PAGE: i64 = 8192;
 /// Keeps one script to a few milliseconds of Redis's time.
 const ENTRIES_PER_CALL: usize = 1024;
@@ -58,42 +61,36 @@ pub async fn run(link: Arc<Link>, changes: Arc<Changes>, ledger: Arc<Ledger>, in
     let backlogs = Backlogs::default();
     loop {
         replicators.retain(|_, (task, _)| !task.is_finished());
-        match ledger.active_sales().await {
-            Ok(sales) => {
-                in_use.store(sales.iter().fold(0, |bits, sale| bits | sale.terms.layout.used), Relaxed);
-                for sale in sales {
-                    let (link, ledger, backlogs) = (link.clone(), ledger.clone(), backlogs.clone());
-                    let entry = replicators.entry(sale.id.clone());
-                    let (changes, listed) = (changes.clone(), (sale.state.version, sale.is_finished(clock::wall())));
-                    let (_, listing) = entry.or_insert_with(|| {
-                        let (listing, listings) = watch::channel(listed);
-                        let pace = Pace::default();
-                        let replicator = Replicator {
-                            link,
-                            ledger,
-                            backlogs,
-                            sale,
-                            balance_at: None,
-                            finished_at: None,
-                            is_erasing: false,
-                            pace,
-                            is_settled: false,
-                        };
-                        // After a panic the task ends, and the next round starts another.
-                        let task = Task::spawn(async move {
-                            if catch_panic("bringing Redis level with the ledger", replicator.run(&changes, listings))
-                                .await
-                                .is_none()
-                            {
-                                tokio::time::sleep(AFTER_FAILURE).await;
-                            }
-                        });
-                        (task, listing)
+        if let Some(sales) = report(LISTING, ledger.active_sales().await) {
+            in_use.store(sales.iter().fold(0, |bits, sale| bits | sale.terms.layout.used), Relaxed);
+            for sale in sales {
+                let (link, ledger, backlogs) = (link.clone(), ledger.clone(), backlogs.clone());
+                let entry = replicators.entry(sale.id.clone());
+                let (changes, listed) = (changes.clone(), (sale.state.version, sale.is_finished(clock::wall())));
+                let (_, listing) = entry.or_insert_with(|| {
+                    let (listing, listings) = watch::channel(listed);
+                    let pace = Pace::default();
+                    let replicator = Replicator {
+                        link,
+                        ledger,
+                        backlogs,
+                        sale,
+                        balance_at: None,
+                        finished_at: None,
+                        is_erasing: false,
+                        pace,
+                        is_settled: false,
+                    };
+                    // After a panic the task ends, and the next round starts another.
+                    let task = Task::spawn(async move {
+                        if catch_panic(REPLICATING, replicator.run(&changes, listings)).await.is_none() {
+                            tokio::time::sleep(AFTER_FAILURE).await;
+                        }
                     });
-                    listing.send_if_modified(|known| std::mem::replace(known, listed) != listed);
-                }
+                    (task, listing)
+                });
+                listing.send_if_modified(|known| std::mem::replace(known, listed) != listed);
             }
-            Err(error) => tracing::warn!("listing the sales: {error:#}"),
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
@@ -137,9 +134,9 @@ impl Replicator {
             (0..PARTITIONS).map(|partition| IdleShelf::new(&self.link, &self.sale.id, partition)).collect();
         loop {
             self.is_settled = false;
-            match self.step().await {
-                Ok(true) => return self.note_backlog(Backlog::default()),
-                Ok(false) if self.is_settled && self.pace.is_idle() => {
+            match report(REPLICATING, self.step().await.with_context(|| format!("`{}`", self.sale.id))) {
+                Some(true) => return self.note_backlog(Backlog::default()),
+                Some(false) if self.is_settled && self.pace.is_idle() => {
                     let used =
                         shelves.iter_mut().enumerate().filter(|(at, _)| self.sale.terms.layout.used >> at & 1 == 1);
                     let mut waits: FuturesUnordered<_> = used.map(|(_, shelf)| shelf.changed(changes, drop)).collect();
@@ -150,11 +147,8 @@ impl Replicator {
                         _ = waits.next() => pace::rest(waits.count()).await,
                     }
                 }
-                Ok(false) => pace::rest(commits.changed()).await,
-                Err(error) => {
-                    tracing::warn!("bringing Redis level with the ledger for `{}`: {error:#}", self.sale.id);
-                    tokio::time::sleep(AFTER_FAILURE).await;
-                }
+                Some(false) => pace::rest(commits.changed()).await,
+                None => tokio::time::sleep(AFTER_FAILURE).await,
             }
         }
     }
@@ -177,7 +171,7 @@ impl Replicator {
 
         // Read after the probes, so that it includes all that a shelf has applied and every message that has left a queue.
         let Ok(read) = tokio::time::timeout(Duration::from_secs(1), self.ledger.sale(&self.sale.id)).await else {
-            bail!("the ledger does not answer");
+            bail!(StoreError::Outage("the ledger does not answer".into()));
         };
         let probed_epoch = self.sale.state.epoch;
         self.sale = read?.context("the sale has left the ledger")?;

@@ -11,13 +11,16 @@ use super::refusals::{Answers, Questions};
 use super::{Fleet, Overview};
 use crate::clock;
 use crate::domain::ids::SaleId;
+use crate::domain::store_error::StoreError;
 use crate::domain::time::{Millis, Stamp};
 use crate::edge::Gateway;
 use crate::ledger::sales::OrderCounts;
+use crate::tasks::{self, TaskFailure};
 use crate::telemetry::counts::REQUESTS;
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::misses::MISSES;
 
+pub(super) const POSTING: &str = "posting this process's state";
 const BOARD: &str = "processes";
 /// For each store. The status matters most while one is down, so it must not wait long.
 pub(super) const TIMEOUT: Duration = Duration::from_millis(700);
@@ -33,6 +36,8 @@ pub struct Posting {
     pub ledger_answers: Option<bool>,
     pub orders: BTreeMap<SaleId, OrderCounts>,
     pub audits: BTreeMap<SaleId, AuditResult>,
+    /// The background tasks that keep failing.
+    pub failures: BTreeMap<String, TaskFailure>,
     pub queue: Value,
     pub questions: Questions,
     pub answers: Answers,
@@ -70,7 +75,8 @@ impl Fleet {
     pub async fn exchange(&self, gateway: &Gateway) -> Overview {
         let (store, own) = (&gateway.service.store, self.posting(gateway).await);
         let message = json!(own).to_string();
-        let heard = timeout(TIMEOUT, store.post(BOARD, self.id.as_str(), &message)).await.ok().and_then(Result::ok);
+        let heard = timeout(TIMEOUT, store.post(BOARD, self.id.as_str(), &message)).await;
+        let heard = tasks::report(POSTING, heard.unwrap_or_else(|_| Err(StoreError::Timeout.into())));
         let redis_answers = store.has_redis().then_some(heard.is_some());
         let mut state = self.state.lock();
         if let Some(heard) = heard {
@@ -111,6 +117,10 @@ impl Fleet {
             ledger_answers: orders.as_ref().map(Option::is_some),
             orders: orders.flatten().unwrap_or_default(),
             audits: state.audits.clone(),
+            failures: tasks::failures()
+                .into_iter()
+                .filter_map(|(doing, failure)| Some((doing.into(), failure?)))
+                .collect(),
             questions: state.questions.clone(),
             answers: state.answers(gateway),
             queue: json!(

@@ -70,7 +70,7 @@ impl Fleet {
 
     pub fn spawn(self: &Arc<Fleet>, gateway: &'static Gateway) {
         let fleet = self.clone();
-        tokio::spawn(repeat("posting this process's state", POST_EVERY, move || {
+        tokio::spawn(repeat(board::POSTING, POST_EVERY, move || {
             let fleet = fleet.clone();
             async move {
                 let overview = fleet.exchange(gateway).await;
@@ -83,10 +83,7 @@ impl Fleet {
         let fleet = self.clone();
         tokio::spawn(repeat("reporting whether buyers are served", POST_EVERY, move || {
             let fleet = fleet.clone();
-            async move {
-                fleet.report_serving(&gateway.service.store).await;
-                Ok(())
-            }
+            async move { fleet.report_serving(&gateway.service.store).await }
         }));
         let fleet = self.clone();
         tokio::spawn(repeat("storing operators' actions", STORE_ACTIONS_EVERY, move || {

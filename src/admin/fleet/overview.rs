@@ -111,7 +111,7 @@ impl Overview {
         alarms.extend(
             failed.map(|(sale, audit)| format!("The counts of {sale} disagree: {}", audit.problems.join("; "))),
         );
-        for Posting { process, ledger_answers, .. } in &self.postings {
+        for Posting { process, ledger_answers, failures, .. } in &self.postings {
             let subject = format!("The {} process at {}", process.role, process.name);
             if process.silent {
                 alarms.extend((!is_redis_down).then(|| format!("{subject} has stopped reporting.")));
@@ -120,6 +120,15 @@ impl Overview {
             let is_cut_off = *ledger_answers == Some(false) && self.ledger() == Health::Up;
             alarms.extend(is_cut_off.then(|| format!("{subject} cannot reach the ledger.")));
             alarms.extend(process.notices.iter().map(|notice| format!("{subject}: {notice}.")));
+            // An outage that has its alarm already would otherwise raise one more for each task.
+            let is_store_down = is_redis_down || *ledger_answers == Some(false);
+            let mut by_cause: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+            for (doing, failure) in failures.iter().filter(|(_, failure)| !(failure.is_outage && is_store_down)) {
+                by_cause.entry(&failure.cause).or_default().push(doing);
+            }
+            alarms.extend(
+                by_cause.iter().map(|(cause, tasks)| format!("{subject} fails at {}: {cause}.", tasks.join(", "))),
+            );
         }
         alarms
     }

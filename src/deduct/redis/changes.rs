@@ -15,8 +15,9 @@ use super::link::Link;
 use super::scripts::SERVER;
 use crate::clock;
 use crate::domain::layout::PARTITIONS;
-use crate::tasks::{Task, supervise};
+use crate::tasks::{Task, report, supervise};
 
+const WATCHING: &str = "watching idle sales";
 /// Well within the time for which a gateway trusts what it knows of the stock.
 const POLL: Duration = Duration::from_millis(300);
 /// In each poll, so many partitions are asked which server has them. Neighbours are on different nodes of a cluster.
@@ -54,7 +55,7 @@ impl Changes {
     pub fn new(link: Arc<Link>) -> Changes {
         let polls = Arc::new(Polls::default());
         let own = polls.clone();
-        let poller = Task::spawn(supervise("watching idle sales", move || poll_all(link.clone(), own.clone())));
+        let poller = Task::spawn(supervise(WATCHING, move || poll_all(link.clone(), own.clone())));
         Changes { polls, _poller: poller }
     }
 
@@ -77,7 +78,7 @@ async fn poll_all(link: Arc<Link>, polls: Arc<Polls>) {
             // Asked even with nobody subscribed, as its answer stands for the server's other partitions too.
             if server.is_none() || turn == partition / SERVERS_PER_POLL {
                 let now: Result<String> = link.run(&SERVER, &key, &[""; 0]).await;
-                if now.is_ok_and(|now| server.replace(now.clone()) != Some(now)) {
+                if report(WATCHING, now).is_some_and(|now| server.replace(now.clone()) != Some(now)) {
                     disrupt();
                 }
             }
@@ -85,12 +86,12 @@ async fn poll_all(link: Arc<Link>, polls: Arc<Polls>) {
                 continue;
             }
             let asked_ns = clock::steady_ns();
-            match link.query(redis::cmd("HGETALL").arg(&key)).await {
-                Ok(counters) => {
+            match report(WATCHING, link.query(redis::cmd("HGETALL").arg(&key)).await) {
+                Some(counters) => {
                     let disruptions = disruptions.load(Relaxed);
                     polls[partition].send_replace(Poll { asked_ns, counters, disruptions });
                 }
-                Err(_) => server = None,
+                None => server = None,
             }
         }
     };

@@ -9,11 +9,12 @@ use super::link::Link;
 use super::scripts::WATCH;
 use super::wire::{self, ShelfStock, stock_changes};
 use crate::clock;
-use crate::deduct::follow::{apply_line, failed};
+use crate::deduct::follow::{FOLLOWING, apply_line};
 use crate::deduct::pace::{self, Pace};
 use crate::domain::ids::SaleId;
 use crate::domain::pause::Pause;
 use crate::domain::view::View;
+use crate::tasks::{AFTER_FAILURE, report};
 
 pub struct ShelfFollower {
     link: Arc<Link>,
@@ -40,10 +41,10 @@ impl ShelfFollower {
         let mut follower =
             ShelfFollower { link, view, sale, partition, keys, generation, cursor: 0, line, is_level: false, pace };
         loop {
-            match follower.step().await {
-                Ok(true) => {}
-                Ok(false) => follower.rest(&changes, &mut idle).await,
-                Err(error) => failed(&follower.sale, &error).await,
+            match report(FOLLOWING, follower.step().await) {
+                Some(true) => {}
+                Some(false) => follower.rest(&changes, &mut idle).await,
+                None => tokio::time::sleep(AFTER_FAILURE).await,
             }
         }
     }

@@ -47,13 +47,21 @@ pub async fn answer(store: &Store, config: Arc<Config>, request: String) -> Resu
 
 /// `None` if no store knows of one that is at least as recent as `known`.
 pub async fn latest(store: &Store, known: Option<&Revision>) -> Option<Revision> {
-    if let Some(ledger) = store.ledger()
-        && let Ok(revision) = current_revision(ledger).await
-    {
-        return revision;
+    read_latest(store, known).await.ok().flatten()
+}
+
+/// As [`latest`], with the cause if no store answers.
+pub async fn read_latest(store: &Store, known: Option<&Revision>) -> Result<Option<Revision>> {
+    if let Some(ledger) = store.ledger() {
+        let revision = current_revision(ledger).await;
+        if revision.is_ok() || !store.has_redis() {
+            return revision;
+        }
     }
-    let announced = store.link()?.announced_revision().await.ok()??;
-    known.is_none_or(|known| announced.is_as_recent_as(known)).then_some(announced.revision)
+    let announced = store.link().context("this process has no store")?.announced_revision().await?;
+    Ok(announced
+        .filter(|announced| known.is_none_or(|known| announced.is_as_recent_as(known)))
+        .map(|announced| announced.revision))
 }
 
 pub async fn body(store: &Store, revision: &Revision) -> Result<Arc<str>> {

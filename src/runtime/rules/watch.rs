@@ -15,7 +15,9 @@ use crate::deduct::redis::link::Link;
 use crate::domain::history::Revision;
 use crate::edge::Gateway;
 use crate::ledger::Ledger;
+use crate::tasks::report;
 
+const ANSWERING: &str = "answering the gateways";
 const POLL: Duration = Duration::from_millis(100);
 /// What need not be quick is done at every so many polls.
 const SLOW_ROUNDS: u64 = 10;
@@ -25,7 +27,8 @@ const MOST_REQUESTS: usize = 32;
 pub async fn notice_revisions(gateway: &Gateway, news: Arc<Notify>) {
     let mut seen = None;
     loop {
-        if let Some(latest) = remote::latest(&gateway.service.store, None).await
+        if let Some(Some(latest)) =
+            report("watching the revisions", remote::read_latest(&gateway.service.store, None).await)
             && seen.replace(latest.clone()) != Some(latest)
         {
             news.notify_one();
@@ -34,7 +37,6 @@ pub async fn notice_revisions(gateway: &Gateway, news: Arc<Notify>) {
     }
 }
 
-/// An outage is not logged here, since the tasks that move orders log it.
 pub async fn serve_gateways(gateway: &'static Gateway, api: Api) {
     let store = &gateway.service.store;
     let (Some(ledger), Some(link)) = (store.ledger(), store.link()) else { return };
@@ -42,12 +44,13 @@ pub async fn serve_gateways(gateway: &'static Gateway, api: Api) {
     for round in 0.. {
         tokio::time::sleep(POLL).await;
         // A worker that cannot reach the ledger leaves the requests to those that can.
-        let Ok(Some(revision)) = current_revision(ledger).await else { continue };
+        let Some(Some(revision)) = report(ANSWERING, current_revision(ledger).await) else { continue };
         while answering.try_join_next().is_some() {}
-        for request in link.take_requests(MOST_REQUESTS - answering.len()).await.unwrap_or_default() {
+        for request in report(ANSWERING, link.take_requests(MOST_REQUESTS - answering.len()).await).unwrap_or_default()
+        {
             answering.spawn(answer(gateway, link, api.clone(), request));
         }
-        let _ = keep_redis_current(link, ledger, &revision, round % SLOW_ROUNDS == 0).await;
+        report(ANSWERING, keep_redis_current(link, ledger, &revision, round % SLOW_ROUNDS == 0).await);
     }
 }
 
@@ -71,7 +74,5 @@ async fn answer(gateway: &'static Gateway, link: &'static Link, api: Api, reques
             Topic::Call => api.answer(body).await,
         }
     };
-    if let Err(error) = link.answer(&request, &config.secrets, work).await {
-        tracing::warn!("answering a gateway: {error:#}");
-    }
+    report(ANSWERING, link.answer(&request, &config.secrets, work).await);
 }

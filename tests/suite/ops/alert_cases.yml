@@ -228,3 +228,13 @@ tests:
       - expr: *firing
         eval_time: 16m
         exp_samples: [{labels: '{alertname="DropgateRoomStaysOpen", job="dropgate-bad"}', value: 1}]
+
+  - name: a background task keeps failing, not just for a moment
+    interval: 10s
+    input_series:
+      - {series: 'dropgate_task_failing{job="dropgate-bad", task="following the bans"}', values: 1+0x30}
+      - {series: 'dropgate_task_failing{job="dropgate-good", task="following the bans"}', values: 0+0x27 1 1 1}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="DropgateTaskFailing", job="dropgate-bad", task="following the bans"}', value: 1}]

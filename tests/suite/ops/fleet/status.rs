@@ -49,6 +49,20 @@ async fn the_status_raises_an_alarm_while_redis_or_the_ledger_is_down() {
 }
 
 #[tokio::test]
+async fn a_command_that_redis_starts_to_refuse_is_logged_and_raises_an_alarm_until_it_is_allowed() {
+    let (fleet, redis) = fleet(1, json!({})).await;
+    let (worker, gateway) = (&fleet.worker, &fleet.gateways[0]);
+    redis.run("ACL SETUSER default -set");
+    worker.admin_post("/users/ann/ban").await.ok();
+    gateway.await_alarm("fails at following the bans").await;
+    worker.await_log("following the bans").await;
+    assert_eq!(worker.metric("task_failing", &[("task", "following the bans")]).await, 1.0);
+    redis.run("ACL SETUSER default +set");
+    gateway.await_no_alarm().await;
+    assert_eq!(gateway.buyer("ann").ask_token().await.status, 403);
+}
+
+#[tokio::test]
 async fn the_status_tells_a_gap_between_waves_from_a_sell_out() {
     let node =
         Node::start(config(selling(10, json!({"opens": time_in(-1.0), "release": {"share": 0.2, "every": "1h"}}))))
