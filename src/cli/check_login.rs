@@ -10,23 +10,18 @@ use crate::config::Config;
 use crate::domain::view::View;
 use crate::gate::auth::failure::explain;
 use crate::gate::auth::jwt::Jwt;
-use crate::gate::auth::sessions::Session;
 use crate::gate::request::facts::{Facts, Peer};
 use crate::gate::{Gate, Identity, Rules};
 use crate::live_sale::LiveSale;
-use crate::service::key_set;
-use crate::service::whoami::{self, Answer};
+use crate::service::{key_set, whoami};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     file: ConfigFile,
-    /// A JWT, a cookie's value, or a whole `Authorization` or `Cookie` header; `-` reads it from standard input
+    /// A token, a cookie's value, or a whole `Authorization` or `Cookie` header; `-` reads it from standard input
     #[arg(allow_hyphen_values = true)]
     login: String,
-    /// The host that browsers use, for a session
-    #[arg(long, default_value = "")]
-    host: String,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -39,7 +34,7 @@ pub async fn run(args: Args) -> Result<()> {
         gate.verifier.jwks.set(key_set::fetch(url).await.context("auth.jwks")?);
     }
     let peer = Peer { address: [127, 0, 0, 1].into(), tls: config.listen.https.is_some() };
-    let fields = [(name, value.as_bytes()), ("host", args.host.as_bytes())];
+    let fields = [(name, value.as_bytes())];
     let facts = Facts::gather(&config, peer, "GET", b"/", fields.into_iter());
     loop {
         match gate.identify(&rules, &facts, clock::now()) {
@@ -61,15 +56,10 @@ pub async fn run(args: Args) -> Result<()> {
                 return Err(anyhow!("401 ({}): {}", failure.name(), explain(failure)));
             }
             Identity::UnknownSession(query) => {
-                let answer =
+                let page =
                     whoami::ask(&whoami::client(&config)?, &config, &query).await.context("503: auth.session.url")?;
-                let asked_ns = clock::steady_ns();
-                match answer {
-                    Answer::SignedIn { user, claims } => {
-                        gate.sessions.sign_in(Session { query, user, claims, asked_ns, used_ns: 0.into() })
-                    }
-                    Answer::SignedOut(failure) => gate.sessions.sign_out(query.key, failure, asked_ns),
-                }
+                page.redirect.iter().try_for_each(|target| say(format!("the shop redirects to {target}")))?;
+                gate.sessions.set(query.key, page.login, clock::steady_ns());
             }
         }
     }
@@ -91,11 +81,11 @@ fn as_header(config: &Config, text: &str) -> (&'static str, String) {
     let is_cookie = config.auth.cookie_names().any(|name| {
         text.split(';').any(|pair| pair.trim().starts_with(name.trim_end_matches('*')) && pair.contains('='))
     });
-    match (without(&text, "bearer "), &config.auth.session) {
+    match (without(&text, "bearer "), config.auth.session.as_ref().and_then(|session| session.cookies.first())) {
         (Some(token), _) => ("authorization", format!("Bearer {token}")),
         _ if is_cookie => ("cookie", text),
-        (None, Some(session)) if !text.starts_with("eyJ") || text.matches('.').count() != 2 => {
-            ("cookie", format!("{}={text}", session.cookie))
+        (None, Some(name)) if !text.starts_with("eyJ") || text.matches('.').count() != 2 => {
+            ("cookie", format!("{name}={text}"))
         }
         _ => ("authorization", format!("Bearer {text}")),
     }

@@ -104,7 +104,7 @@ pub fn jwt(args: JwtArgs) -> Result<()> {
         auth.secrets.first().context("`jwt` needs `auth.secret`; with public keys, only the shop can sign logins")?;
     let user = UserId::new(&args.user).context("a user id is 1 to 255 bytes of plain text")?;
     let mut claims = json!({auth.user_claim: user, "exp": (clock::wall() + args.ttl.millis()) / 1000});
-    let expected = [("iss", auth.issuer), ("aud", auth.audience)]
+    let expected = [("iss", auth.issuers.into_iter().next()), ("aud", auth.audience)]
         .into_iter()
         .filter_map(|(name, value)| Some((name.into(), value?.into())));
     expected.chain(args.claim).for_each(|(name, value): (String, Value)| claims[name] = value);

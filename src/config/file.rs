@@ -121,6 +121,7 @@ section!(Site {
     maintenance: bool = false,
     concurrency: Concurrency = Concurrency::Auto,
     room: Room = Room::default(),
+    headers: BTreeMap<String, Text> = BTreeMap::new(),
     routes: Vec<Route> = Vec::new(),
 });
 section!(Room { admit: Admit = Admit::Auto, session: Span = Span::seconds(600), page: Option<PathBuf> = None });
@@ -130,6 +131,8 @@ section!(Route {
     orders: Option<Text>,
     #[serde(default)] holders_only: bool,
     room: Option<Off>,
+    #[serde(default)] origin: List<String>,
+    #[serde(default)] headers: BTreeMap<String, Text>,
     missing: Option<String>,
 });
 section!(Cache {
@@ -139,20 +142,21 @@ section!(Cache {
     stale_if_error: Span = Span::seconds(3600),
     ignore_query: Names = Names::default(),
     ignore_cookies: Names = Names::default(),
+    keep: Names = Names::default(),
 });
 section!(Auth {
     secret: List<SecretRef> = List::default(),
     keys: List<PathBuf> = List::default(),
     jwks: Option<String> = None,
     jwks_refresh: Span = Span::seconds(300),
-    issuer: Option<Text> = None,
+    issuer: List<Text> = List::default(),
     audience: Option<Text> = None,
     cookie: Option<String> = None,
     session: Option<Session> = None,
     user_claim: String = "sub".into(),
     leeway: Span = Span::seconds(5),
 });
-section!(Session { url: String, cookie: String, ttl: Option<Span> });
+section!(Session { url: String, #[serde(default)] cookie: List<String>, host: Option<String>, ttl: Option<Span> });
 section!(Cors { origins: List<String> = List::default() });
 section!(Deny {
     ips: List<String> = List::default(),
@@ -252,6 +256,7 @@ section!(Challenge {
 section!(Eligibility {
     account_age: Option<AccountAge> = None,
     verified: List<String> = List::default(),
+    not: List<String> = List::default(),
     score: Option<Score> = None,
 });
 section!(AccountAge { claim: String, min: Span });

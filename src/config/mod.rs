@@ -20,7 +20,7 @@ use self::formats::{catalogue, pem, table, yaml};
 pub use self::formats::{keys, lists, money, template, values};
 pub use self::sale::Sale;
 use self::sections::memory;
-pub use self::sections::{admin, auth, cache, database, folder, https, policy, routes, sale, services, site};
+pub use self::sections::{admin, auth, cache, database, folder, https, origin, policy, routes, sale, services, site};
 use self::shared::{LocalPart, SharedPart};
 pub use self::source::read_text;
 use self::source::{Contents, Settings, Source};

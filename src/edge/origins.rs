@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 use reqwest::Url;
@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use super::Gateway;
 use crate::config::Config;
+use crate::config::origin::Origin;
 use crate::config::site::SECRET_HEADER;
 use crate::tasks;
 use crate::telemetry::metrics::METRICS;
@@ -22,6 +23,7 @@ const CHECKS_PER_RESOLUTION: u32 = 10;
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Backend {
+    origin_id: u64,
     pub url: Url,
     pub address: SocketAddr,
     healthy: AtomicBool,
@@ -33,36 +35,45 @@ pub struct Origins(ArcSwap<Vec<Arc<Backend>>>);
 
 impl Origins {
     /// A healthy one at random. With none healthy any is tried, as the checks may be a second behind.
-    pub fn pick(&self) -> Option<Arc<Backend>> {
+    pub fn pick(&self, origin: &Origin) -> Option<Arc<Backend>> {
         let all = self.0.load();
-        let start = fastrand::usize(..all.len().max(1));
-        let mut from_start = all.iter().cycle().skip(start).take(all.len());
-        from_start.find(|backend| backend.healthy.load(Relaxed)).or(all.get(start)).cloned()
+        let own = of_origin(&all, origin);
+        let start = fastrand::usize(..own.len().max(1));
+        let mut from_start = own.iter().cycle().skip(start).take(own.len());
+        from_start.find(|backend| backend.healthy.load(Relaxed)).or(own.get(start)).cloned()
     }
 
-    pub fn any_healthy(&self) -> bool {
-        self.0.load().iter().any(|backend| backend.healthy.load(Relaxed))
+    pub fn any_healthy(&self, origin: &Origin) -> bool {
+        of_origin(&self.0.load(), origin).iter().any(|backend| backend.healthy.load(Relaxed))
     }
 
     /// False while a name has no address, and after a slow look-up has outlived a reload.
     fn covers(&self, config: &Config) -> bool {
-        let mut urls: Vec<Url> = self.0.load().iter().map(|backend| backend.url.clone()).collect();
-        urls.dedup();
-        urls == config.site.origins
+        let backends = self.0.load();
+        let mut known: Vec<_> = backends.iter().map(|backend| (backend.origin_id, &backend.url)).collect();
+        known.dedup();
+        known.into_iter().eq(urls(config))
     }
 
     /// A name that does not resolve keeps the addresses that it had.
     pub async fn resolve(&self, config: &Config) {
         let known = self.0.load_full();
-        let resolve = async |url: &Url| {
-            let own = || known.iter().filter(|backend| backend.url == *url);
+        let resolve = async |(origin_id, url): (u64, &Url)| {
+            let own = || known.iter().filter(|backend| (backend.origin_id, &backend.url) == (origin_id, url));
             let lookup = tokio::net::lookup_host((host(url), url.port_or_known_default().unwrap_or(80)));
-            let Ok(Ok(addresses)) = timeout(RESOLVE_TIMEOUT, lookup).await else {
-                tracing::warn!("origin: cannot resolve {}", host(url));
+            let found = timeout(RESOLVE_TIMEOUT, lookup).await.ok().and_then(Result::ok);
+            let found = found.with_context(|| format!("cannot resolve {}", host(url)));
+            let Some(addresses) = tasks::report("resolving the origins", found) else {
                 return own().cloned().collect();
             };
             let new = |address| {
-                Arc::new(Backend { url: url.clone(), address, healthy: true.into(), prober: Default::default() })
+                Arc::new(Backend {
+                    origin_id,
+                    url: url.clone(),
+                    address,
+                    healthy: true.into(),
+                    prober: Default::default(),
+                })
             };
             addresses
                 .map(|address| {
@@ -70,7 +81,7 @@ impl Origins {
                 })
                 .collect()
         };
-        let resolved: Vec<Vec<_>> = join_all(config.site.origins.iter().map(resolve)).await;
+        let resolved: Vec<Vec<_>> = join_all(urls(config).map(resolve).collect::<Vec<_>>()).await;
         self.0.store(Arc::new(resolved.concat()));
     }
 
@@ -82,14 +93,27 @@ impl Origins {
             }
             let backends = gateway.origins.0.load_full();
             join_all(backends.iter().map(async |backend| backend.mark(backend.probe(&config).await))).await;
-            let healthy = match &config.site.folder {
-                Some(folder) => tokio::fs::metadata(&folder.path).await.is_ok().into(),
-                None => backends.iter().filter(|backend| backend.healthy.load(Relaxed)).count(),
-            };
-            METRICS.origins_healthy.set(healthy as i64);
+            let mut healthy: Vec<_> = (config.site.origins.iter())
+                .map(|origin| of_origin(&backends, origin).iter().filter(|own| own.healthy.load(Relaxed)).count())
+                .collect();
+            if let Some(folder) = &config.site.folder {
+                healthy.push(tokio::fs::metadata(&folder.path).await.is_ok().into());
+            }
+            // The worst origin counts, so that a healthy one hides no other's outage.
+            METRICS.origins_healthy.set(healthy.into_iter().min().unwrap_or(0) as i64);
             tokio::time::sleep(CHECK_EVERY).await;
         }
     }
+}
+
+/// In the order of the origins' ids.
+fn urls(config: &Config) -> impl Iterator<Item = (u64, &Url)> {
+    config.site.origins.iter().flat_map(|origin| origin.urls.iter().map(|url| (origin.id, url)))
+}
+
+fn of_origin<'a>(all: &'a [Arc<Backend>], origin: &Origin) -> &'a [Arc<Backend>] {
+    let rest = &all[all.partition_point(|backend| backend.origin_id < origin.id)..];
+    &rest[..rest.partition_point(|backend| backend.origin_id == origin.id)]
 }
 
 fn host(url: &Url) -> &str {
@@ -111,7 +135,8 @@ impl Backend {
 
     async fn probe(&self, config: &Config) -> Result<()> {
         let connect_timeout = config.timeouts.origin_connect.0;
-        let Some(path) = &config.site.health_path else {
+        let origin = config.site.origins.iter().find(|origin| origin.id == self.origin_id);
+        let Some(Origin { health_path: Some(path), host, .. }) = origin.map(Arc::as_ref) else {
             timeout(connect_timeout, tokio::net::TcpStream::connect(self.address)).await??;
             return Ok(());
         };
@@ -124,7 +149,7 @@ impl Backend {
         };
         let mut request =
             self.prober.get_or_try_init(build).await?.get(format!("{}{path}", self.url.origin().ascii_serialization()));
-        for (name, value) in [("host", &config.site.host), (SECRET_HEADER, &config.site.secret)] {
+        for (name, value) in [("host", host), (SECRET_HEADER, &config.site.secret)] {
             request = value.iter().fold(request, |request, value| request.header(name, value));
         }
         let status = request.send().await?.status();

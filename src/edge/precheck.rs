@@ -58,18 +58,19 @@ pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
     {
         return at_site(
             exchange,
-            own_page(200, (header::CONTENT_TYPE, HeaderValue::from_static("text/plain")), answer.into()),
+            own_page(config, 200, (header::CONTENT_TYPE, HeaderValue::from_static("text/plain")), answer.into()),
         );
     }
     // A balancer's health check may name no host to redirect to.
     if config.listen.redirect && !facts.https && !(facts.host.is_empty() && facts.method == "OPTIONS") {
         return match https_location(&config.listen, facts.host, facts.target) {
-            Some(location) => at_site(exchange, own_page(308, (header::LOCATION, location), Bytes::new())),
+            Some(location) => at_site(exchange, own_page(config, 308, (header::LOCATION, location), Bytes::new())),
             None => Outcome::Reply(exchange.refuse(Refusal::bad_request("there is no Host to redirect to"), body)),
         };
     }
     exchange.note_request(config, facts);
     let (verdict, live) = gateway.service.gate.decide(rules, facts, exchange.started, body);
+    let route = || config.site.routes.find(facts.target);
     match verdict {
         Verdict::Reply(reply) => {
             exchange.end_at_api(gateway, rules, reply, Path::Gate, live.map(Arc::as_ref));
@@ -88,7 +89,9 @@ pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
             Outcome::Reply(exchange.refuse(Refusal::unavailable(Check::InFlight), body))
         }
         Verdict::Site if config.site.maintenance => at_site(exchange, fallback_page(config)),
-        Verdict::Site if !config.site.has_origin() => Outcome::Reply(exchange.refuse(NOT_FOUND, body)),
+        Verdict::Site if config.site.folder.is_none() && route().origin.is_none() => {
+            Outcome::Reply(exchange.refuse(NOT_FOUND, body))
+        }
         Verdict::Site if has_body => Outcome::Proxy,
         Verdict::Site => cache_or_room(gateway, rules, facts, fields, exchange, body),
     }
@@ -171,13 +174,14 @@ fn at_site(exchange: &Exchange, page: PreparedReply) -> Outcome {
 
 pub fn fallback_page(config: &Config) -> PreparedReply {
     let page = config.site.fallback.clone().unwrap_or(crate::web::FALLBACK.into());
-    own_page(503, (header::RETRY_AFTER, HeaderValue::from_static("5")), page)
+    own_page(config, 503, (header::RETRY_AFTER, HeaderValue::from_static("5")), page)
 }
 
 /// A reply of our own in the site's place.
-fn own_page(status: u16, extra: (HeaderName, HeaderValue), body: Bytes) -> PreparedReply {
+fn own_page(config: &Config, status: u16, extra: (HeaderName, HeaderValue), body: Bytes) -> PreparedReply {
     let (mut head, ()) = http::Response::new(()).into_parts();
     head.status = http::StatusCode::from_u16(status).unwrap_or_default();
+    head.headers = config.site.headers.clone();
     head.headers.extend([
         (header::CONTENT_TYPE, HeaderValue::from_static("text/html; charset=utf-8")),
         (header::CACHE_CONTROL, HeaderValue::from_static("no-store")),

@@ -40,6 +40,22 @@ impl Gate {
         rules.real_sales().filter_map(|live| Some((live.sale.id.clone(), refusal(&live.sale)?.code()))).collect()
     }
 
+    /// For a redirect of the origin's. The cookies that it sets stand for the same user on the page that follows.
+    pub fn note_redirect<'a>(
+        &self,
+        rules: &Arc<Rules>,
+        facts: &Facts<'_>,
+        set_cookies: impl Iterator<Item = &'a [u8]>,
+        now: Now,
+    ) {
+        let mut context = RequestContext::new(self, rules, facts, now);
+        context.recall_session();
+        let (Some(settings), Ok(session)) = (&rules.config.auth.session, &context.session) else { return };
+        let lines = set_cookies.map(|line| -> &[u8] { line });
+        let key = self.sessions.renewed_key(settings, context.session_credentials(), lines);
+        self.sessions.set_redirected(key, session.user.clone(), now);
+    }
+
     /// An address may have the shop asked about unknown cookies only as fast as it may buy.
     pub fn may_ask_for_session(&self, rules: &Arc<Rules>, facts: &Facts<'_>, now: Now) -> Result<(), Refusal> {
         let Some(rate) = rules.config.policy.limits.ip else { return Ok(()) };

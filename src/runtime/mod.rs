@@ -116,7 +116,6 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
         tokio::spawn(supervise("watching the origins", move || Origins::watch(gateway)));
         crate::service::room::spawn(&gateway.service, &gateway.rules);
         tokio::spawn(supervise("renewing the certificate", move || gateway.certificates.keep_fresh(&gateway.rules)));
-        tokio::spawn(supervise("renewing sessions", move || gateway.service.renew_sessions(&gateway.rules)));
     }
     tracing::info!("ready as `{}`: {listeners}", role.name());
     match predecessor {

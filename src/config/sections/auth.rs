@@ -9,6 +9,7 @@ pub use crate::config::keys::PublicKey;
 use crate::config::source::Source;
 use crate::config::values::{Secret, Span};
 use crate::config::{file, keys, pem};
+use crate::domain::ids::stable_hash;
 
 /// These sign the logins of every app under one name, so only the audience tells ours from a stranger's.
 const SHARED_ISSUERS: [&str; 4] =
@@ -20,7 +21,7 @@ pub struct Auth {
     pub keys: Vec<PublicKey>,
     pub jwks_url: Option<reqwest::Url>,
     pub jwks_refresh: Duration,
-    pub issuer: Option<String>,
+    pub issuers: Vec<String>,
     pub audience: Option<String>,
     pub cookie: Option<String>,
     pub session: Option<SessionSettings>,
@@ -30,31 +31,40 @@ pub struct Auth {
 
 pub struct SessionSettings {
     pub url: reqwest::Url,
-    /// A name, or the start of one followed by `*`.
-    pub cookie: String,
+    /// Each is a name, or the start of one followed by `*`.
+    pub cookies: Vec<String>,
+    pub host: Option<http::HeaderValue>,
     pub ttl: Span,
+    /// Changes with the page that is asked, so that a reload forgets another page's answers.
+    pub page_hash: u64,
 }
 
 impl SessionSettings {
     fn build(written: file::Session) -> Result<SessionSettings> {
         let ttl = written.ttl.unwrap_or(Span::seconds(1800));
         ensure!(ttl.millis() >= 1000, "auth.session.ttl: must be at least 1s");
-        let name = written.cookie.strip_suffix('*').unwrap_or(&written.cookie);
-        ensure!(is_cookie_name(name), "auth.session.cookie: expected the name of one cookie, such as sessionid");
+        ensure!(
+            written.cookie.0.iter().all(|name| is_cookie_name(name.strip_suffix('*').unwrap_or(name))),
+            "auth.session.cookie: expected the name of one cookie, such as sessionid, or a list of names"
+        );
+        let host = written.host.as_deref().map(str::parse::<http::uri::Authority>).transpose();
+        let host = host.ok().context("auth.session.host: expected a host, such as shop.example")?;
         Ok(SessionSettings {
             url: crate::config::http_url(&written.url).context("auth.session.url")?,
-            cookie: written.cookie,
+            cookies: written.cookie.0,
+            host: host.map(|host| host.as_str().parse()).transpose()?,
             ttl,
+            page_hash: stable_hash(&format!("{} {}", written.url, written.host.unwrap_or_default())),
         })
     }
 
-    /// For `name=value`. An empty value is what a sign-out leaves.
+    /// For `name=value`. An empty value is what a sign-out leaves. A name also covers `name.0`, `name.sig` and the like.
     pub fn is_session(&self, pair: &[u8]) -> bool {
         let Some(equals) = memchr::memchr(b'=', pair).filter(|at| at + 1 < pair.len()) else { return false };
-        match self.cookie.strip_suffix('*') {
+        self.cookies.iter().any(|wanted| match wanted.strip_suffix('*') {
             Some(start) => pair[..equals].starts_with(start.as_bytes()),
-            None => pair[..equals] == *self.cookie.as_bytes(),
-        }
+            None => matches!(pair[..equals].strip_prefix(wanted.as_bytes()), Some([] | [b'.', ..])),
+        })
     }
 }
 
@@ -64,7 +74,11 @@ fn is_cookie_name(name: &str) -> bool {
 
 impl Auth {
     pub fn cookie_names(&self) -> impl Iterator<Item = &str> {
-        self.cookie.iter().chain(self.session.as_ref().map(|session| &session.cookie)).map(String::as_str)
+        self.cookie.iter().chain(self.session.iter().flat_map(|session| &session.cookies)).map(String::as_str)
+    }
+
+    pub fn checks_jwts(&self) -> bool {
+        !self.secrets.is_empty() || !self.keys.is_empty() || self.jwks_url.is_some()
     }
 
     pub(in crate::config) fn build(written: file::Auth, source: &mut Source) -> Result<Auth> {
@@ -95,14 +109,14 @@ impl Auth {
             "auth.secret: this is a public key, with which anyone could sign logins; list its file under `auth.keys`"
         );
         ensure!(
-            jwks_url.is_none() || written.issuer.is_some() || written.audience.is_some(),
+            jwks_url.is_none() || !written.issuer.0.is_empty() || written.audience.is_some(),
             "auth.jwks: a URL needs `auth.issuer` or `auth.audience`, best both; \
              a provider may sign the logins of all its customers with the same keys"
         );
-        let issuer_host =
-            written.issuer.as_ref().and_then(|url| url.0.trim_start_matches("https://").split('/').next());
+        let mut issuer_hosts =
+            written.issuer.0.iter().filter_map(|url| url.0.trim_start_matches("https://").split('/').next());
         ensure!(
-            written.audience.is_some() || issuer_host.is_none_or(|host| !SHARED_ISSUERS.contains(&host)),
+            written.audience.is_some() || !issuer_hosts.any(|host| SHARED_ISSUERS.contains(&host)),
             "auth.audience: required, as this issuer also signs the logins of other apps"
         );
         ensure!(
@@ -121,7 +135,7 @@ impl Auth {
             keys,
             jwks_url,
             jwks_refresh: written.jwks_refresh.0,
-            issuer: written.issuer.map(|text| text.0),
+            issuers: written.issuer.0.into_iter().map(|text| text.0).collect(),
             audience: written.audience.map(|text| text.0),
             cookie: written.cookie,
             session: written.session.map(SessionSettings::build).transpose()?,

@@ -57,7 +57,8 @@ impl Folder {
 pub(in crate::config) fn check_missing_pages(folder: Option<&Folder>, routes: &Routes) -> Result<()> {
     for (route, page) in routes.iter().filter_map(|route| Some((route, route.missing.as_ref()?))) {
         let key = format!("site.routes: `missing: {page}`");
-        let folder = folder.with_context(|| format!("{key} needs a folder as `origin`"))?;
+        let folder =
+            folder.filter(|_| route.origin.is_none()).with_context(|| format!("{key} needs a folder as `origin`"))?;
         let is_path = page.parse::<http::Uri>().is_ok_and(|uri| uri.path() == page) && page.starts_with('/');
         ensure!(is_path && !page.contains("/."), "{key} is not the address of a page, such as /index.html");
         let file = folder

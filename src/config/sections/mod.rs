@@ -7,6 +7,7 @@ pub mod database;
 pub mod folder;
 pub mod https;
 pub(super) mod memory;
+pub mod origin;
 pub mod policy;
 pub mod routes;
 pub mod sale;

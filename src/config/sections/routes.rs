@@ -3,77 +3,93 @@
 //! A route that loosens something applies only to a path in its plain spelling. A route that guards applies to every
 //! spelling that a web framework might take for it.
 
-use anyhow::{Result, ensure};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use http::HeaderMap;
 use percent_encoding::percent_decode;
 
 use crate::config::file;
+use crate::config::origin::{self, Origin};
 use crate::domain::ids::SaleId;
 
 const MOST_ROUTES: usize = 1000;
+const MOST_ORIGINS: usize = 32;
 /// Proxies and frameworks may each decode a path once.
 const MOST_DECODINGS: usize = 3;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Route {
     path: String,
-    segments: Vec<String>,
+    segments: Vec<Segment>,
     pub is_shared: bool,
     /// The sale whose held orders the origin is told.
     pub orders: Option<SaleId>,
+    /// Without `orders`, nobody passes.
     pub holders_only: bool,
     pub skips_room: bool,
     /// The page of a folder that stands in for files that are not there.
     pub missing: Option<String>,
+    /// `None` for the folder, if there is one.
+    pub origin: Option<Arc<Origin>>,
+    pub headers: HeaderMap,
+    /// Part of the cache's key, so that no page outlives a change of its origin or its headers.
+    pub version: u64,
 }
 
-/// Longest first, and then the route of every other path.
-pub struct Routes(Vec<Route>, Route);
+/// Decoded and in lower case.
+#[derive(Clone)]
+struct Segment {
+    text: String,
+    /// Digits with no leading zero: the one spelling of a number that every framework reads alike.
+    is_number: bool,
+}
+
+pub struct Routes {
+    /// Longest first.
+    listed: Vec<Route>,
+    root: Route,
+    /// For a spelling that could be a guarded path of either of two sales.
+    ambiguous: Route,
+}
 
 impl Routes {
-    pub(in crate::config) fn build(written: Vec<file::Route>, sales: &[file::Sale]) -> Result<Routes> {
+    pub(in crate::config) fn build(root: Route, mut written: Vec<file::Route>, sales: &[file::Sale]) -> Result<Routes> {
         ensure!(written.len() <= MOST_ROUTES, "site.routes: at most {MOST_ROUTES} are allowed");
-        let mut routes: Vec<Route> = Vec::new();
-        for file::Route { path, cache, orders, holders_only, room, missing } in written {
-            let key = format!("site.routes: `{path}`");
+        written.sort_by_key(|route| route.path.len());
+        let mut listed: Vec<Route> = Vec::new();
+        for route in written {
+            let key = format!("site.routes: `{}`", route.path);
+            let outer = listed.iter().rfind(|outer| route.path.starts_with(&outer.path)).unwrap_or(&root);
             ensure!(
-                path.starts_with('/') && !path.contains(['?', '*']) && is_plain(path.as_bytes()),
+                route.path.starts_with('/') && !route.path.contains(['?', '*']) && is_plain(route.path.as_bytes()),
                 "{key} is not the plain start of a path, such as /checkout/; it needs no `*` and can have no query"
             );
-            ensure!(
-                routes.iter().all(|other| other.path != path),
-                "{key} is listed twice; put its settings in one entry"
-            );
-            ensure!(!holders_only || orders.is_some(), "{key}: `holders_only` needs `orders`, which names the sale");
-            ensure!(cache.is_none() || orders.is_none(), "{key}: a page that shows a buyer's orders cannot be shared");
-            if let Some(sale) = &orders {
-                ensure!(sales.iter().any(|known| known.id.0 == sale.0), "{key}: there is no sale `{}`", sale.0);
-            }
-            routes.push(Route {
-                segments: segments(path.as_bytes()),
-                path,
-                is_shared: cache.is_some(),
-                orders: orders.and_then(|sale| SaleId::new(&sale.0)),
-                holders_only,
-                skips_room: room.is_some(),
-                missing,
-            });
+            ensure!(outer.path != route.path, "{key} is listed twice; put its settings in one entry");
+            listed.push(Route::build(route, outer, &root, sales).context(key)?);
         }
-        routes.sort_by_key(|route| std::cmp::Reverse(route.path.len()));
-        Ok(Routes(routes, Route::default()))
-    }
-
-    /// For a site whose pages are the same for everyone.
-    pub(in crate::config) fn share_unguarded(&mut self) {
-        self.0.iter_mut().chain([&mut self.1]).for_each(|route| route.is_shared = route.orders.is_none());
+        listed.reverse();
+        let routes = Routes { listed, ambiguous: Route { holders_only: true, ..root.clone() }, root };
+        ensure!(routes.origins().len() <= MOST_ORIGINS, "site.routes: at most {MOST_ORIGINS} origins are allowed");
+        Ok(routes)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Route> {
-        self.0.iter()
+        self.listed.iter()
+    }
+
+    /// Each once.
+    pub(in crate::config) fn origins(&self) -> Vec<Arc<Origin>> {
+        let mut origins: Vec<_> = self.iter().chain([&self.root]).filter_map(|route| route.origin.clone()).collect();
+        origins.sort_by_key(|origin| origin.id);
+        origins.dedup_by_key(|origin| origin.id);
+        origins
     }
 
     pub fn find(&self, target: &[u8]) -> &Route {
-        if self.0.is_empty() {
-            return &self.1;
+        if self.listed.is_empty() {
+            return &self.root;
         }
         let path = &target[..memchr::memchr(b'?', target).unwrap_or(target.len())];
         let (is_plain, mut readings) = (is_plain(path), None);
@@ -81,20 +97,65 @@ impl Routes {
             None => is_plain && starts_with_decoded(path, &route.path),
             Some(_) => readings.get_or_insert_with(|| readings_of(path)).iter().any(|reading| route.covers(reading)),
         };
-        let mut found = self.0.iter().filter(|route| applies(route));
-        let longest = found.next().unwrap_or(&self.1);
-        // An odd spelling may be read as either of two guarded paths, so the stricter guard holds.
-        let is_in_doubt =
-            longest.orders.is_some() && !longest.holders_only && !path.starts_with(longest.path.as_bytes());
-        if is_in_doubt || !is_plain { found.find(|route| route.holders_only).unwrap_or(longest) } else { longest }
+        let mut found = self.listed.iter().filter(|route| applies(route)).peekable();
+        let longest = found.peek().copied().unwrap_or(&self.root);
+        if is_plain && starts_with_decoded(path, &longest.path) {
+            return longest;
+        }
+        // An odd spelling may be read as any of several guarded paths, so the strictest guard holds.
+        let mut guards = found.filter(|route| route.holders_only);
+        match guards.next() {
+            Some(first) if guards.any(|other| other.orders != first.orders) => &self.ambiguous,
+            first => first.unwrap_or(longest),
+        }
     }
 }
 
 impl Route {
-    fn covers(&self, reading: &[String]) -> bool {
+    /// The route of every path that is not listed. A folder's pages are the same for everyone.
+    pub(in crate::config) fn root(origin: Option<Arc<Origin>>, is_folder: bool, headers: HeaderMap) -> Route {
+        Route { origin, is_shared: is_folder, headers, ..Route::default() }.with_version()
+    }
+
+    /// It has the origin and the headers of the route that it lies in, unless it names its own.
+    fn build(written: file::Route, outer: &Route, root: &Route, sales: &[file::Sale]) -> Result<Route> {
+        let file::Route { path, cache, orders, holders_only, room, missing, origin, headers } = written;
+        ensure!(!holders_only || orders.is_some(), "`holders_only` needs `orders`, which names the sale");
+        ensure!(cache.is_none() || orders.is_none(), "a page that shows a buyer's orders cannot be shared");
+        if let Some(sale) = &orders {
+            ensure!(sales.iter().any(|known| known.id.0 == sale.0), "there is no sale `{}`", sale.0);
+        }
+        let mut route = Route { segments: reading(segments(path.as_bytes())), path, ..outer.clone() };
+        route.headers.extend(origin::headers(&headers).context("headers")?);
+        if !origin.0.is_empty() {
+            let own = Origin::of_route(&origin.0).context("origin")?;
+            route.origin = root.origin.clone().filter(|main| main.urls == own.urls).or(Some(Arc::new(own)));
+        }
+        // A route that only adds headers must not lift a guard.
+        if headers.is_empty() || !origin.0.is_empty() || cache.is_some() || orders.is_some() || room.is_some() {
+            route.is_shared = cache.is_some() || (root.is_shared && route.origin.is_none() && orders.is_none());
+            route.orders = orders.and_then(|sale| SaleId::new(&sale.0));
+            (route.holders_only, route.skips_room, route.missing) = (holders_only, room.is_some(), None);
+        }
+        route.missing = missing.or(route.missing.take());
+        Ok(route.with_version())
+    }
+
+    fn with_version(mut self) -> Route {
+        let mut hasher = siphasher::sip::SipHasher13::new();
+        self.origin.as_ref().map(|origin| origin.id).hash(&mut hasher);
+        self.headers.iter().for_each(|header| header.hash(&mut hasher));
+        self.version = hasher.finish();
+        self
+    }
+
+    /// Frameworks take `cart.json` for `cart`. They have so many spellings of a number that all but the plain ones match.
+    fn covers(&self, reading: &[Segment]) -> bool {
         let is_open_ended = |at: usize| at + 1 == self.segments.len() && !self.path.ends_with('/');
-        let matches = |(at, (wanted, given)): (usize, (&String, &String))| {
-            (is_open_ended(at) && given.starts_with(wanted)) || is_same_segment(wanted, given)
+        let matches = |(at, (wanted, given)): (usize, (&Segment, &Segment))| {
+            let rest = given.text.strip_prefix(&wanted.text);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.') || is_open_ended(at))
+                || (wanted.text.bytes().all(|byte| byte.is_ascii_digit()) && !(given.is_number && wanted.is_number))
         };
         reading.len() >= self.segments.len() && self.segments.iter().zip(reading).enumerate().all(matches)
     }
@@ -128,8 +189,16 @@ fn segments(path: &[u8]) -> Vec<String> {
     bare.filter(|segment| !matches!(*segment, "" | ".")).map(str::to_owned).collect()
 }
 
+fn reading(segments: Vec<String>) -> Vec<Segment> {
+    let is_number = |text: &str| {
+        text == "0"
+            || (!text.starts_with('0') && text.parse::<i64>().is_ok() && text.bytes().all(|byte| byte.is_ascii_digit()))
+    };
+    segments.into_iter().map(|text| Segment { is_number: is_number(&text), text }).collect()
+}
+
 /// The path with and without `..` resolved, before and after decoding, and each also without a PHP front controller.
-fn readings_of(path: &[u8]) -> Vec<Vec<String>> {
+fn readings_of(path: &[u8]) -> Vec<Vec<Segment>> {
     fn resolved<T: AsRef<[u8]>>(segments: impl IntoIterator<Item = T>) -> Vec<T> {
         let mut kept = Vec::new();
         for segment in segments {
@@ -142,22 +211,13 @@ fn readings_of(path: &[u8]) -> Vec<Vec<String>> {
         let resolved_first = resolved(path.split(|byte| *byte == b'/').filter(|segment| *segment != b".")).join(&b'/');
         readings.extend([resolved(segments(path)), segments(&resolved_first), resolved(segments(&resolved_first))]);
     }
-    let after_script = |reading: &Vec<String>| reading.first()?.ends_with(".php").then(|| reading[1..].to_vec());
-    readings.extend(readings.iter().filter_map(after_script).collect::<Vec<_>>());
-    readings
-}
-
-/// Frameworks take `cart.json` for `cart`, and `017`, `+17` or `17-shoe` for 17.
-fn is_same_segment(wanted: &str, given: &str) -> bool {
-    if given.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')) {
-        return true;
-    }
-    if !wanted.bytes().all(|byte| byte.is_ascii_digit()) {
-        return false;
-    }
-    // Python also reads `1_7`, and the digits of other scripts, whose values are not worked out here.
-    let number: String = given.trim_start_matches('+').chars().take_while(|c| c.is_numeric() || *c == '_').collect();
-    let reads_as =
-        |digits: &str| !digits.is_empty() && digits.trim_start_matches('0') == wanted.trim_start_matches('0');
-    !number.is_ascii() || reads_as(&number.replace('_', "")) || number.split('_').next().is_some_and(reads_as)
+    // The script's name need not end its segment, and the application may or may not count the folders before it.
+    let without_script = |reading: &Vec<String>| {
+        let (at, (_, tail)) = reading.iter().enumerate().find_map(|(at, text)| Some((at, text.split_once(".php")?)))?;
+        let after: Vec<_> =
+            (!tail.is_empty()).then(|| tail.to_owned()).into_iter().chain(reading[at + 1..].to_vec()).collect();
+        Some([[&reading[..at], &after].concat(), after])
+    };
+    readings.extend(readings.iter().filter_map(without_script).flatten().collect::<Vec<_>>());
+    readings.into_iter().map(reading).collect()
 }

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use http::HeaderValue;
+use http::{HeaderMap, HeaderValue};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use crate::config::folder::{Folder, check_missing_pages};
-use crate::config::routes::Routes;
+use crate::config::origin::{self, Origin};
+use crate::config::routes::{Route, Routes};
 use crate::config::source::Source;
 use crate::config::template::Template;
 use crate::config::values::{Admit, Concurrency, Span};
@@ -20,12 +21,12 @@ use crate::config::{file, pem};
 pub const SECRET_HEADER: &str = "x-drop-origin-secret";
 
 pub struct Site {
-    /// Empty if the origin is a folder.
-    pub origins: Vec<reqwest::Url>,
+    /// The file's own, unless that is a folder, and those of routes.
+    pub origins: Vec<Arc<Origin>>,
     pub folder: Option<Arc<Folder>>,
-    pub host: Option<HeaderValue>,
+    /// `site.headers`, for pages of our own. A route has them too.
+    pub headers: HeaderMap,
     pub ca: Option<PathBuf>,
-    pub health_path: Option<String>,
     pub secret: Option<HeaderValue>,
     pub fallback: Option<Bytes>,
     pub maintenance: bool,
@@ -54,20 +55,17 @@ impl Site {
         !self.origins.is_empty() || self.folder.is_some()
     }
 
+    /// The origin that serves this URL, if any does.
+    pub fn origin_at(&self, url: &reqwest::Url) -> Option<&Arc<Origin>> {
+        self.origins.iter().find(|origin| origin.urls.iter().any(|own| own.origin() == url.origin()))
+    }
+
     pub(in crate::config) fn build(
         origins: &[String],
         written: file::Site,
         sales: &[file::Sale],
         source: &mut Source,
     ) -> Result<Site> {
-        let origin = |text: &String| {
-            let url = crate::config::http_url(text)
-                .map_err(|error| anyhow::anyhow!("{error}, or a folder such as ./public"))?;
-            let bare =
-                url.path() == "/" && url.query().is_none() && url.username().is_empty() && url.password().is_none();
-            ensure!(bare, "give only the scheme, host and port");
-            Ok(url)
-        };
         let header = |key: &str, text: &str| {
             HeaderValue::from_str(text).ok().context(format!("{key}: cannot be sent in a header"))
         };
@@ -77,18 +75,27 @@ impl Site {
         if let Some(path) = written.ca.as_ref().filter(|_| !source.contents.is_from_revision) {
             check_authorities(source, path)?;
         }
-        let (folder, mut routes) = (Folder::named_by(origins, source)?, Routes::build(written.routes, sales)?);
-        if folder.is_some() {
-            routes.share_unguarded();
-        }
-        check_missing_pages(folder.as_ref(), &routes)?;
-        let urls = origins.iter().filter(|_| folder.is_none());
-        Ok(Site {
-            origins: urls.map(origin).collect::<Result<_>>().context("origin")?,
-            folder: folder.map(Arc::new),
+        let folder = Folder::named_by(origins, source)?;
+        let main = Origin {
+            id: Origin::MAIN,
+            urls: origin::urls(if folder.is_some() { &[] } else { origins }, ", or a folder such as ./public")
+                .context("origin")?,
             host: written.host.map(|host| header("site.host", &host)).transpose()?,
-            ca: written.ca.map(|path| source.path(&path)),
             health_path: written.health_path,
+        };
+        let mut headers = origin::headers(&written.headers).context("site.headers")?;
+        let main = Some(Arc::new(main)).filter(|main| !main.urls.is_empty());
+        let routes = Routes::build(Route::root(main, folder.is_some(), headers.clone()), written.routes, sales)?;
+        check_missing_pages(folder.as_ref(), &routes)?;
+        // Our pages are never cached, and have their styles and scripts inline.
+        ["cache-control", "content-security-policy", "content-type"]
+            .into_iter()
+            .for_each(|name| _ = headers.remove(name));
+        Ok(Site {
+            origins: routes.origins(),
+            folder: folder.map(Arc::new),
+            headers,
+            ca: written.ca.map(|path| source.path(&path)),
             secret: secret.map(|secret| header("site.secret", secret.reveal())).transpose()?,
             fallback: written.fallback.map(|path| source.text("site.fallback", &path).map(Bytes::from)).transpose()?,
             maintenance: written.maintenance,

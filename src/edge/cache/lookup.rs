@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use crate::config::Config;
 use crate::config::routes::Route;
 use crate::gate::request::cookies;
-use crate::gate::request::facts::{Facts, is_named};
+use crate::gate::request::facts::{Facts, folded, is_named};
 
 #[derive(Hash)]
 pub struct Url<'a> {
+    route_version: u64,
     https: bool,
     host: &'a [u8],
     /// Without tracking parameters.
@@ -16,19 +17,20 @@ pub struct Url<'a> {
 }
 
 impl<'a> Url<'a> {
-    pub fn new(config: &Config, https: bool, host: &'a [u8], target: &'a [u8]) -> Url<'a> {
-        let Some(mark) = memchr::memchr(b'?', target) else { return Url { https, host, target: target.into() } };
+    pub fn new(config: &Config, route: &Route, https: bool, host: &'a [u8], target: &'a [u8]) -> Url<'a> {
+        let with = |target| Url { route_version: route.version, https, host, target };
+        let Some(mark) = memchr::memchr(b'?', target) else { return with(target.into()) };
         let pairs = || target[mark + 1..].split(|byte| *byte == b'&');
         let is_tracking = |pair: &[u8]| config.cache.ignored_parameters.contains_name_of(pair);
         if !pairs().any(is_tracking) {
-            return Url { https, host, target: target.into() };
+            return with(target.into());
         }
         let mut kept = target[..mark].to_vec();
         for pair in pairs().filter(|pair| !pair.is_empty() && !is_tracking(pair)) {
             kept.push(if kept.len() == mark { b'?' } else { b'&' });
             kept.extend_from_slice(pair);
         }
-        Url { https, host, target: kept.into() }
+        with(kept.into())
     }
 }
 
@@ -51,7 +53,7 @@ impl<'a> Lookup<'a> {
         if config.cache.size.0 == 0 || !matches!(facts.method, "GET" | "HEAD") || route.orders.is_some() {
             return None;
         }
-        let url = Url::new(config, facts.https, facts.host, facts.target);
+        let url = Url::new(config, route, facts.https, facts.host, facts.target);
         let (mut has_credentials, mut is_tracked) = (false, url.target.len() < facts.target.len());
         for (name, value) in fields {
             let is = |wanted: &str| is_named(name, wanted);
@@ -65,7 +67,8 @@ impl<'a> Lookup<'a> {
             // `Connection` can name a header that the origin then never sees, though the page varies on it.
             let hides_a_header =
                 is("connection") && !value.eq_ignore_ascii_case(b"keep-alive") && !value.eq_ignore_ascii_case(b"close");
-            if hides_a_header || is("upgrade") || is("transfer-encoding") || is("x-http-method-override") {
+            let overrides_method = name.len() >= 19 && folded(name).eq(folded("x-http-method-override"));
+            if hides_a_header || overrides_method || is("upgrade") || is("transfer-encoding") {
                 return None;
             }
         }

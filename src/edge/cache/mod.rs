@@ -15,7 +15,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{
     AtomicU64,
-    Ordering::{Acquire, Relaxed, Release},
+    Ordering::{Acquire, Relaxed, Release, SeqCst},
 };
 use std::time::Duration;
 
@@ -34,6 +34,7 @@ use super::reply::prepared::PreparedReply;
 use crate::clock;
 use crate::config::Config;
 use crate::domain::time::Now;
+use crate::gate::request::facts::folded;
 use crate::telemetry::counts::CacheResult;
 
 /// Addresses share these counters, so a change at one address may cost another a needless fetch.
@@ -58,6 +59,10 @@ pub(super) struct Keys {
     pub anonymous: HashBinary,
 }
 
+/// When the origin was asked for a reply. It travels with the reply's `CacheMeta`.
+#[derive(Clone, Copy)]
+pub(super) struct AskedAt(pub u64);
+
 pub struct Cache {
     pages: quick_cache::sync::Cache<Slot, Arc<Page>, BySize>,
     /// Keyed, so that nobody can craft two requests with one key.
@@ -69,6 +74,8 @@ pub struct Cache {
     changed_ns: Box<[AtomicU64]>,
     /// Counts purges, after which no thread may use the pages that it has at hand.
     removals: AtomicU64,
+    /// When the last purge began. A page that was asked for before that is not kept.
+    purged_ns: AtomicU64,
     /// For bodies on their way in.
     pub(super) fill_room: ByteBudget,
     /// For stored bodies. A slow client keeps its page in memory after the cache has dropped it.
@@ -89,6 +96,7 @@ impl Cache {
             verdicts: Verdicts::default(),
             compressor: Compressor::new(config.threads),
             removals: 0.into(),
+            purged_ns: 0.into(),
             changed_ns: (0..CHANGE_SLOTS).map(|_| 0.into()).collect(),
             fill_room: ByteBudget::new(config.cache.size.0),
             body_room: ByteBudget::new(config.cache.size.0.saturating_mul(3)),
@@ -125,6 +133,15 @@ impl Cache {
         self.changed_ns(&self.key(&url)).store(clock::steady_ns(), Relaxed);
     }
 
+    fn insert(&self, slot: Slot, page: Arc<Page>, asked_ns: u64) {
+        self.pages.insert(slot, page);
+        // Looked at afterwards, so that a purge either finds the page or is seen here.
+        if self.purged_ns.load(SeqCst) >= asked_ns {
+            self.pages.remove(&slot);
+            self.removals.fetch_add(1, Release);
+        }
+    }
+
     fn get(&self, slot: &Slot) -> Option<Arc<Page>> {
         self.pages.get(slot).filter(|page| self.is_current(&slot.0, page))
     }
@@ -150,9 +167,7 @@ impl Cache {
         let mut hasher = self.hasher;
         for wanted in names {
             wanted.hash(&mut hasher);
-            fields()
-                .filter(|(name, _)| name.eq_ignore_ascii_case(wanted))
-                .for_each(|(_, value)| value.hash(&mut hasher));
+            fields().filter(|(name, _)| folded(name).eq(folded(wanted))).for_each(|(_, value)| value.hash(&mut hasher));
             hasher.write_usize(usize::MAX);
         }
         (!names.is_empty()).then(|| hasher.finish128().as_bytes())
@@ -211,6 +226,7 @@ impl Cache {
 
     /// Returns how many pages had a path that starts with `prefix`.
     pub fn purge_under(&self, prefix: &str) -> usize {
+        self.purged_ns.store(clock::steady_ns(), SeqCst);
         let before = self.pages.len();
         self.pages.retain(|_, page| !page.target.starts_with(prefix.as_bytes()));
         self.removals.fetch_add(1, Release);

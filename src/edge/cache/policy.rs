@@ -102,7 +102,7 @@ pub fn judge(config: &Config, audience: Audience, reply: &ResponseHeader) -> Res
 
     let (now, stale_seconds) = (SystemTime::now(), config.cache.stale_if_error.0.as_secs() as u32);
     // A cache between us and the origin has used up part of the reply's life (RFC 9111, section 4.2.3).
-    let made = now - Duration::from_secs(number(reply, "age").unwrap_or(0).min(1 << 30));
+    let made = now - headers::age(reply);
     let defaults = CacheMetaDefaults::new(|_| None, stale_seconds, stale_seconds);
     // Only a file is given a life that it did not ask for (RFC 9111, section 4.2.2).
     let as_file = || reply.headers.contains_key(header::LAST_MODIFIED).then(|| now + config.cache.ttl.0);

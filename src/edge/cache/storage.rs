@@ -12,8 +12,7 @@ use pingora::cache::{CacheKey, CacheMeta, HitHandler, MissHandler, PurgeType, St
 use pingora::{ErrorType, OkOrErr, Result};
 
 use super::page::Page;
-use super::{Cache, Slot, slot};
-use crate::clock;
+use super::{AskedAt, Cache, Slot, slot};
 use crate::edge::reply::encodings;
 use crate::edge::reply::prepared::MOST_PER_WRITE;
 
@@ -23,6 +22,10 @@ fn copy(meta: &CacheMeta) -> CacheMeta {
         CacheMeta::new(meta.fresh_until(), meta.updated(), while_revalidating, if_error, meta.response_header_copy());
     meta.variance().into_iter().for_each(|variance| copy.set_variance(variance));
     copy
+}
+
+fn asked_ns(meta: &CacheMeta) -> u64 {
+    meta.extensions().get().map_or(0, |AskedAt(asked_ns)| *asked_ns)
 }
 
 #[async_trait]
@@ -42,7 +45,7 @@ impl Storage for Cache {
             meta: copy(meta),
             target: key.primary_key().into(),
             body: Vec::new(),
-            fetched_ns: clock::steady_ns(),
+            fetched_ns: asked_ns(meta),
         }))
     }
 
@@ -51,7 +54,7 @@ impl Storage for Cache {
     }
 
     async fn update_meta(&'static self, key: &CacheKey, meta: &CacheMeta, _: &SpanHandle) -> Result<bool> {
-        let renew = |page: Arc<Page>| self.pages.insert(slot(key), page.renewed(copy(meta)));
+        let renew = |page: Arc<Page>| self.insert(slot(key), page.renewed(copy(meta)), asked_ns(meta));
         Ok(self.get(&slot(key)).map(renew).is_some())
     }
 
@@ -118,7 +121,8 @@ impl HandleMiss for Miss {
         if encodings::is_worth_compressing(self.meta.response_header(), size) {
             compressed = self.cache.compressor.compress(body.clone(), &self.cache.body_room).await;
         }
-        self.cache.pages.insert(self.slot, Page::new(self.meta, &self.target, body, compressed, self.fetched_ns));
+        let page = Page::new(self.meta, &self.target, body, compressed, self.fetched_ns);
+        self.cache.insert(self.slot, page, self.fetched_ns);
         Ok(MissFinishType::Created(size))
     }
 }

@@ -10,7 +10,6 @@ use tokio::runtime::Handle;
 
 use super::handshake::Handshakes;
 use super::proxy_protocol;
-use crate::clock;
 use crate::config::Config;
 use crate::edge::connections::ConnectionPermit;
 use crate::edge::http1::inbox::Inbox;
@@ -20,9 +19,12 @@ use crate::edge::socket::Socket;
 use crate::edge::worker_thread::WorkerThread;
 use crate::gate::request::facts::Peer;
 use crate::telemetry::metrics::METRICS;
+use crate::{clock, tasks};
 
 const OVERLOADED: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\ncontent-type: application/json\r\nretry-after: 1\r\n\
     connection: close\r\ncontent-length: 22\r\n\r\n{\"code\":\"unavailable\"}";
+
+const ACCEPTING: &str = "accepting connections";
 
 /// What it takes to give a worker thread a connection.
 pub struct ThreadHandle {
@@ -36,16 +38,20 @@ pub struct ThreadHandle {
 /// listener is wrapped as a `TcpStream` only to learn when it is ready: Tokio's own `accept` would tie each connection
 /// to this thread.
 pub async fn run(listener: TcpStream, tls: bool, threads: Arc<[&'static ThreadHandle]>) {
+    let mut has_failed = false;
     for thread in threads.iter().cycle().skip(fastrand::usize(..threads.len())) {
         let (stream, address) = match listener.async_io(tokio::io::Interest::READABLE, || accept(&listener)).await {
             Ok(accepted) => accepted,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
+                has_failed = tasks::report::<()>(ACCEPTING, Err(error.into())).is_none();
                 tokio::time::sleep(Duration::from_millis(20)).await;
                 continue;
             }
         };
+        if std::mem::take(&mut has_failed) {
+            tasks::report(ACCEPTING, Ok(()));
+        }
         let rules = thread.worker.gateway.rules.load();
         let config = &*rules.config;
         match thread.worker.gateway.connections.try_acquire(config, address) {

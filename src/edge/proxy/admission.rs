@@ -1,6 +1,5 @@
 //! A request's turn at the origin, and the pass of a visitor who is let in.
 
-use http::header;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::{Error, ErrorType, Result};
 use pingora_proxy::Session;
@@ -91,32 +90,18 @@ impl ProxyContext {
     }
 
     /// During a crowd, lets in a visitor whose page the origin has made, and keeps in one who is active.
-    pub fn set_pass(&self, gateway: &Gateway, request: &RequestHeader, reply: &mut ResponseHeader) -> Result<()> {
+    pub fn set_pass(&mut self, gateway: &Gateway, request: &RequestHeader) {
         let site = &self.rules.config.site;
-        let Some(forwarding) =
-            self.forwarding.as_ref().filter(|_| gateway.service.gate.room.is_crowded(site.room.admit))
-        else {
-            return Ok(());
-        };
+        if self.forwarding.is_none() || !gateway.service.gate.room.is_crowded(site.room.admit) {
+            return;
+        }
         let visitor = self.visitor(request);
         let had_turn = self.was_at_origin && !self.fills_cache() && !site.routes.find(request.raw_path()).skips_room;
         let is_due =
             if visitor.is_let_in() { visitor.is_page_view || had_turn } else { visitor.is_page_view && had_turn };
-        let Some(pass) = Pass::renewed(visitor.pass, &self.rules, clock::now()).filter(|_| is_due) else {
-            return Ok(());
-        };
-        REQUESTS.own().visitors_let_in.add(u64::from(!visitor.is_let_in()));
-        // A CDN in front must not hand this visitor's pass to others.
-        let targeted: Vec<_> =
-            reply.headers.keys().filter(|name| policy::is_for_shared_caches(name.as_str())).cloned().collect();
-        targeted.iter().for_each(|name| _ = reply.remove_header(name));
-        let is_private = |line: &http::HeaderValue| {
-            line.to_str().is_ok_and(|line| line.contains("private") || line.contains("no-store"))
-        };
-        if !reply.headers.get_all(header::CACHE_CONTROL).iter().any(is_private) {
-            reply.insert_header(header::CACHE_CONTROL, "private, no-cache")?;
-        }
-        reply.append_header(header::SET_COOKIE, &*pass.to_header(&self.rules, forwarding.https)).map(drop)
+        let pass = Pass::renewed(visitor.pass, &self.rules, clock::now()).filter(|_| is_due);
+        REQUESTS.own().visitors_let_in.add(u64::from(pass.is_some() && !visitor.is_let_in()));
+        self.exchange.set_pass(pass, &self.rules);
     }
 
     fn fills_cache(&self) -> bool {

@@ -16,7 +16,7 @@ use crate::config::routes::Route;
 use crate::edge::cache::lookup::Lookup;
 use crate::edge::cache::policy::{self, Audience};
 use crate::edge::cache::verdicts::{Probe, Verdict};
-use crate::edge::cache::{Cache, headers};
+use crate::edge::cache::{AskedAt, Cache, headers};
 use crate::edge::session;
 use crate::telemetry::counts::CacheResult;
 use crate::telemetry::misses::NotStored;
@@ -43,6 +43,7 @@ pub struct CachedRequest {
     /// The reply will serve many, so the request goes ahead of newcomers and is no one's turn.
     pub fills_cache: bool,
     may_wait: bool,
+    asked: AskedAt,
     probe: Option<Probe>,
     /// The headers with which the origin confirmed a stored page.
     not_modified: Option<HeaderMap>,
@@ -100,6 +101,7 @@ impl CachedRequest {
             },
             fills_cache,
             may_wait: fills_cache || (verdict.is_none() && !is_urgent),
+            asked: AskedAt(0),
             probe,
             not_modified: None,
             not_stored: None,
@@ -122,6 +124,7 @@ impl CachedRequest {
 
     /// Prepares the request to the origin. Pingora may have given up on the cache, and then it goes as it came.
     pub fn start_fetch(&mut self, session_cache: &HttpCache, request: &mut RequestHeader) -> Result<Omit> {
+        self.asked = AskedAt(clock::steady_ns());
         if !session_cache.enabled() {
             if self.plan == Plan::FetchAsset {
                 self.audience = Audience::SignedIn;
@@ -196,6 +199,22 @@ impl CachedRequest {
         self.not_modified.iter().try_for_each(|not_modified| headers::update(reply, not_modified))
     }
 
+    /// A redirect that was made without the visitor's tracking parameters hands them on to its target.
+    pub fn restore_tracking(&self, request: &RequestHeader, reply: &mut ResponseHeader) -> Result<()> {
+        let is_stripped = self.plan != Plan::Pass && self.key.primary_key() != request.raw_path();
+        let location = reply.headers.get(header::LOCATION).filter(|_| is_stripped && reply.status.is_redirection());
+        let Some(location) = location.map(http::HeaderValue::as_bytes) else { return Ok(()) };
+        fn parameters(target: &[u8]) -> impl Iterator<Item = &[u8]> {
+            target.splitn(2, |byte| *byte == b'?').skip(1).flat_map(|query| query.split(|byte| *byte == b'&'))
+        }
+        let (address, fragment) = location.split_at(memchr::memchr(b'#', location).unwrap_or(location.len()));
+        let kept: foldhash::HashSet<_> = parameters(self.key.primary_key()).collect();
+        let tracking: Vec<_> =
+            parameters(request.raw_path()).filter(|pair| !pair.is_empty() && !kept.contains(pair)).collect();
+        let separator = if address.contains(&b'?') { b"&" } else { b"?" };
+        reply.insert_header(header::LOCATION, [address, separator, &tracking.join(&b'&'), fragment].concat())
+    }
+
     fn judge_and_remember(&mut self, cache: &Cache, config: &Config, reply: &ResponseHeader) -> RespCacheable {
         let judged = policy::judge(config, self.audience, reply);
         let is_asset = || policy::is_public_asset(reply) && policy::judge(config, Audience::Anonymous, reply).is_ok();
@@ -210,7 +229,9 @@ impl CachedRequest {
             cache.verdicts.set(key, verdict);
         }
         (self.probe, self.not_stored) = (None, judged.as_ref().err().copied());
-        judged.map_or(RespCacheable::Uncacheable(NoCacheReason::OriginNotCache), RespCacheable::Cacheable)
+        let Ok(mut meta) = judged else { return RespCacheable::Uncacheable(NoCacheReason::OriginNotCache) };
+        meta.extensions_mut().insert(self.asked);
+        RespCacheable::Cacheable(meta)
     }
 }
 

@@ -15,6 +15,7 @@ use super::forward::Forwarding;
 use super::scope::SCOPE;
 use super::upload::{TOO_LARGE, Upload};
 use crate::clock;
+use crate::config::origin::Origin;
 use crate::config::routes::Route;
 use crate::domain::codes::Check;
 use crate::edge::cache::lookup::Lookup;
@@ -35,7 +36,7 @@ pub struct ProxyContext {
     pub rules: Arc<Rules>,
     pub exchange: Exchange,
     is_checked: bool,
-    sessions_asked: usize,
+    has_asked_shop: bool,
     /// Set once the pre-check has passed the request on to the site.
     pub forwarding: Option<Forwarding>,
     pub cached: Option<CachedRequest>,
@@ -62,7 +63,7 @@ impl ProxyContext {
             rules: gateway.rules.load_full(),
             is_checked: checked.is_some(),
             exchange: checked.unwrap_or_else(|| Exchange::start(clock::now())),
-            sessions_asked: 0,
+            has_asked_shop: false,
             forwarding: None,
             cached: None,
             slot: None,
@@ -76,6 +77,11 @@ impl ProxyContext {
             bodiless: false,
             upload: Upload::default(),
         }
+    }
+
+    /// `None` for the folder.
+    pub fn origin(&self) -> Option<&Origin> {
+        self.forwarding.as_ref()?.origin.as_deref()
     }
 
     pub fn count_body(&mut self, chunk: Option<&Bytes>, is_last: bool) -> Result<()> {
@@ -144,8 +150,14 @@ impl ProxyContext {
             self.cached = CachedRequest::plan(&gateway.cache, config, lookup, route, request, is_urgent).await;
         }
         let is_shared = route.is_shared && matches!(facts.method, "GET" | "HEAD");
-        self.forwarding =
-            Some(Forwarding { client: facts.client, https: facts.https, host: facts.host.into(), orders, is_shared });
+        self.forwarding = Some(Forwarding {
+            client: facts.client,
+            https: facts.https,
+            host: facts.host.into(),
+            orders,
+            is_shared,
+            origin: route.origin.clone(),
+        });
         Ok(false)
     }
 
@@ -156,9 +168,8 @@ impl ProxyContext {
         facts: &Facts<'_>,
         query: SessionQuery,
     ) -> Result<(), Refusal> {
-        // The gate knows each cookie afterwards, unless it has had to forget it at once.
-        self.sessions_asked += 1;
-        if self.sessions_asked > facts.sessions.len() {
+        // The gate knows the session afterwards, unless it has had to forget it at once.
+        if std::mem::replace(&mut self.has_asked_shop, true) {
             return Err(Refusal::unavailable(Check::Login));
         }
         // A click or a checkout goes ahead of the many pages that only load, and a pass counts as it does for a page.
@@ -172,7 +183,7 @@ impl ProxyContext {
         let asked = Box::pin(gateway.service.look_up_session(&self.rules.config, query, priority, admit)).await;
         // The sale may have opened or closed meanwhile.
         self.exchange.started.wall = clock::wall();
-        asked
+        asked.map(|cookies| self.exchange.cookies.extend(cookies))
     }
 
     /// The value of `X-Drop-Orders`, on a route that has it.
@@ -183,7 +194,7 @@ impl ProxyContext {
         facts: &Facts<'_>,
         route: &Route,
     ) -> Result<Option<String>, Refusal> {
-        let Some(sale) = &route.orders else { return Ok(None) };
+        let Some(sale) = &route.orders else { return if route.holders_only { Err(NOT_HOLDER) } else { Ok(None) } };
         while let Identity::UnknownSession(query) =
             gateway.service.gate.identify(&self.rules, facts, self.exchange.started)
         {

@@ -1,7 +1,7 @@
 //! What the origin is told of a request. A client's own copies of these headers never reach it.
 
-use std::borrow::Cow;
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use http::header::{AUTHORIZATION, COOKIE, HOST};
 use pingora::Result;
@@ -9,11 +9,13 @@ use pingora::http::RequestHeader;
 
 use crate::config::Config;
 use crate::config::cache::PASS_COOKIE;
+use crate::config::origin::Origin;
 use crate::config::site::SECRET_HEADER;
+use crate::edge::reply::exchange::Exchange;
 use crate::gate::request::cookies;
+use crate::gate::request::facts::folded;
 
-const ORDERS_HEADER: &str = "x-drop-orders";
-/// Removed from every request, as is each `x-forwarded-*`.
+/// Removed from every request, as is each `x-forwarded-*`, whatever their punctuation.
 const OURS: [&str; 11] = [
     // A CGI origin would read it as `HTTP_PROXY`.
     "proxy",
@@ -25,7 +27,7 @@ const OURS: [&str; 11] = [
     "x-original-url",
     "x-rewrite-url",
     "x-request-id",
-    ORDERS_HEADER,
+    "x-drop-orders",
     SECRET_HEADER,
 ];
 
@@ -37,6 +39,7 @@ pub struct Forwarding {
     pub orders: Option<String>,
     /// A GET or HEAD on a route with `cache: shared`.
     pub is_shared: bool,
+    pub origin: Option<Arc<Origin>>,
 }
 
 /// What the origin is not shown, because others will be given its reply.
@@ -48,35 +51,33 @@ pub enum Omit {
 }
 
 impl Forwarding {
-    pub fn apply(&self, config: &Config, request_id: &[u8], omit: Omit, request: &mut RequestHeader) -> Result<()> {
+    pub fn apply(&self, config: &Config, exchange: &Exchange, omit: Omit, request: &mut RequestHeader) -> Result<()> {
         let is_ours = |name: &&http::HeaderName| {
-            // Some origins read `X_Real_IP` as `X-Real-IP`.
-            let dashed: Cow<'_, str> = match name.as_str() {
-                name if name.contains('_') => name.replace('_', "-").into(),
-                name => name.into(),
-            };
-            dashed.starts_with("x-forwarded-") || OURS.contains(&&*dashed) || config.policy.client_ip_header == *dashed
+            let name = folded(name.as_str());
+            let mut ours = OURS.into_iter().chain([config.policy.client_ip_header.as_str()]);
+            ours.any(|own| folded(own).eq(name.clone())) || name.take(10).eq(folded("x-forwarded"))
         };
         for name in request.headers.keys().filter(is_ours).cloned().collect::<Vec<_>>() {
             request.remove_header(&name);
         }
-        omit_from(request, config, if self.is_shared { Omit::Credentials } else { omit })?;
+        omit_from(request, config, if self.is_shared { Omit::Credentials } else { omit }, &exchange.cookies)?;
         self.orders.iter().try_for_each(|orders| request.insert_header("X-Drop-Orders", orders))?;
         let client = self.client.to_string();
         request.insert_header("X-Forwarded-For", &client)?;
         request.insert_header("X-Real-IP", &client)?;
         request.insert_header("X-Forwarded-Proto", if self.https { "https" } else { "http" })?;
         request.insert_header("X-Forwarded-Host", &self.host[..])?;
-        request.insert_header("X-Request-Id", request_id)?;
-        if let Some(host) = &config.site.host {
+        request.insert_header("X-Request-Id", &exchange.id[..])?;
+        if let Some(host) = self.origin.as_ref().and_then(|origin| origin.host.as_ref()) {
             request.insert_header(HOST, host)?;
         }
         config.site.secret.iter().try_for_each(|secret| request.insert_header(SECRET_HEADER, secret))
     }
 }
 
-/// Also joins the cookies, which HTTP/2 may split over several fields (RFC 9113, section 8.2.3), and removes ours.
-fn omit_from(request: &mut RequestHeader, config: &Config, omit: Omit) -> Result<()> {
+/// Also joins the cookies, which HTTP/2 may split over several fields (RFC 9113, section 8.2.3), removes ours, and
+/// puts in those that the sign-in page has just renewed.
+fn omit_from(request: &mut RequestHeader, config: &Config, omit: Omit, renewed: &[http::HeaderValue]) -> Result<()> {
     if omit == Omit::Credentials {
         request.remove_header(&AUTHORIZATION);
     }
@@ -88,10 +89,11 @@ fn omit_from(request: &mut RequestHeader, config: &Config, omit: Omit) -> Result
     let fields = request.headers.get_all(COOKIE);
     let pairs = || fields.iter().flat_map(|field| cookies::pairs(field.as_bytes()));
     // A value may hold a semicolon, so a header that needs no change is left as it is.
-    if fields.iter().count() <= 1 && pairs().all(|pair| is_kept(&pair)) {
+    if fields.iter().count() <= 1 && renewed.is_empty() && pairs().all(|pair| is_kept(&pair)) {
         return Ok(());
     }
-    let kept = pairs().filter(|pair| !pair.is_empty()).filter(is_kept).collect::<Vec<_>>().join(&b"; "[..]);
+    let current = cookies::renewed(pairs(), renewed.iter().map(http::HeaderValue::as_bytes));
+    let kept = current.into_iter().filter(is_kept).collect::<Vec<_>>().join(&b"; "[..]);
     request.remove_header(&COOKIE);
     if kept.is_empty() { Ok(()) } else { request.insert_header(COOKIE, kept) }
 }

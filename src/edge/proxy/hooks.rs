@@ -146,12 +146,13 @@ impl ProxyHttp for Hooks {
                 context.unanswered.as_ref().and_then(|_| connections.to_origins.try_acquire(client));
         }
         context.origin_connection.as_ref().ok_or_else(|| Error::new_up(OVER_ITS_SHARE))?;
-        if let Some(folder) = &context.rules.config.site.folder {
+        let Some(origin) = context.origin() else {
+            let folder = context.rules.config.site.folder.as_ref().or_err(ErrorType::InternalError, "no origin")?;
             return Ok(crate::edge::folder::peer(&context.rules.config, folder));
-        }
+        };
         let is_empty = session.is_body_empty();
         let is_repeatable = is_empty && session.req_header().method.is_idempotent();
-        let backend = self.0.origins.pick().ok_or_else(|| Error::new_up(ErrorType::ConnectNoRoute))?;
+        let backend = self.0.origins.pick(origin).ok_or_else(|| Error::new_up(ErrorType::ConnectNoRoute))?;
         let mut peer = HttpPeer::new(backend.address, backend.url.scheme() == "https", backend.host().into());
         let (options, timeouts) = (&mut peer.options, context.rules.config.timeouts);
         options.connection_timeout = Some(timeouts.origin_connect.0);
@@ -178,7 +179,7 @@ impl ProxyHttp for Hooks {
             .backend
             .iter()
             .for_each(|backend| backend.mark(Err(anyhow::anyhow!(error.etype().as_str().to_owned()))));
-        error.set_retry(self.0.origins.any_healthy());
+        error.set_retry(context.origin().is_some_and(|origin| self.0.origins.any_healthy(origin)));
         error
     }
 
@@ -196,7 +197,7 @@ impl ProxyHttp for Hooks {
         if let Some(backend) = context.backend.as_ref().filter(|_| forwarding.host.is_empty()) {
             request.insert_header(header::HOST, backend.url.authority())?;
         }
-        forwarding.apply(&context.rules.config, &context.exchange.id, omit.unwrap_or(Omit::Nothing), request)
+        forwarding.apply(&context.rules.config, &context.exchange, omit.unwrap_or(Omit::Nothing), request)
     }
 
     async fn upstream_response_filter(
@@ -217,16 +218,24 @@ impl ProxyHttp for Hooks {
             scope::set_deadline(None);
             session.set_read_timeout(None);
         }
-        let request = session.req_header();
-        if let Some(forwarding) = context.forwarding.as_ref().filter(|_| !request.method.is_safe())
+        headers::rebase_expires(reply)?;
+        let (request, config, gate) = (session.req_header(), &context.rules.config, &self.0.service.gate);
+        let route = config.site.routes.find(request.raw_path());
+        headers::set_all(reply, &route.headers)?;
+        // Otherwise any stranger could keep a page out of the cache, just when it is needed there.
+        let may_void = || !route.is_shared && !gate.room.is_open();
+        if let Some(forwarding) = context.forwarding.as_ref().filter(|_| !request.method.is_safe() && may_void())
             && (reply.status.is_success() || reply.status.is_redirection())
         {
-            self.0.cache.invalidate(Url::new(
-                &context.rules.config,
-                forwarding.https,
-                &forwarding.host,
-                request.raw_path(),
-            ));
+            self.0.cache.invalidate(Url::new(config, route, forwarding.https, &forwarding.host, request.raw_path()));
+        }
+        if reply.status.is_redirection()
+            && config.auth.session.is_some()
+            && reply.headers.contains_key(header::SET_COOKIE)
+        {
+            let lines = context.exchange.cookies.iter().chain(reply.headers.get_all(header::SET_COOKIE));
+            let facts = session::facts(config, SCOPE.with(|scope| scope.peer), request);
+            gate.note_redirect(&context.rules, &facts, lines.map(http::HeaderValue::as_bytes), clock::now());
         }
         context
             .cached
@@ -257,7 +266,9 @@ impl ProxyHttp for Hooks {
                 MISSES.record(request.uri.path(), reason);
             }
             reply.append_header("cache-status", &*cache_hooks::status(phase, is_passed.then_some(reason)))?;
-            context.set_pass(self.0, request, reply)?;
+            context.set_pass(self.0, request);
+            headers::add_cookies(reply, &context.exchange.cookies)?;
+            context.cached.iter().try_for_each(|cached| cached.restore_tracking(request, reply))?;
         }
         reply.insert_header("x-request-id", &context.exchange.id[..])
     }

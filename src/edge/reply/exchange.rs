@@ -45,8 +45,8 @@ pub struct Exchange {
     https: bool,
     /// The reply has shown the caller a held order.
     pub is_for_holder: bool,
-    /// The value of `Set-Cookie`.
-    cookie: Option<Box<[u8]>>,
+    /// The values of `Set-Cookie`.
+    pub cookies: Vec<http::HeaderValue>,
     /// The client and its request line, if the access log picked this request.
     sampled: Option<Box<(IpAddr, String, String)>>,
 }
@@ -59,7 +59,7 @@ impl Exchange {
             cors: None,
             https: false,
             is_for_holder: false,
-            cookie: None,
+            cookies: Vec::new(),
             sampled: None,
         }
     }
@@ -79,7 +79,7 @@ impl Exchange {
     }
 
     pub fn set_pass(&mut self, pass: Option<Pass>, rules: &Rules) {
-        self.cookie = pass.map(|pass| pass.to_header(rules, self.https));
+        self.cookies.extend(pass.and_then(|pass| pass.to_header(rules, self.https).into_vec().try_into().ok()));
     }
 
     /// Counts a reply of the buyer API. One that shows a held order or a turn may come with a pass for the site.
@@ -143,7 +143,7 @@ impl Exchange {
             return put("access-control-allow-origin", Fixed("*"));
         }
         put("cache-control", Fixed("no-store"));
-        self.cookie.iter().for_each(|cookie| put("set-cookie", Made(cookie)));
+        self.cookies.iter().for_each(|cookie| put("set-cookie", Made(cookie.as_bytes())));
         if reply.retry_after > 0 {
             put("retry-after", Made(itoa::Buffer::new().format(reply.retry_after).as_bytes()));
         }

@@ -38,13 +38,16 @@ impl<'de> Visitor<'de> for Claims<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let Claims { auth, now_seconds } = self;
         let (mut user, mut nested, mut unexpired, mut started) = (None, None, None, true);
-        let (mut from_issuer, mut for_us) = (auth.issuer.is_none(), auth.audience.is_none());
+        let (mut from_issuer, mut for_us) = (auth.issuers.is_empty(), auth.audience.is_none());
         while let Some(Text(name)) = map.next_key()? {
-            match (&*name, &auth.issuer, &auth.audience) {
+            match (&*name, &auth.issuers[..], &auth.audience) {
                 (name, ..) if name == auth.user_claim => user = Some(map.next_value::<User>()?.0),
                 ("exp", ..) => unexpired = Some(now_seconds < map.next_value::<f64>()? + auth.leeway_seconds),
                 ("nbf", ..) => started = map.next_value::<f64>()? - auth.leeway_seconds <= now_seconds,
-                ("iss", Some(issuer), _) => from_issuer = map.next_value::<Text<'_>>()?.0 == **issuer,
+                ("iss", issuers @ [_, ..], _) => {
+                    let Text(named) = map.next_value()?;
+                    from_issuer = issuers.iter().any(|issuer| named == **issuer);
+                }
                 ("aud", _, Some(audience)) => for_us = map.next_value_seed(Audience(audience))?,
                 (name, ..) => match path_below(name, &auth.user_claim) {
                     Some(rest) => nested = map.next_value_seed(Lookup(rest))?.or(nested),
@@ -156,6 +159,10 @@ impl<'a> Claim<'a> {
     /// Some providers send a flag as text.
     pub fn is_true(self) -> bool {
         matches!(self.0, "true" | "\"true\"")
+    }
+
+    pub fn is_false(self) -> bool {
+        matches!(self.0, "false" | "\"false\"")
     }
 }
 

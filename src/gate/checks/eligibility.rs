@@ -18,7 +18,8 @@ pub fn check(sale: &Sale, caller: &Caller<'_>, now: Now) -> Result<(), Refusal> 
     if sale.entry.invited.as_ref().is_some_and(|invited| !invited.contains(&caller.user)) {
         return Err(NOT_ELIGIBLE);
     }
-    if rules.account_age.is_none() && rules.score.is_none() && rules.verified.0.is_empty() && sale.one_per.is_empty() {
+    let names_no_claim = rules.verified.0.is_empty() && rules.not.0.is_empty() && sale.one_per.is_empty();
+    if rules.account_age.is_none() && rules.score.is_none() && names_no_claim {
         return Ok(());
     }
     let eligible = |json: &[u8]| {
@@ -26,6 +27,7 @@ pub fn check(sale: &Sale, caller: &Caller<'_>, now: Now) -> Result<(), Refusal> 
         rules.account_age.iter().all(|age| time(claim(&age.claim)).is_some_and(|at| at <= now.wall - age.min.millis()))
             && rules.score.iter().all(|score| claim(&score.claim).number().is_some_and(|value| value >= score.min))
             && rules.verified.0.iter().all(|name| claim(name).is_true())
+            && rules.not.0.iter().all(|name| claim(name).is_false())
             && sale.one_per.iter().all(|name| claim(name).text().is_some_and(|text| !text.trim().is_empty()))
     };
     caller.login.with_claims(|json| eligible(json).then_some(())).ok_or(NOT_ELIGIBLE)

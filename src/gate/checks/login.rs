@@ -11,6 +11,7 @@ use crate::gate::auth::sessions::{Session, SessionQuery};
 use crate::gate::decide::RequestContext;
 use crate::gate::last_refusals::LastRefusal;
 use crate::gate::reply::Refusal;
+use crate::gate::request::route;
 use crate::telemetry::counts::{LoginFailure, REQUESTS};
 
 pub struct Caller<'a> {
@@ -67,23 +68,31 @@ impl<'a> RequestContext<'a> {
     }
 
     /// Finds what is remembered of the request's session. Returns what to ask the shop if that is nothing, and no JWT
-    /// of the request's will do instead.
+    /// of the request's will do instead. A read of the API also asks again ahead of time, so that a click need not.
     pub fn recall_session(&mut self) -> Option<SessionQuery> {
-        let settings = self.config.auth.session.as_ref()?;
-        let mut unknown = None;
-        for cookie in self.facts.sessions.into_iter().flatten() {
-            let key = self.gate.sessions.key(settings.url.as_str(), cookie);
-            match self.gate.sessions.get(key, settings.ttl.nanos(), self.now) {
-                Some(Ok(session)) => {
-                    self.session = Ok(session);
-                    return None;
-                }
-                Some(Err(failure)) => self.session = Err(failure),
-                None => unknown = unknown.or(Some((key, cookie))),
-            }
+        let (auth, facts, sessions) = (&self.config.auth, self.facts, &self.gate.sessions);
+        let settings = auth.session.as_ref()?;
+        let (cookies, bearer) = self.session_credentials();
+        if cookies.is_empty() && bearer.is_empty() {
+            return None;
         }
-        let (key, cookie) = unknown.filter(|_| self.verified().is_err())?;
-        Some(SessionQuery { key, cookie: cookie.into(), host: self.facts.host.into(), https: self.facts.https })
+        let key = sessions.key(settings, cookies, bearer);
+        let is_api = route::under_prefix(facts.target, &self.config.prefix).is_some();
+        let redirected = || (!is_api).then(|| sessions.redirected(key, self.now)).flatten().map(Ok);
+        let is_wanted = match sessions.get(key, settings, self.now).or_else(redirected) {
+            Some(login) => {
+                self.session = login;
+                is_api && facts.method == "GET" && self.session.as_ref().is_ok_and(|own| own.is_due(settings, self.now))
+            }
+            None => self.verified().is_err(),
+        };
+        is_wanted.then(|| SessionQuery { key, cookies: cookies.into(), bearer: bearer.into(), https: facts.https })
+    }
+
+    /// The cookies and the bearer token that only the shop can read.
+    pub fn session_credentials(&self) -> (&'a [u8], &'a [u8]) {
+        let is_for_shop = |token: &&[u8]| !(self.config.auth.checks_jwts() && Jwt::split(token).is_some());
+        (self.facts.session_cookies.as_bytes(), self.facts.bearer.filter(is_for_shop).unwrap_or_default())
     }
 
     /// For steps that come before the login. Only a token that claims to be listed costs a verification.
@@ -116,7 +125,8 @@ impl<'a> RequestContext<'a> {
                 Err(why) => failure = Some(why),
             }
         }
-        let session: &Arc<Session> = self.session.as_ref().map_err(|why| failure.unwrap_or(*why))?;
+        let why_not = |why: &LoginFailure| if *why == LoginFailure::Missing { failure.unwrap_or(*why) } else { *why };
+        let session: &Arc<Session> = self.session.as_ref().map_err(why_not)?;
         Ok((Login::Session(session), session.user.clone(), stable_hash(&session.user)))
     }
 

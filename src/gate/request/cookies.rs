@@ -51,6 +51,30 @@ impl LoginCookies<'_> {
     }
 }
 
+/// The cookies that make up the shop's session, as `name=value` joined by semicolons.
+#[derive(Default)]
+pub struct SessionCookies<'a> {
+    only: &'a [u8],
+    several: Buffer,
+}
+
+impl<'a> SessionCookies<'a> {
+    pub fn push(&mut self, pair: &'a [u8]) {
+        if self.as_bytes().is_empty() {
+            self.only = pair;
+            return;
+        }
+        if !self.only.is_empty() {
+            self.several.push(&[std::mem::take(&mut self.only)]);
+        }
+        self.several.push(&[pair]);
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        self.several.0.strip_suffix(b";").unwrap_or(self.only)
+    }
+}
+
 /// Reads the `Cookie` headers, of which HTTP/2 may have one for each cookie.
 #[derive(Default)]
 pub struct Reader<'a> {
@@ -100,6 +124,24 @@ pub fn pairs(header: &[u8]) -> impl Iterator<Item = &[u8]> {
     let mut start = 0;
     let ends = memchr::memchr_iter(b';', header).chain([header.len()]);
     ends.map(move |end| header[std::mem::replace(&mut start, end + 1)..end].trim_ascii())
+}
+
+/// The pairs that a browser sends after it has been given these `Set-Cookie` lines.
+pub fn renewed<'a>(sent: impl Iterator<Item = &'a [u8]>, lines: impl Iterator<Item = &'a [u8]>) -> Vec<&'a [u8]> {
+    let name = |pair: &'a [u8]| &pair[..memchr::memchr(b'=', pair).unwrap_or(0)];
+    let mut jar: Vec<_> = sent.filter(|pair| !pair.is_empty()).collect();
+    for line in lines {
+        let mut parts = pairs(line);
+        let Some(new) = parts.next().filter(|new| !name(new).is_empty()) else { continue };
+        let is_removed = new.len() == name(new).len() + 1 || parts.any(|part| part.eq_ignore_ascii_case(b"max-age=0"));
+        match (jar.iter().position(|old| name(old) == name(new)), is_removed) {
+            (Some(at), true) => _ = jar.remove(at),
+            (Some(at), false) => jar[at] = new,
+            (None, true) => {}
+            (None, false) => jar.push(new),
+        }
+    }
+    jar
 }
 
 /// The first value with this name.

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::cookies::{self, LoginCookies};
+use super::cookies::{self, LoginCookies, SessionCookies};
 use crate::config::Config;
 
 /// Always has a port, and writes IPv6 without brackets.
@@ -26,8 +26,7 @@ pub struct Facts<'a> {
     pub agent: &'a [u8],
     pub bearer: Option<&'a [u8]>,
     pub login_cookies: LoginCookies<'a>,
-    /// The first and the last `name=value` of the session's cookie, since frameworks differ in which they read.
-    pub sessions: [Option<&'a [u8]>; 2],
+    pub session_cookies: SessionCookies<'a>,
     pub token: Option<&'a [u8]>,
     pub receipt: Option<&'a [u8]>,
     pub solution: Option<&'a [u8]>,
@@ -56,7 +55,7 @@ impl<'a> Facts<'a> {
             agent: b"",
             bearer: None,
             login_cookies: LoginCookies::default(),
-            sessions: [None; 2],
+            session_cookies: SessionCookies::default(),
             token: None,
             receipt: None,
             solution: None,
@@ -76,7 +75,7 @@ impl<'a> Facts<'a> {
                     config.auth.cookie.iter().for_each(|name| cookies.read(value, name));
                     if let Some(session) = &config.auth.session {
                         for pair in cookies::pairs(value).filter(|pair| session.is_session(pair)) {
-                            facts.sessions[usize::from(facts.sessions[0].is_some())] = Some(pair);
+                            facts.session_cookies.push(pair);
                         }
                     }
                 }
@@ -142,6 +141,12 @@ pub fn is_named(name: &str, wanted: &str) -> bool {
         length @ 8..=16 => same_from(0) && same_from(length - 8),
         _ => name.eq_ignore_ascii_case(wanted),
     }
+}
+
+/// The letters and digits of a header's name, in lower case. CGI, PHP and others fold punctuation into `_`, so an
+/// origin may take two names for one if this is the same.
+pub fn folded(name: &str) -> impl Iterator<Item = u8> + Clone {
+    name.bytes().filter(u8::is_ascii_alphanumeric).map(|byte| byte.to_ascii_lowercase())
 }
 
 pub fn bearer(value: &[u8]) -> Option<&[u8]> {

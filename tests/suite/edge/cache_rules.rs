@@ -1,5 +1,9 @@
 //! What RFC 9111 and CDN headers ask of a shared cache.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::{Duration, UNIX_EPOCH};
+
 use axum::response::AppendHeaders;
 use http::StatusCode;
 
@@ -120,4 +124,101 @@ async fn stale_page_says_whether_its_connection_stays_open() {
     })
     .await;
     assert_eq!(wire.closed().await, b"");
+}
+
+#[tokio::test]
+async fn strangers_posts_cannot_drop_a_shared_page() {
+    let origin = Origin::start();
+    let site = json!({"routes": [{"path": "/sale/", "cache": "shared"}]});
+    let node = before(&origin, json!({"site": site, "cache": {"ttl": "1h"}})).await;
+    node.get("/sale/").await.ok();
+    Wire::once(&node, head("POST /sale/", &[])).await.ok();
+    assert_eq!(node.get("/sale/").await.header("cache-status"), Some("Dropgate; hit"));
+}
+
+#[tokio::test]
+async fn page_that_was_on_its_way_during_a_purge_is_not_kept() {
+    let (turns, version) = (Arc::new(tokio::sync::Semaphore::new(0)), Arc::new(AtomicU32::new(1)));
+    let (own_turns, own_version) = (turns.clone(), version.clone());
+    let origin = Origin::serve(Router::new().fallback(async move || {
+        let page = own_version.load(SeqCst).to_string();
+        own_turns.acquire().await.unwrap().forget();
+        ([HOUR], page)
+    }));
+    let node = before(&origin, json!({})).await;
+    let purge = async {
+        eventually_eq("the fetches", 1, async || origin.hits("/")).await;
+        version.store(2, SeqCst);
+        node.cli(&["purge"]).await.ok();
+        turns.add_permits(9);
+    };
+    tokio::join!(node.get("/"), purge);
+    assert_eq!(node.get("/").await.text, "2");
+}
+
+#[tokio::test]
+async fn expires_is_read_against_the_origins_own_date_and_age() {
+    // Seconds from now of `Date` and `Expires`, `Age`, and whether a minute or more is left.
+    const CASES: [(i64, i64, &str, bool); 5] = [
+        (0, 100, "120", false),
+        (3600, 3600, "0", false),
+        (0, 3600, "7200, 0", false),
+        (7200, 7300, "10", true),
+        (-7200, -7100, "10", true),
+    ];
+    let origin = origin_with(|head| {
+        let (date, expires, age, _) = CASES[head.uri.path()[1..].parse::<usize>().unwrap()];
+        let now = jiff::Timestamp::now().as_second();
+        let at = |seconds: i64| httpdate::fmt_http_date(UNIX_EPOCH + Duration::from_secs((now + seconds) as u64));
+        [("date", at(date)), ("expires", at(expires)), ("age", age.into())]
+    });
+    let node = before(&origin, json!({})).await;
+    for (n, case) in CASES.iter().enumerate() {
+        node.get(&format!("/{n}")).await.ok();
+        let again = node.get(&format!("/{n}")).await.ok();
+        assert_eq!(origin.hits(&format!("/{n}")), if case.3 { 1 } else { 2 }, "{case:?}");
+        let time = |name| httpdate::parse_http_date(again.header(name).unwrap()).unwrap();
+        let told = time("expires").duration_since(time("date")).unwrap_or_default().as_secs();
+        assert!(told <= if case.3 { 92 } else { 1 }, "{case:?}: the next cache is told {told} seconds");
+    }
+}
+
+#[tokio::test]
+async fn stored_redirect_hands_on_each_visitors_own_tracking_parameters() {
+    let origin = origin_with(|head| {
+        let query = head.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        (StatusCode::MOVED_PERMANENTLY, [HOUR], [("location", format!("/sale/{query}#top"))])
+    });
+    let node = before(&origin, json!({})).await;
+    let mut folder = Node::new(config(json!({"origin": "./public"})));
+    std::fs::create_dir_all(folder.dir().join("public/sale")).unwrap();
+    folder.write("public/sale/index.html", "sale");
+    folder.restart().await;
+    for query in
+        ["?gclid=c1", "?gclid=c2", "?gclid=c3", "", "?size=9&utm_source=a", "?size=9&utm_source=b", "?size=9&gclid=c"]
+    {
+        assert_eq!(node.get(&format!("/sale{query}")).await.header("location"), Some(&*format!("/sale/{query}#top")));
+        assert!(
+            folder.get(&format!("/sale{query}")).await.header("location").unwrap().ends_with(&format!("sale/{query}"))
+        );
+    }
+    assert_eq!(origin.seen().len(), 4);
+}
+
+#[tokio::test]
+async fn names_that_a_server_reads_are_not_taken_for_tracking() {
+    let origin = origin_with(|head| ([HOUR], format!("{} [{}]", head.uri, header(&head.headers, "cookie"))));
+    let mut node = before(&origin, json!({})).await;
+    let assert_seen = async |node: &Node, parameter: &str, cookie: &str| {
+        for n in 0..3 {
+            let cookie = format!("{cookie}={n}");
+            assert_eq!(get_with(node, "/", &[("Cookie", &cookie)]).await.text, format!("/ [{cookie}]"));
+            assert_eq!(node.get(&format!("/?{parameter}={n}")).await.text, format!("/?{parameter}={n} []"));
+        }
+    };
+    assert_seen(&node, "awc", "_gather_session").await;
+    assert_seen(&node, "cjevent", "mp_session").await;
+    node.patch(json!({"cache": {"keep": ["utm_source", "_fbp"]}}));
+    node.reload().await.ok();
+    assert_seen(&node, "utm_source", "_fbp").await;
 }

@@ -8,6 +8,7 @@ mod login;
 mod providers;
 mod proxies;
 mod requests;
+mod session_kinds;
 mod sessions;
 mod steps;
 mod token;

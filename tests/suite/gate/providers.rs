@@ -46,6 +46,14 @@ async fn documented_settings_accept_each_providers_token_and_not_a_strangers() {
             "aud": ["https://shop.example/api", "https://TENANT.eu.auth0.com/userinfo"], "scope": "openid"}),
         ),
         (
+            "Auth0",
+            json!({"iss": "https://login.shop.example/", "sub": "auth0|65a1", "aud": "https://shop.example/api"}),
+        ),
+        (
+            "Cognito",
+            json!({"iss": "https://issuer-cognito-idp.REGION.amazonaws.com/POOL_ID", "sub": "7d3a-41", "aud": "APP_CLIENT_ID"}),
+        ),
+        (
             "Cognito",
             json!({"iss": "https://cognito-idp.REGION.amazonaws.com/POOL_ID", "sub": "7d3a-41", "aud": "APP_CLIENT_ID",
             "token_use": "id", "cognito:username": "ann", "email_verified": true}),
@@ -100,5 +108,17 @@ async fn check_login_and_the_metric_give_the_exact_reason() {
         assert!(output.code == 1 && output.stderr.contains(&format!("401 ({reason})")), "{reason}: {output:?}");
         assert_eq!(node.status_with(&login).await, 401);
         assert_eq!(node.metric("login_failures_total", &[("reason", reason)]).await, 1.0, "{reason}");
+    }
+}
+
+#[tokio::test]
+async fn sale_can_keep_out_supabases_anonymous_users() {
+    let provider = Provider::start();
+    let sale = merged(sale(10), json!({"eligibility": {"not": "is_anonymous"}}));
+    let node = Node::start(merged(provider.documented("Supabase"), json!({"sales": [sale]}))).await;
+    let claims = json!({"iss": "https://PROJECT.supabase.co/auth/v1", "sub": "0b9e-13", "aud": "authenticated"});
+    for (is_anonymous, status) in [(json!(false), 200), (json!(true), 403), (Value::Null, 403)] {
+        let login = provider.sign("one", &merged(claims.clone(), json!({"is_anonymous": is_anonymous})));
+        assert_eq!(node.status_with(&login).await, status, "{is_anonymous}");
     }
 }

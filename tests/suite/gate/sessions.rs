@@ -52,11 +52,11 @@ impl Shop {
     }
 }
 
-fn request(node: &Node, method: Method, tail: &str, cookie: &str) -> reqwest::RequestBuilder {
+pub(super) fn request(node: &Node, method: Method, tail: &str, cookie: &str) -> reqwest::RequestBuilder {
     node.http.request(method, node.url(&format!("/drop/sales/launch{tail}"))).header("Cookie", cookie)
 }
 
-async fn ask_token(node: &Node, cookie: &str) -> Reply {
+pub(super) async fn ask_token(node: &Node, cookie: &str) -> Reply {
     send(request(node, Method::POST, "/products/phone/token", cookie)).await
 }
 
@@ -81,7 +81,6 @@ async fn session_buys_and_meets_every_rule_that_a_jwt_does() {
     basket("sid=bob.1").await.expect(403, "not_holder");
     ask_token(&node, "sid=eve.1").await.expect(403, "not_eligible");
     ask_token(&node, "sid=bot.1").await.expect(403, "denied");
-    ask_token(&node, "sid=x1; sid=cy.1").await.ok();
     let cross_site =
         request(&node, Method::POST, "/products/phone/token", "sid=dee.1").header("Sec-Fetch-Site", "cross-site");
     send(cross_site).await.expect(403, "denied");
@@ -110,14 +109,22 @@ async fn ten_thousand_buyers_cause_one_call_each_and_none_once_their_page_is_ope
 }
 
 #[tokio::test]
-async fn idle_session_is_renewed_until_the_opening_and_a_sign_out_takes_effect_within_ttl() {
+async fn session_is_asked_about_again_only_for_a_request_and_a_sign_out_takes_effect_within_ttl() {
     let shop = Shop::start();
     let later = merged(sale(10), json!({"id": "later", "opens": time_in(3600.0)}));
     let node = Node::start(shop.config("4s", json!({"sales": [sale(10), later]}))).await;
-    ask_token(&node, "sid=ann.1").await.ok();
-    eventually("it has been renewed twice", async || node.metric("session_calls_total", &[]).await >= 3.0).await;
+    let read = async || send(request(&node, Method::GET, "/orders", "sid=ann.1")).await.ok();
+    read().await;
+    tokio::time::sleep(Duration::from_millis(3300)).await;
+    assert_eq!(shop.calls(), 1, "an idle buyer's cookie is not replayed");
+    read().await;
+    assert_eq!(shop.calls(), 2);
     shop.status.store(500, SeqCst);
-    ask_token(&node, "sid=ann.1").await.ok();
+    eventually("a read asks ahead of time, and keeps the answer that it had", async || {
+        read().await;
+        shop.calls() == 3
+    })
+    .await;
     shop.signed_out.lock().insert("ann".into());
     let signed_out = Instant::now();
     shop.status.store(200, SeqCst);

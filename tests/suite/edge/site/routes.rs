@@ -65,7 +65,9 @@ async fn guarded_path_cannot_be_reached_by_another_spelling() {
                      /basket;a=1/add/17;b/ /basket\\add\\17 /basket/add/017/ /basket/add/+17/ /basket/add/17.json \
                      /basket/add/17-shoe/ /basket/add/1_7/ /basket/add/%D9%A1%D9%A7/ /index.php/basket/add/17/ \
                      /basket/add/17/help/../ /basket/add/17/help/%2e%2e/ /basket/add/17%00/ /ba%C5%BFket/add/17/ \
-                     /a%2Fb/../basket/add/17/ /checkout/../basket/add/17/ /x/..;/basket/add/17/ http://shop.test/basket/add/17/";
+                     /a%2Fb/../basket/add/17/ /checkout/../basket/add/17/ /x/..;/basket/add/17/ \
+                     /index.phpbasket/add/17 /public/index.php/basket/add/17 /basket/add/1.7e1 /basket/add/0x11 \
+                     /basket/add/170e-1/ /basket/add/18446744073709551633/ /basket/add/%2017/ http://shop.test/basket/add/17/";
     for path in spellings.split(' ') {
         assert_eq!(Wire::once(&node, head(&format!("POST {path}"), &[])).await.code(), "not_holder", "{path}");
     }
@@ -117,10 +119,116 @@ async fn mistaken_route_is_refused_by_name() {
         (json!({"path": "/a/", "orders": "lunch"}), "no sale `lunch`"),
         (json!({"path": "/a/", "holders_only": true}), "needs `orders`"),
         (json!({"path": "/a/", "orders": SALE, "cache": "shared"}), "cannot be shared"),
+        (json!({"path": "/a/", "origin": "./other"}), "`/a/`: origin"),
+        (json!({"path": "/a/", "headers": {"Content-Length": 1}}), "cannot be set"),
         (json!({"path": "/a/", "room": "on"}), "`off`"),
     ];
     for (route, cause) in cases {
         let output = Node::new(config(json!({"site": {"routes": [route]}}))).cli(&["check"]).await;
         assert!(output.code != 0 && output.stderr.contains(cause), "{output:?}");
     }
+}
+
+#[tokio::test]
+async fn spelling_that_could_be_either_sales_product_is_refused_to_both() {
+    let origin = orders_origin();
+    let guard = |id: u32, sale| json!({"path": format!("/add/{id}/"), "orders": sale, "holders_only": true});
+    let sales = [sale(5), merged(sale(5), json!({"id": "other"}))];
+    let node =
+        before(&origin, json!({"sales": sales, "site": {"routes": [guard(17, "other"), guard(180, SALE)]}})).await;
+    node.buyer("ann").hold().await;
+    let add = async |id: &str| Wire::once(&node, head(&format!("POST /add/{id}/"), &[&bearer("ann")])).await.status;
+    assert_eq!([add("180").await, add("17").await, add("1.7e1").await], [200, 403, 403]);
+}
+
+#[tokio::test]
+async fn many_guards_do_not_multiply_the_cost_of_a_long_path() {
+    let origin = orders_origin();
+    let cost = async |routes: u32| {
+        let guard = |id: u32| json!({"path": format!("/add/{id}/"), "orders": SALE, "holders_only": true});
+        let node = before(&origin, json!({"site": {"routes": (1..=routes).map(guard).collect::<Vec<_>>()}})).await;
+        let started = cpu_ticks(&node);
+        for _ in 0..10 {
+            let reply = Wire::once(&node, head(&format!("POST /add/{}1/", "0".repeat(28_000)), &[])).await;
+            reply.expect(403, "not_holder");
+        }
+        cpu_ticks(&node) - started
+    };
+    let (one, thousand) = (cost(1).await, cost(1000).await);
+    assert!(thousand < 5 * one + 20, "{thousand} ticks of CPU for {one}");
+}
+
+fn cpu_ticks(node: &Node) -> u64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", node.pid())).unwrap();
+    stat.rsplit(')').next().unwrap().split(' ').skip(12).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+}
+
+#[tokio::test]
+async fn no_header_reaches_the_origin_that_is_one_of_ours_in_other_punctuation() {
+    let ours = [
+        "X-Drop-Orders",
+        "X-Drop-Origin-Secret",
+        "X-Forwarded-For",
+        "X-Forwarded-Port",
+        "X-Real-IP",
+        "Proxy",
+        "X-Request-Id",
+    ];
+    let origin = orders_origin();
+    let secure = Secure::start(json!({"origin": origin.url(), "site": routes()})).await;
+    let (mut http1, http2, mut random) = (secure.http1().await, secure.http2().await, fastrand::Rng::with_seed(1));
+    for n in 0..300 {
+        let mut spell = |name: &str| {
+            let marks = |random: &mut fastrand::Rng, most| -> String {
+                (0..random.usize(..=most)).map(|_| char::from(random.choice(*b"-_.!#$%&'*+^`|~").unwrap())).collect()
+            };
+            let words: Vec<_> = name.split('-').map(|word| format!("{word}{}", marks(&mut random, 2))).collect();
+            format!("{}{}: forged", marks(&mut random, 1), words.concat())
+        };
+        let lines: Vec<_> = ours.iter().map(|name| spell(name)).chain(["Own.Header: kept".into()]).collect();
+        let (lines, line): (Vec<_>, _) =
+            (lines.iter().map(String::as_str).collect(), ["POST /checkout/", "POST /"][n / 2 % 2]);
+        if n % 2 == 0 { http1.ask(head(line, &lines)).await } else { http2.ask(line, &lines).await }.ok();
+    }
+    for seen in origin.seen() {
+        assert!(
+            seen.headers.values().all(|value| value != "forged") && seen.headers["own.header"] == "kept",
+            "{seen:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn route_has_its_own_origin_and_headers_beside_a_folder() {
+    let api = origin_with(|head| format!("api {} [{}]", head.uri, header(&head.headers, "cookie")));
+    let routes = json!([
+        {"path": "/api/", "origin": api.url()},
+        {"path": "/api/basket/", "orders": SALE},
+        {"path": "/built/", "headers": {"Cache-Control": "public, max-age=31536000, immutable"}},
+    ]);
+    let site = json!({"headers": {"Strict-Transport-Security": "max-age=60"}, "routes": routes});
+    let mut node = Node::new(config(json!({"origin": "./public", "site": site})));
+    std::fs::create_dir_all(node.dir().join("public/built")).unwrap();
+    node.write("public/built/app.js", "script");
+    node.restart().await;
+    for path in ["/api/me", "/api/basket/"] {
+        assert_eq!(get_with(&node, path, &[("Cookie", "a=1")]).await.text, format!("api {path} [a=1]"));
+    }
+    for (path, status) in [("/built/app.js", 200), ("/built/app.js", 200), ("/built/gone.js", 404), ("/api/me", 200)] {
+        let reply = node.get(path).await;
+        assert_eq!((reply.status, reply.header("strict-transport-security")), (status, Some("max-age=60")), "{path}");
+        assert_eq!(
+            reply.header("cache-control").is_some_and(|line| line.contains("immutable")),
+            path == "/built/app.js"
+        );
+    }
+    node.patch(json!({"site": {"headers": {"Strict-Transport-Security": "max-age=90"}}}));
+    node.reload().await.ok();
+    assert_eq!(node.get("/built/app.js").await.header("strict-transport-security"), Some("max-age=90"));
+
+    drop(api);
+    let fallback = node.get("/api/me").await;
+    assert_eq!((fallback.status, fallback.header("strict-transport-security")), (503, Some("max-age=90")));
+    eventually_eq("the healthy addresses", 0.0, async || node.metric("origins_healthy", &[]).await).await;
+    node.get("/built/app.js").await.ok();
 }
