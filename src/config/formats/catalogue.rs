@@ -9,6 +9,8 @@ use crate::domain::catalogue::{MOST_QUANTITY, Product};
 use crate::domain::ids::ProductId;
 use crate::domain::layout::PARTITIONS;
 
+/// The `per_user` of a product that states none, until its sale gives it one.
+pub const UNSTATED: u32 = 0;
 const MOST_STOCK: u64 = 1_000_000_000;
 const MOST_PRICE: u64 = 1_000_000_000_000;
 /// What spreadsheets call a row of totals, which would otherwise go on sale.
@@ -55,7 +57,10 @@ impl TryFrom<&file::Product> for Product {
         Ok(Product {
             id: id.with_context(|| format!("id: {:?} is not 1 to 128 bytes of plain text", written.id.0))?,
             stock: within("stock", written.stock, 0, MOST_STOCK)? as u32,
-            per_user: within("per_user", written.per_user.unwrap_or(1), 1, MOST_QUANTITY.into())? as u32,
+            per_user: written
+                .per_user
+                .map_or(Ok(UNSTATED.into()), |most| within("per_user", most, 1, MOST_QUANTITY.into()))?
+                as u32,
             price: within("price", written.price.unwrap_or(0), 0, MOST_PRICE)? as i64,
             has_price: written.price.is_some(),
             buckets: within("buckets", written.buckets.unwrap_or(1), 1, PARTITIONS as u64)? as u8,

@@ -12,7 +12,7 @@ use crate::config::lists::{self, UserSet};
 use crate::config::source::{Setting, Source};
 use crate::config::values::{DropRule, Secret, Span};
 use crate::config::{catalogue, money};
-use crate::domain::catalogue::{Catalogue, Product};
+use crate::domain::catalogue::{Catalogue, MOST_QUANTITY, Product};
 use crate::domain::entries::beacon;
 use crate::domain::ids::SaleId;
 use crate::domain::layout::Layout;
@@ -282,6 +282,8 @@ fn read_catalogue(
     {
         bail!("{origin}: `{}` has no price, though others have; write 0 if it is free", unpriced.id);
     }
+    let usual_limit = written.per_user.map_or(1, |most| most.get().min(MOST_QUANTITY));
+    products.iter_mut().filter(|one| one.per_user == catalogue::UNSTATED).for_each(|one| one.per_user = usual_limit);
     Catalogue::new(products).context(origin)
 }
 

@@ -43,11 +43,15 @@ pub fn log_arguments(entry: &LogEntry, units: i64, buckets: u8) -> String {
     let mut text = String::with_capacity(160);
     text.extend(stock_field(&entry.product));
     text.push('\n');
-    if let Some(LoggedOrder { brief, user, .. }) = &entry.order {
+    if let Some(LoggedOrder { brief, user, price, .. }) = &entry.order {
         text.extend(buyer_field(&entry.product, user));
         text.push('\n');
         write_record(&mut text, brief);
         // `apply.lua` replaces only the record, so the words after it stay through later changes.
+        if brief.status.comes_from() == Status::Queued && !entry.is_extension() {
+            let [mut a, mut b] = [itoa::Buffer::new(); 2];
+            text.extend([a.format(*price), "@", b.format(entry.at), ";"]);
+        }
         match (brief.status, brief.offer, entry.is_extension()) {
             (Status::Held, Offer::Open, false) => text.extend([OFFERED, ";"]),
             (Status::Held, Offer::Confirmed, true) => text.extend([CONFIRMED, ";"]),
@@ -81,7 +85,7 @@ fn parse_purchase(line: &str) -> Option<Purchase> {
     })
 }
 
-/// A buyer's field on a shelf. Words after an order's record say that it is an offer.
+/// A buyer's field on a shelf. Words after an order's record give its price and time, and say that it is an offer.
 pub fn parse_orders(text: &str) -> Vec<Brief> {
     let parse = |record: &str| {
         let [id, status, quantity, pay_by] = fields(record, ',')?;
@@ -91,6 +95,8 @@ pub fn parse_orders(text: &str) -> Vec<Brief> {
             quantity: quantity.parse().ok()?,
             pay_by: pay_by.parse().ok()?,
             offer: Offer::None,
+            price: None,
+            created_at: None,
         })
     };
     let mut orders: Vec<Brief> = Vec::new();
@@ -98,6 +104,9 @@ pub fn parse_orders(text: &str) -> Vec<Brief> {
         match (part, orders.last_mut()) {
             (OFFERED, Some(order)) => order.offer = order.offer.max(Offer::Open),
             (CONFIRMED, Some(order)) => order.offer = Offer::Confirmed,
+            (_, Some(order)) if let Some((price, at)) = part.split_once('@') => {
+                (order.price, order.created_at) = (price.parse().ok(), at.parse().ok());
+            }
             _ => orders.extend(parse(part)),
         }
     }

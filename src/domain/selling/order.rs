@@ -78,7 +78,15 @@ pub struct Purchase {
 impl Purchase {
     /// The order as it is from Redis's admission until the ledger's commit.
     pub fn queued(&self) -> Brief {
-        Brief { id: self.id, status: Status::Queued, quantity: self.quantity, pay_by: 0, offer: Offer::None }
+        Brief {
+            id: self.id,
+            status: Status::Queued,
+            quantity: self.quantity,
+            pay_by: 0,
+            offer: Offer::None,
+            price: None,
+            created_at: None,
+        }
     }
 }
 
@@ -97,9 +105,22 @@ pub struct Brief {
     pub quantity: u32,
     pub pay_by: Millis,
     pub offer: Offer,
+    /// The ledger sets both. Redis lacks them for a queued order, and for one that release 0.3.0 copied there.
+    pub price: Option<i64>,
+    pub created_at: Option<Millis>,
 }
 
 impl Brief {
+    /// Sorts a buyer's orders from the oldest.
+    pub fn age_key(&self) -> impl Ord + use<> {
+        (self.status == Status::Queued, self.created_at, self.id)
+    }
+
+    /// Whether or not it has been taken up.
+    pub fn is_held_offer(&self) -> bool {
+        self.status == Status::Held && self.offer != Offer::None
+    }
+
     pub fn is_open_offer(&self) -> bool {
         self.status == Status::Held && self.offer == Offer::Open
     }
@@ -157,6 +178,14 @@ impl Order {
     }
 
     pub fn brief(&self) -> Brief {
-        Brief { id: self.order, status: self.status, quantity: self.quantity, pay_by: self.pay_by.0, offer: self.offer }
+        Brief {
+            id: self.order,
+            status: self.status,
+            quantity: self.quantity,
+            pay_by: self.pay_by.0,
+            offer: self.offer,
+            price: Some(self.price),
+            created_at: Some(self.created_at.0),
+        }
     }
 }

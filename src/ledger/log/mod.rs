@@ -140,6 +140,8 @@ impl LogEntry {
                     quantity: row.int(8)? as u32,
                     pay_by: row.int(10)?,
                     offer: Offer::from_stored(row.int(12)?),
+                    price: Some(row.int(9)?),
+                    created_at: None,
                 },
                 user: row.parsed(7, UserId::new)?,
                 price: row.int(9)?,

@@ -12,6 +12,7 @@ on_both_stores!(
     a_quantity_that_is_no_small_whole_number_is_refused,
     quantities_count_against_the_stock_and_the_user_limit,
     a_sale_wide_limit_spans_its_products,
+    a_product_without_a_limit_has_its_sales,
     a_winner_is_never_told_sold_out_even_after_a_restart,
     a_purchase_whose_reply_was_lost_is_found_by_its_token,
     a_restart_does_not_reseed_the_stock,
@@ -88,6 +89,15 @@ async fn a_sale_wide_limit_spans_its_products(store: Store) {
     node.settle(acknowledged(&replies).iter().next().unwrap(), "cancel").await.ok();
     clicks[replies.iter().position(|reply| reply.status == 409).unwrap()].insist().await;
     node.await_units(units(18, 2, 0)).await;
+}
+
+async fn a_product_without_a_limit_has_its_sales(store: Store) {
+    let products = json!([{"id": PRODUCT, "stock": 9}, {"id": "cap", "stock": 9, "per_user": 1}]);
+    let node = Node::start(store.config(selling(0, json!({"per_user": 4, "products": products})))).await;
+    let (ann, bob) = (node.buyer("ann"), node.buyer("bob").product("cap"));
+    ann.buy_quantity(&ann.token().await, 4).await.expect(202, "ordered");
+    ann.purchase().await.expect(409, "limit_reached");
+    bob.buy_quantity(&bob.token().await, 2).await.expect(409, "limit_reached");
 }
 
 async fn a_winner_is_never_told_sold_out_even_after_a_restart(store: Store) {

@@ -15,7 +15,7 @@ async fn ledger_schema_1_and_redis_layout_1_keep_their_orders_and_entries() {
         redis.query::<()>(&words.iter().map(String::as_str).collect::<Vec<_>>());
     }
     let sales = json!([
-        {"id": SALE, "pay_within": "3650d", "per_user": 2, "products": [{"id": PRODUCT, "stock": 10, "price": 500}]},
+        {"id": SALE, "pay_within": "3650d", "per_user": 2, "products": [{"id": PRODUCT, "stock": 10, "per_user": 1, "price": 500}]},
         merged(sale(1), json!({"id": "raffle", "mode": "lottery", "opens": "2099-01-01T00:00:00Z", "per_user": 1})),
     ]);
     let dir = tempfile::tempdir().unwrap();
