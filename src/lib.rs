@@ -10,6 +10,7 @@ pub mod config;
 pub mod deduct;
 pub mod domain;
 pub mod edge;
+pub mod fleet;
 pub mod gate;
 pub mod health;
 pub mod ledger;

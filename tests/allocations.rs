@@ -64,7 +64,8 @@ async fn start(folder: &std::path::Path) -> (Threads, TcpStream) {
     let config = Arc::new(Config::load(&path).unwrap());
     let store = Store::open(&config, true).await.unwrap();
     store.ledger().unwrap().reapply(0, &config.sales, dropgate::deduct::redis::placement::next_terms).await.unwrap();
-    let gateway = Gateway::new(dropgate::service::rules(config, &store, None), store).unwrap();
+    let channel = dropgate::fleet::Channel::open(&config, true);
+    let gateway = Gateway::new(dropgate::service::rules(config, &store, None), store, channel).unwrap();
     while gateway.rules.load().live_sales.values().any(|live| live.view.total().is_none()) {
         tokio::time::sleep(Duration::from_millis(5)).await;
     }

@@ -11,10 +11,16 @@ use super::auth::Caller;
 use super::error::ApiError;
 use super::routes::{NeedsLedger, Spec};
 use super::{Admin, input, relay};
+use crate::clock;
 use crate::config::file::Scope;
+use crate::domain::time::Millis;
 
 /// How long an operator's call waits for its record to be stored. It is stored later in any case.
 const STORE_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// When the call reached the fleet, at whichever process. A handler gets this as an `Extension`.
+#[derive(Clone, Copy)]
+pub struct ArrivedAt(pub Millis);
 
 pub async fn guard(
     State((admin, spec)): State<(Admin, Spec)>,
@@ -23,6 +29,7 @@ pub async fn guard(
     next: Next,
 ) -> Result<Response, ApiError> {
     let (mut head, body) = request.into_parts();
+    let arrived_at = *head.extensions.get_or_insert_with(|| ArrivedAt(clock::wall()));
     // A gateway has identified the caller of a relayed call already.
     let caller = match head.extensions.get::<Caller>() {
         Some(caller) => caller.clone(),
@@ -36,7 +43,7 @@ pub async fn guard(
         NeedsLedger::Always => true,
     };
     if needs_ledger && admin.gateway.service.store.ledger().is_none() {
-        return Ok(relay::forward(&admin, caller, &head, &body).await?);
+        return Ok(relay::forward(&admin.gateway.service.channel, caller, arrived_at, &head, &body).await?);
     }
 
     let (who, query) = (caller.name.clone(), head.uri.query().unwrap_or_default().to_owned());

@@ -92,7 +92,9 @@ pub struct Api(Router);
 
 impl Api {
     pub fn new(gateway: &'static Gateway, fleet: Arc<Fleet>, commands: mpsc::Sender<Command>) -> Api {
-        Api(router(Admin { gateway, fleet, commands }))
+        let router = router(Admin { gateway, fleet, commands });
+        relay::answer_with(&gateway.service.channel, router.clone());
+        Api(router)
     }
 }
 

@@ -1,6 +1,7 @@
-//! Calls that need the ledger, made on a gateway. They go through Redis to a worker, which runs them as its own.
+//! Calls that need the ledger, made on a gateway. A worker runs them as its own.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use axum::Router;
 use axum::body::Body;
 use axum::http::request::Parts;
 use axum::http::{Request, StatusCode, header};
@@ -10,8 +11,9 @@ use hyper_util::service::TowerToHyperService;
 use serde::{Deserialize, Serialize};
 
 use super::auth::Caller;
-use super::{Admin, Api};
-use crate::deduct::redis::fleet::relay::Topic;
+use super::guard::ArrivedAt;
+use crate::domain::time::Millis;
+use crate::fleet::{Channel, Question};
 
 /// The audit of the largest catalogue fits.
 const MOST_REPLY_BYTES: usize = 128 << 20;
@@ -25,29 +27,34 @@ struct Call {
     body: String,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Reply {
-    status: u16,
-    body: String,
+impl Question for Call {
+    const TOPIC: &str = "operator call";
+    /// The status and the body.
+    type Reply = (u16, String);
 }
 
-pub(super) async fn forward(admin: &Admin, caller: Caller, head: &Parts, body: &[u8]) -> Result<Response> {
-    let link = admin.gateway.service.store.link().context("this process has neither a ledger nor Redis")?;
+pub(super) async fn forward(
+    channel: &Channel,
+    caller: Caller,
+    ArrivedAt(arrived_at): ArrivedAt,
+    head: &Parts,
+    body: &[u8],
+) -> Result<Response> {
     let (method, uri, body) = (head.method.to_string(), head.uri.to_string(), String::from_utf8_lossy(body).into());
-    let (call, config) =
-        (serde_json::to_string(&Call { caller, method, uri, body })?, admin.gateway.rules.load().config.clone());
-    let Reply { status, body } = serde_json::from_str(&link.ask_worker(Topic::Call, &call, &config.secrets).await?)?;
+    let (status, body) = channel.ask_worker(&Call { caller, method, uri, body }, arrived_at).await?;
     Ok((StatusCode::from_u16(status)?, [(header::CONTENT_TYPE, JSON)], body).into_response())
 }
 
-impl Api {
-    /// The worker's side of a relayed call.
-    pub async fn answer(self, call: String) -> Result<String> {
-        let Call { caller, method, uri, body } = serde_json::from_str(&call)?;
-        let request = Request::builder().method(method.as_str()).uri(uri).header(header::CONTENT_TYPE, JSON);
-        let response = TowerToHyperService::new(self.0).call(request.extension(caller).body(Body::from(body))?).await?;
-        let status = response.status().as_u16();
-        let body = axum::body::to_bytes(response.into_body(), MOST_REPLY_BYTES).await?;
-        Ok(serde_json::to_string(&Reply { status, body: String::from_utf8(body.into())? })?)
-    }
+/// The worker's side.
+pub(super) fn answer_with(channel: &Channel, router: Router) {
+    channel.on(move |call, arrived_at| answer(router.clone(), call, arrived_at));
+}
+
+async fn answer(router: Router, Call { caller, method, uri, body }: Call, at: Millis) -> Result<(u16, String)> {
+    let request = Request::builder().method(method.as_str()).uri(uri).header(header::CONTENT_TYPE, JSON);
+    let request = request.extension(caller).extension(ArrivedAt(at)).body(Body::from(body))?;
+    let response = TowerToHyperService::new(router).call(request).await?;
+    let status = response.status().as_u16();
+    let body = axum::body::to_bytes(response.into_body(), MOST_REPLY_BYTES).await?;
+    Ok((status, String::from_utf8(body.into())?))
 }

@@ -21,7 +21,7 @@ use self::redis::{is_foreign, preflight, scripts};
 use crate::clock;
 use crate::config::services::Redis;
 use crate::config::{Config, Sale};
-use crate::domain::ids::OrderId;
+use crate::domain::ids::ProcessId;
 use crate::domain::view::View;
 use crate::ledger::{Batchers, Ledger};
 use crate::live_sale::LiveSale;
@@ -134,7 +134,7 @@ impl Store {
     }
 
     /// Tells the fleet that this gateway is serving, if any rate limit is shared. Returns whether others are serving.
-    pub async fn heartbeat(&self, config: &Config, name: OrderId) -> Result<bool> {
+    pub async fn heartbeat(&self, config: &Config, name: ProcessId) -> Result<bool> {
         let is_selling = config.sales.iter().any(|sale| sale.terms.closes > clock::wall());
         match &self.backend {
             Backend::Redis { link, fleet, .. } if is_selling && fleet_limits::any_enforced(config) => {
@@ -145,7 +145,7 @@ impl Store {
     }
 
     /// `source` names this process.
-    pub async fn send_tally(&self, sale: &Sale, source: OrderId, sheet: &str) -> Result<()> {
+    pub async fn send_tally(&self, sale: &Sale, source: ProcessId, sheet: &str) -> Result<()> {
         match (self.ledger(), &self.backend) {
             (Some(ledger), _) => ledger.store_tally(&sale.id, source.as_str(), sheet).await,
             (None, Backend::Redis { link, .. }) => {

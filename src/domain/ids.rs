@@ -139,6 +139,49 @@ impl Serialize for OrderId {
     }
 }
 
+/// Names one run of one process, or one of its tallies. 32 random hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct ProcessId([u8; 32]);
+
+impl ProcessId {
+    pub fn generate() -> ProcessId {
+        ProcessId(hex_digits(u128::from_le_bytes(random())))
+    }
+
+    pub fn new(text: &str) -> Option<ProcessId> {
+        text.as_bytes().try_into().ok().map(ProcessId)
+    }
+
+    pub fn as_str(&self) -> &str {
+        std::str::from_utf8(&self.0).unwrap_or_default()
+    }
+}
+
+impl fmt::Display for ProcessId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.as_str())
+    }
+}
+
+impl From<ProcessId> for String {
+    fn from(id: ProcessId) -> String {
+        id.as_str().into()
+    }
+}
+
+impl TryFrom<String> for ProcessId {
+    type Error = &'static str;
+    fn try_from(text: String) -> Result<ProcessId, &'static str> {
+        ProcessId::new(&text).ok_or("a process's id has 32 digits")
+    }
+}
+
+/// 32 random hex digits, to name a message.
+pub fn unique() -> String {
+    hex::encode(random::<16>())
+}
+
 /// Digits and nothing else, which `parse` would not insist on.
 pub fn decimal<T: TryFrom<u64>>(digits: &[u8]) -> Option<T> {
     let step = |number: u64, digit: &u8| number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into());

@@ -9,6 +9,7 @@ use super::cache::Cache;
 use super::connections::Connections;
 use super::origins::Origins;
 use crate::deduct::Store;
+use crate::fleet::Channel;
 use crate::gate::Rules;
 use crate::service::Service;
 use crate::service::acme::Certificates;
@@ -25,10 +26,10 @@ pub struct Gateway {
 
 impl Gateway {
     /// It lives as long as the process, so connections need not count references to it.
-    pub fn new(rules: Rules, store: Store) -> anyhow::Result<&'static Gateway> {
+    pub fn new(rules: Rules, store: Store, channel: Arc<Channel>) -> anyhow::Result<&'static Gateway> {
         Ok(Box::leak(Box::new(Gateway {
             cache: Cache::new(&rules.config),
-            service: Service::new(store, &rules.config)?,
+            service: Service::new(store, channel, &rules.config)?,
             rules: ArcSwap::new(Arc::new(rules)),
             origins: Origins::default(),
             certificates: Certificates::default(),

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use crate::admin::Fleet;
 use crate::deduct::bans;
 use crate::deduct::redis::fleet_limits::{ALONE_FOR, HEARTBEAT_EVERY};
-use crate::domain::ids::{OrderId, SaleId};
+use crate::domain::ids::SaleId;
 use crate::edge::Gateway;
 use crate::tasks::{repeat, supervise};
 use crate::telemetry::tally::TallySheet;
@@ -44,7 +44,7 @@ pub fn start(gateway: &'static Gateway, fleet: Arc<Fleet>) -> Arc<Mutex<Tallies>
 
 /// Returns once no other gateway can still think that it is alone.
 pub async fn join_fleet(gateway: &'static Gateway) {
-    let name = OrderId::generate(crate::clock::wall());
+    let name = gateway.service.channel.id;
     let call = move || async move { gateway.service.store.heartbeat(&gateway.rules.load_full().config, name).await };
     let has_company = call().await.unwrap_or(false);
     tokio::spawn(repeat(

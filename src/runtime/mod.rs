@@ -108,8 +108,8 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     let threads = Threads::start(gateway, &listeners.public)?;
     let (commands, commanded) = mpsc::channel(WAITING_COMMANDS);
     let api = Api::new(gateway, fleet.clone(), commands);
-    let admin = admin::Server::start(listeners.admin.try_clone()?, gateway, api.clone())?;
-    let watchers = rulebook.spawn_watchers(gateway, api);
+    let admin = admin::Server::start(listeners.admin.try_clone()?, gateway, api)?;
+    let watcher = rulebook.spawn_watcher(gateway);
     fleet.spawn(gateway);
     let tallies = background::start(gateway, fleet.clone());
     if role != Role::Worker {
@@ -130,12 +130,16 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
         stop.or(Watchdog::new().during(&threads, control.obey(gateway, &mut rulebook, stop))).await.is_some();
 
     tracing::info!("draining");
-    drop((control, watchers));
+    drop((control, watcher));
     let timeout = gateway.rules.load().config.timeouts.drain.0;
     if !handed_over {
         systemd::notify_stopping(timeout.saturating_add(stop::MARGIN));
     }
-    tokio::join!(threads.drain(timeout), admin.drain(timeout));
+    let _ = tokio::join!(
+        threads.drain(timeout),
+        admin.drain(timeout),
+        tokio::time::timeout(timeout, fleet.channel.drain())
+    );
     let closing = async {
         let (sent, ()) = tokio::join!(async { tallies.lock().await.send(gateway).await }, fleet.leave(gateway));
         sent.unwrap_or_else(|error| tracing::warn!("sending the last tallies: {error:#}"));

@@ -20,6 +20,7 @@ use crate::config::Config;
 use crate::config::sale::Proof;
 use crate::deduct::Store;
 use crate::domain::store_error::{StoreError, StoreResult};
+use crate::fleet::Channel;
 use crate::gate::reply::{Refusal, Reply};
 use crate::gate::store_request::{Job, UNKNOWN};
 use crate::gate::{Gate, Rules, StoreRequest};
@@ -45,6 +46,7 @@ async fn within<T>(deadline: Duration, call: impl Future<Output = StoreResult<T>
 pub struct Service {
     pub gate: Gate,
     pub store: Store,
+    pub channel: std::sync::Arc<Channel>,
     pub origin_queue: OriginQueue,
     captcha_client: reqwest::Client,
     shop_client: reqwest::Client,
@@ -52,12 +54,13 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(store: Store, config: &Config) -> anyhow::Result<Service> {
+    pub fn new(store: Store, channel: std::sync::Arc<Channel>, config: &Config) -> anyhow::Result<Service> {
         // So that an alert on a rate sees the first failure.
         StoreError::CAUSES.iter().for_each(|cause| METRICS.store_failures.with_label_values(&[cause]).inc_by(0));
         Ok(Service {
             gate: Gate::new(config.memory),
             store,
+            channel,
             origin_queue: OriginQueue::default(),
             captcha_client: captcha::client()?,
             shop_client: whoami::client(config)?,

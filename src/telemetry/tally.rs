@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use serde::{Deserialize, Serialize};
 
 use super::counts::{PerThread, Summary};
-use crate::domain::ids::OrderId;
+use crate::domain::ids::ProcessId;
 
 /// A HyperLogLog of 2^12 registers errs by about 1.6%. It is no library's, since all threads update it without a lock
 /// and the ledger stores its registers.
@@ -14,14 +14,14 @@ const REGISTERS: usize = 1 << INDEX_BITS;
 
 pub struct Tally {
     /// Tells this tally from those of other processes, in the ledger.
-    pub source: OrderId,
+    pub source: ProcessId,
     pub requests: PerThread,
     registers: Box<[AtomicU8]>,
 }
 
 impl Default for Tally {
     fn default() -> Tally {
-        let source = OrderId::generate(crate::clock::wall());
+        let source = ProcessId::generate();
         Tally { source, requests: PerThread::default(), registers: (0..REGISTERS).map(|_| AtomicU8::new(0)).collect() }
     }
 }

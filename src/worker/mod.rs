@@ -31,7 +31,7 @@ pub fn start(store: &Store) {
         // No hold may expire before Redis has first answered.
         batchers.ledger.note_buyers_reached(0);
     }
-    timers::spawn(&batchers.ledger, !store.has_redis());
+    timers::spawn(&batchers.ledger, store.link().cloned());
     draws::spawn(&batchers.ledger);
     retention::spawn(&batchers.ledger);
     let Some((link, changes)) = store.link().zip(store.changes().cloned()) else { return };

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// From the top. A module may import only from rows below its own.
-const LAYERS: [&[&str]; 15] = [
+const LAYERS: [&[&str]; 16] = [
     &["main", "lib"],
     &["cli"],
     &["loadgen"],
@@ -13,6 +13,7 @@ const LAYERS: [&[&str]; 15] = [
     &["service"],
     &["gate"],
     &["worker"],
+    &["fleet"],
     &["deduct"],
     &["ledger"],
     &["live_sale"],
@@ -21,7 +22,7 @@ const LAYERS: [&[&str]; 15] = [
     &["domain"],
 ];
 const WITHOUT_IO: [&str; 2] = ["gate", "domain"];
-const IO: [&str; 15] = [
+const IO: [&str; 16] = [
     "tokio::",
     "reqwest",
     "redis::",
@@ -35,6 +36,7 @@ const IO: [&str; 15] = [
     "crate::clock",
     "crate::tasks",
     "crate::worker",
+    "crate::fleet",
     "crate::deduct",
     "crate::ledger",
 ];

@@ -4,19 +4,21 @@ use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::admin::Admin;
 use crate::admin::error::{Answer, ApiError};
+use crate::admin::guard::ArrivedAt;
 use crate::config::values::Span;
 use crate::domain::adjustment::{Kind, LEAST_EXTENSION, MOST_EXTENSION, Refusal, Request};
 use crate::domain::ids::{OrderId, Reference, SaleId};
 use crate::domain::order::{Order, Purchase, Status};
 use crate::domain::store_error::StoreResult;
+use crate::domain::time::Millis;
 
 /// How long a call waits for an order that may still be in the queue.
 const WAIT_FOR_QUEUED: Duration = Duration::from_secs(1);
@@ -45,44 +47,70 @@ impl Options {
     }
 }
 
-pub async fn pay(State(admin): State<Admin>, Path(order): Path<String>, Query(options): Query<Options>) -> Answer {
+pub async fn pay(
+    State(admin): State<Admin>,
+    Extension(ArrivedAt(at)): Extension<ArrivedAt>,
+    Path(order): Path<String>,
+    Query(options): Query<Options>,
+) -> Answer {
     let reference = options.reference()?;
-    let order = settle(&admin, &order, Status::Paid, &reference).await?;
+    let order = settle(&admin, &order, at, Status::Paid, &reference).await?;
     if order.reference != reference {
         return Err(conflict(&order, "was paid under another reference, so this is a second payment"));
     }
     Ok(Json(json!({"order": order.order, "status": order.status})))
 }
 
-pub async fn cancel(State(admin): State<Admin>, Path(order): Path<String>) -> Answer {
-    let order = settle(&admin, &order, Status::Cancelled, &None).await?;
+pub async fn cancel(
+    State(admin): State<Admin>,
+    Extension(ArrivedAt(at)): Extension<ArrivedAt>,
+    Path(order): Path<String>,
+) -> Answer {
+    let order = settle(&admin, &order, at, Status::Cancelled, &None).await?;
     Ok(Json(json!({"order": order.order, "status": order.status})))
 }
 
-pub async fn extend(State(admin): State<Admin>, Path(order): Path<String>, Query(options): Query<Options>) -> Answer {
+pub async fn extend(
+    State(admin): State<Admin>,
+    Extension(ArrivedAt(at)): Extension<ArrivedAt>,
+    Path(order): Path<String>,
+    Query(options): Query<Options>,
+) -> Answer {
     let by = options.by.as_deref().and_then(|text| text.parse::<Span>().ok()).map(Span::millis);
     let by = by.filter(|by| (LEAST_EXTENSION..=MOST_EXTENSION).contains(by));
     let by = by.ok_or_else(|| ApiError::bad_request("`by` is a duration from 1s to 1h, such as 10m"))?;
-    adjust(&admin, &order, Request { kind: Kind::Extension, amount: Some(by), reference: options.reference()? }).await
+    adjust(&admin, &order, at, Request { kind: Kind::Extension, amount: Some(by), reference: options.reference()? })
+        .await
 }
 
-pub async fn refund(State(admin): State<Admin>, Path(order): Path<String>, Query(options): Query<Options>) -> Answer {
+pub async fn refund(
+    State(admin): State<Admin>,
+    Extension(ArrivedAt(at)): Extension<ArrivedAt>,
+    Path(order): Path<String>,
+    Query(options): Query<Options>,
+) -> Answer {
     let (amount, reference) = (options.quantity.map(|units| units.get().into()), options.reference()?);
     if amount.is_some() && reference.is_none() {
         return Err(ApiError::bad_request("`quantity` needs a `reference`, or a repeat would refund more"));
     }
-    adjust(&admin, &order, Request { kind: Kind::Refund, amount, reference }).await
+    adjust(&admin, &order, at, Request { kind: Kind::Refund, amount, reference }).await
 }
 
-async fn settle(admin: &Admin, order: &str, wanted: Status, reference: &Option<Reference>) -> Result<Order, ApiError> {
+async fn settle(
+    admin: &Admin,
+    order: &str,
+    at: Millis,
+    wanted: Status,
+    reference: &Option<Reference>,
+) -> Result<Order, ApiError> {
     let settler = &admin.batchers()?.settle;
-    let order = once_stored(admin, order, |id| settler.step(id, wanted, reference.clone())).await?;
+    let order = once_stored(admin, order, |id| settler.step(id, wanted, reference.clone(), at)).await?;
     if order.status == wanted { Ok(order) } else { Err(wrong_status(&order, wanted.name())) }
 }
 
-async fn adjust(admin: &Admin, order: &str, request: Request) -> Answer {
+async fn adjust(admin: &Admin, order: &str, at: Millis, request: Request) -> Answer {
     let settler = &admin.batchers()?.settle;
-    let (order, result) = once_stored(admin, order, |id| settler.adjust(id, request.clone())).await?;
+    let (order, result) = once_stored(admin, order, |id| settler.adjust(id, request.clone(), at)).await?;
     let (done, amount): (_, fn(i64) -> String) = match request.kind {
         Kind::Extension => ("extended", |millis| format!("{} s", millis / 1000)),
         Kind::Refund => ("refunded", |units| format!("{units} of its units")),

@@ -38,7 +38,7 @@ pub async fn user(
     });
     let mut reply = json!({"user": user, "entries": records.entries, "orders": records.orders, "timeline": timeline});
     reply["banned"] = admin.batchers()?.ledger.is_banned(&user).await?.into();
-    // Asking the other gateways takes up to a second, which a checkout should not wait for.
+    // Asking the other gateways may take two seconds, which a checkout should not wait for.
     if caller.scopes.contains(&Scope::Support) {
         let (refusal, is_complete) = admin.fleet.last_refusal(admin.gateway, stable_hash(&user)).await;
         reply["last_refusal"] = json!(refusal.map(|LastRefusal { code, check, at, verified }| {

@@ -7,13 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::refusals::{Answers, Questions};
 use super::{Fleet, Overview};
 use crate::clock;
 use crate::domain::ids::SaleId;
 use crate::domain::store_error::StoreError;
 use crate::domain::time::{Millis, Stamp};
 use crate::edge::Gateway;
+use crate::fleet::PROCESSES;
 use crate::ledger::sales::OrderCounts;
 use crate::tasks::{self, TaskFailure};
 use crate::telemetry::counts::REQUESTS;
@@ -21,7 +21,6 @@ use crate::telemetry::metrics::METRICS;
 use crate::telemetry::misses::MISSES;
 
 pub(super) const POSTING: &str = "posting this process's state";
-const BOARD: &str = "processes";
 /// For each store. The status matters most while one is down, so it must not wait long.
 pub(super) const TIMEOUT: Duration = Duration::from_millis(700);
 const MOST_MISSES: usize = 10;
@@ -39,8 +38,6 @@ pub struct Posting {
     /// The background tasks that keep failing.
     pub failures: BTreeMap<String, TaskFailure>,
     pub queue: Value,
-    pub questions: Questions,
-    pub answers: Answers,
 }
 
 /// As the status shows it.
@@ -75,7 +72,7 @@ impl Fleet {
     pub async fn exchange(&self, gateway: &Gateway) -> Overview {
         let (store, own) = (&gateway.service.store, self.posting(gateway).await);
         let message = json!(own).to_string();
-        let heard = timeout(TIMEOUT, store.post(BOARD, self.id.as_str(), &message)).await;
+        let heard = timeout(TIMEOUT, store.post(PROCESSES, self.channel.id.as_str(), &message)).await;
         let heard = tasks::report(POSTING, heard.unwrap_or_else(|_| Err(StoreError::Timeout.into())));
         let redis_answers = store.has_redis().then_some(heard.is_some());
         let mut state = self.state.lock();
@@ -100,7 +97,7 @@ impl Fleet {
         state.audits.retain(|sale, _| !sale.is_practice() && config.sale(sale).is_some());
         Posting {
             process: Process {
-                id: self.id.to_string(),
+                id: self.channel.id.to_string(),
                 name: self.name.clone(),
                 pid: std::process::id(),
                 role: self.role.into(),
@@ -121,8 +118,6 @@ impl Fleet {
                 .into_iter()
                 .filter_map(|(doing, failure)| Some((doing.into(), failure?)))
                 .collect(),
-            questions: state.questions.clone(),
-            answers: state.answers(gateway),
             queue: json!(
                 has_queue.then(|| json!({"depth": METRICS.queue_depth.get(), "age": METRICS.queue_age.get()}))
             ),

@@ -20,9 +20,10 @@ use self::probe::LedgerProbe;
 use crate::clock;
 use crate::config::Config;
 use crate::domain::history::{Action, Author};
-use crate::domain::ids::{OrderId, SaleId};
+use crate::domain::ids::SaleId;
 use crate::domain::time::Millis;
 use crate::edge::Gateway;
+use crate::fleet::Channel;
 use crate::ledger::reports::audit::Audit;
 use crate::tasks::repeat;
 
@@ -31,7 +32,7 @@ const STORE_ACTIONS_EVERY: Duration = Duration::from_millis(200);
 const MOST_AUDIT_PROBLEMS: usize = 5;
 
 pub struct Fleet {
-    id: OrderId,
+    pub channel: Arc<Channel>,
     /// The host's name and the admin port, which stay the same across restarts.
     name: String,
     pub role: &'static str,
@@ -49,7 +50,6 @@ struct State {
     is_stopping: bool,
     notices: BTreeMap<&'static str, String>,
     audits: BTreeMap<SaleId, AuditResult>,
-    questions: refusals::Questions,
     /// What the other processes last posted, and when.
     others: Vec<(Millis, Posting)>,
 }
@@ -58,7 +58,7 @@ impl Fleet {
     pub fn new(config: &Config, role: &'static str) -> Arc<Fleet> {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_else(|_| "localhost".into());
         Arc::new(Fleet {
-            id: OrderId::generate(clock::wall()),
+            channel: Channel::open(config, role != "gateway"),
             name: format!("{}:{}", host.trim(), config.admin.listen.port()),
             role,
             state: Mutex::default(),
@@ -69,14 +69,12 @@ impl Fleet {
     }
 
     pub fn spawn(self: &Arc<Fleet>, gateway: &'static Gateway) {
+        self.tell_of_refusals(gateway);
         let fleet = self.clone();
         tokio::spawn(repeat(board::POSTING, POST_EVERY, move || {
             let fleet = fleet.clone();
             async move {
-                let overview = fleet.exchange(gateway).await;
-                if fleet.state.lock().owes_answer(overview.own_posting()) {
-                    fleet.exchange(gateway).await;
-                }
+                fleet.exchange(gateway).await;
                 Ok(())
             }
         }));

@@ -51,10 +51,6 @@ impl Overview {
         &self.postings[0].process
     }
 
-    pub(super) fn own_posting(&self) -> &Posting {
-        &self.postings[0]
-    }
-
     pub(super) fn others(&self) -> impl Iterator<Item = &Posting> {
         self.heard().skip(1)
     }

@@ -29,13 +29,14 @@ pub enum Connection {
 /// A host and port, as a sentinel names them.
 pub type Master = (String, u16);
 
-pub async fn connect(settings: &Redis) -> RedisResult<(Connection, Option<Master>)> {
+/// `timeout` is for one command.
+pub async fn connect(settings: &Redis, timeout: Duration) -> RedisResult<(Connection, Option<Master>)> {
     match &settings.servers {
         RedisServers::Single(url) => Ok((Connection::One(connect_one(info(url)?, settings).await?), None)),
         RedisServers::Cluster(urls) => {
             let mut cluster = ClusterClientBuilder::new(urls.iter().map(info).collect::<RedisResult<Vec<_>>>()?)
                 .connection_timeout(CONNECT_TIMEOUT)
-                .response_timeout(TIMEOUT)
+                .response_timeout(timeout)
                 .retries(3)
                 .min_retry_wait(10)
                 .max_retry_wait(100)

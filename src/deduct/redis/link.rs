@@ -27,6 +27,7 @@ struct Attempt {
 
 pub struct Link {
     pub keys: Keys,
+    timeout: Duration,
     latest: watch::Receiver<Attempt>,
     reconnect: Arc<Notify>,
     _connector: Task,
@@ -35,14 +36,20 @@ pub struct Link {
 impl Link {
     /// Its I/O runs on the current runtime.
     pub fn new(settings: &Redis) -> Link {
+        Link::for_blocking_reads(settings, Duration::ZERO)
+    }
+
+    /// A command may wait for `block`, and holds up all others meanwhile.
+    pub fn for_blocking_reads(settings: &Redis, block: Duration) -> Link {
+        let timeout = TIMEOUT + block;
         let unconnected = std::io::Error::from(std::io::ErrorKind::NotConnected).into();
         let (attempts, latest) = watch::channel(Attempt { number: 0, connection: Err(unconnected) });
         let reconnect = Arc::new(Notify::new());
         let (wanted, own_settings) = (reconnect.clone(), settings.clone());
         let connector = Task::spawn(supervise("connecting to Redis", move || {
-            keep_connected(own_settings.clone(), wanted.clone(), attempts.clone())
+            keep_connected(own_settings.clone(), timeout, wanted.clone(), attempts.clone())
         }));
-        Link { keys: Keys::new(&settings.prefix), latest, reconnect, _connector: connector }
+        Link { keys: Keys::new(&settings.prefix), timeout, latest, reconnect, _connector: connector }
     }
 
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
@@ -96,7 +103,7 @@ impl Link {
             let _ = latest.wait_for(|attempt| attempt.number > first).await;
             ask(&latest).await
         };
-        tokio::time::timeout(TIMEOUT, with_one_retry).await.unwrap_or_else(|_| {
+        tokio::time::timeout(self.timeout, with_one_retry).await.unwrap_or_else(|_| {
             self.give_up_on(first);
             Err(std::io::Error::from(std::io::ErrorKind::TimedOut).into())
         })
@@ -109,14 +116,14 @@ impl Link {
     }
 }
 
-async fn keep_connected(settings: Redis, wanted: Arc<Notify>, attempts: watch::Sender<Attempt>) {
+async fn keep_connected(settings: Redis, timeout: Duration, wanted: Arc<Notify>, attempts: watch::Sender<Attempt>) {
     let mut master = None;
     loop {
         tokio::select! {
             () = wanted.notified() => {}
             () = connect::master_replaced(&settings, master.take()) => {}
         }
-        let connection = connect::connect(&settings).await.map(|(connection, named)| {
+        let connection = connect::connect(&settings, timeout).await.map(|(connection, named)| {
             master = named;
             connection
         });

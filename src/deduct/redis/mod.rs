@@ -1,18 +1,17 @@
 //! Redis in front of the ledger. `docs/storage.md` lists its keys. A shelf is the hash that holds one partition's part
 //! of one sale.
 
-mod board;
 pub mod buckets;
 mod buy;
 pub mod changes;
 pub mod client;
 mod connect;
-pub mod fleet;
 pub mod fleet_limits;
 pub mod follow;
 pub mod link;
 pub mod placement;
 pub mod preflight;
+pub mod queued;
 pub mod scripts;
 pub mod wire;
 

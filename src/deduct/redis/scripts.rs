@@ -40,6 +40,8 @@ scripts! {
     ALLOW_RETRY = " flags=allow-oom" "allow_retry";
     APPEND = " flags=allow-oom" "append";
     APPLY = " flags=allow-oom" "shelf" "apply";
+    ASK = " flags=allow-oom" "ask";
+    DELIVER = " flags=allow-oom" "deliver";
     COPY_ENTRIES = " flags=allow-oom" "copy_entries";
     ENTRIES = " flags=allow-oom" "shelf" "entries";
     REVISE_ENTRIES = " flags=allow-oom" "revise_entries";

@@ -16,6 +16,7 @@ use crate::ledger::writer::{Ledger, Writer};
 const BATCH: usize = 2048;
 /// A payment that came in time may be waiting for the write lock in another process.
 const OTHERS_PAYMENTS_WAIT: Millis = 250;
+const DUE: &str = "status = 'held' AND pay_by <= ? ORDER BY pay_by";
 
 pub struct Step {
     pub order: OrderId,
@@ -58,19 +59,22 @@ impl Ledger {
         Ok(results)
     }
 
+    pub async fn has_orders_due(&self, by: Millis) -> Result<bool> {
+        let probe = format!("SELECT pay_by FROM orders WHERE {DUE} LIMIT 1");
+        Ok(self.read().await?.fetch_int(&probe, &[Int(by)]).await?.is_some())
+    }
+
     /// Expires one batch. Returns whether more may be due.
     pub async fn expire_due(&self, now: Millis) -> Result<bool> {
-        const DUE: &str = "status = 'held' AND pay_by <= ? ORDER BY pay_by";
-        let probe = format!("SELECT pay_by FROM orders WHERE {DUE} LIMIT 1");
         let grace = if self.may_be_shared() { OTHERS_PAYMENTS_WAIT } else { 0 };
-        let until = |now| [Int(self.arrivals.answered_until(now - grace))];
-        if self.is_cut_off(now) || self.read().await?.fetch_int(&probe, &until(now)).await?.is_none() {
+        let until = |now| self.arrivals.answered_until(now - grace);
+        if self.is_cut_off(now) || !self.has_orders_due(until(now)).await? {
             return Ok(false);
         }
         let mut writer = self.write().await?;
         let rows = writer
             .db
-            .fetch(&Order::select(&format!("{DUE} LIMIT {BATCH}")), &until(writer.hold_time(writer.now)))
+            .fetch(&Order::select(&format!("{DUE} LIMIT {BATCH}")), &[Int(until(writer.hold_time(writer.now)))])
             .await?;
         let due: Vec<_> =
             Order::from_rows(rows)?.into_iter().map(|order| Order { status: Status::Expired, ..order }).collect();

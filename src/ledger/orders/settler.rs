@@ -22,7 +22,8 @@ use crate::ledger::writer::Ledger;
 #[derive(Default)]
 pub(crate) struct Arrivals(Mutex<BTreeMap<Millis, usize>>);
 
-struct Arrival<'a>(&'a Arrivals, Millis);
+/// While it lives, no order expires whose deadline is after this time.
+pub struct Arrival<'a>(&'a Arrivals, Millis);
 
 impl Arrivals {
     /// No call that arrived before this time is still waiting.
@@ -30,11 +31,9 @@ impl Arrivals {
         self.0.lock().first_key_value().map_or(now, |(at, _)| now.min(*at))
     }
 
-    fn add(&self) -> Arrival<'_> {
-        let mut waiting = self.0.lock();
-        let now = clock::wall();
-        *waiting.entry(now).or_default() += 1;
-        Arrival(self, now)
+    pub fn add(&self, at: Millis) -> Arrival<'_> {
+        *self.0.lock().entry(at).or_default() += 1;
+        Arrival(self, at)
     }
 }
 
@@ -68,22 +67,23 @@ impl Settler {
 
     /// The order's status afterwards, or `None` if it is not in the ledger.
     pub async fn ask(&self, (order, wanted): (OrderId, Status)) -> StoreResult<Option<Status>> {
-        Ok(self.step(order, wanted, None).await?.map(|order| order.status))
+        Ok(self.step(order, wanted, None, clock::wall()).await?.map(|order| order.status))
     }
 
-    /// The result is as for [`Ledger::settle`].
+    /// The result is as for [`Ledger::settle`]. `asked_at` is when the call reached the fleet.
     pub async fn step(
         &self,
         order: OrderId,
         wanted: Status,
         reference: Option<Reference>,
+        asked_at: Millis,
     ) -> StoreResult<Option<Order>> {
-        let arrival = self.ledger.arrivals.add();
-        self.batcher.ask(Step { order, wanted, reference, asked_at: arrival.1 }).await
+        let _arrival = self.ledger.arrivals.add(asked_at);
+        self.batcher.ask(Step { order, wanted, reference, asked_at }).await
     }
 
-    pub async fn adjust(&self, order: OrderId, request: Request) -> StoreResult<Option<Adjusted>> {
-        let arrival = self.ledger.arrivals.add();
-        self.adjuster.ask(Ask { order, request, asked_at: arrival.1 }).await
+    pub async fn adjust(&self, order: OrderId, request: Request, asked_at: Millis) -> StoreResult<Option<Adjusted>> {
+        let _arrival = self.ledger.arrivals.add(asked_at);
+        self.adjuster.ask(Ask { order, request, asked_at }).await
     }
 }

@@ -13,6 +13,7 @@ use crate::deduct::Store;
 use crate::deduct::redis::placement::next_terms;
 use crate::domain::history::{Author, Revision};
 use crate::domain::store_error::StoreError;
+use crate::fleet::{Channel, Question};
 use crate::ledger::Ledger;
 use crate::ledger::history::{KEPT_BODIES, NewRevision};
 
@@ -30,6 +31,11 @@ pub struct Proposal {
     /// It may undo changes that others made since its base.
     pub may_undo: bool,
     pub dry_run: bool,
+}
+
+impl Question for Proposal {
+    const TOPIC: &str = "proposal";
+    type Reply = Verdict;
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -87,14 +93,14 @@ pub async fn current_revision(ledger: &Arc<Ledger>) -> Result<Option<Revision>> 
 }
 
 /// `known` are configurations of this process, which give the local settings and save building the same rules again.
-pub async fn decide(store: &Store, known: &[Arc<Config>], proposal: &Proposal) -> Result<Verdict> {
+pub async fn decide(store: &Store, channel: &Channel, known: &[Arc<Config>], proposal: &Proposal) -> Result<Verdict> {
     let ledger = store.ledger().context("this process has no ledger")?;
     let judge = Judge { ledger, known, proposal };
     for _ in 0..MOST_ATTEMPTS {
         let Some(verdict) = judge.attempt().await? else { continue };
-        if let Some(link) = store.link().filter(|_| verdict.outcome == Outcome::Published && !proposal.dry_run) {
+        if store.has_redis() && verdict.outcome == Outcome::Published && !proposal.dry_run {
             // If Redis is down, the background task announces it later.
-            link.announce(ledger).await.unwrap_or_else(|error| tracing::warn!("announcing the revision: {error:#}"));
+            channel.announce(ledger).await.unwrap_or_else(|error| tracing::warn!("announcing the revision: {error:#}"));
         }
         return Ok(verdict);
     }

@@ -17,7 +17,7 @@ use self::decide::{Base, Change, Occasion, Outcome, Proposal};
 use self::disk::{Disk, Saved};
 use super::Role;
 use super::services::{Prepared, Services, wait_for_stock};
-use crate::admin::{Api, Fleet};
+use crate::admin::Fleet;
 use crate::config::Config;
 use crate::config::database::Database;
 use crate::config::sale::Proof;
@@ -115,7 +115,8 @@ impl Rulebook {
             }
             Err(error) => return Err(error),
         };
-        let gateway = Gateway::new(crate::service::rules(config.clone(), &store, None), store)?;
+        let gateway =
+            Gateway::new(crate::service::rules(config.clone(), &store, None), store, self.fleet.channel.clone())?;
         self.services.start(prepared, &config, gateway).await;
         self.report(&config);
         if is_caught_up {
@@ -124,13 +125,10 @@ impl Rulebook {
         Ok(gateway)
     }
 
-    /// The tasks end when they are dropped.
-    pub fn spawn_watchers(&self, gateway: &'static Gateway, api: Api) -> [Task; 2] {
+    /// The task ends when it is dropped.
+    pub fn spawn_watcher(&self, gateway: &'static Gateway) -> Task {
         let news = self.news.clone();
-        [
-            Task::spawn(supervise("watching the revisions", move || watch::notice_revisions(gateway, news.clone()))),
-            Task::spawn(supervise("answering the gateways", move || watch::serve_gateways(gateway, api.clone()))),
-        ]
+        Task::spawn(supervise(watch::WATCHING, move || watch::run(gateway, news.clone())))
     }
 
     /// Returns when [`Rulebook::refresh`] is due.
@@ -205,7 +203,7 @@ impl Rulebook {
         let outcome = match announced {
             // So a gateway on the fleet's own file starts without a worker.
             Some(revision) if revision.digest == self.last_read => Ok((Outcome::Unchanged, revision.number)),
-            _ => remote::propose(store, std::slice::from_ref(running), &proposal)
+            _ => remote::propose(store, &self.fleet.channel, std::slice::from_ref(running), &proposal)
                 .await
                 .map(|verdict| (verdict.outcome, verdict.revision.number)),
         };
@@ -291,6 +289,7 @@ impl Rulebook {
         let rules = Arc::new(crate::service::rules(config, &gateway.service.store, Some(&old)));
         wait_for_stock(&rules).await;
         self.services.start(prepared, &rules.config, gateway).await;
+        self.fleet.channel.set_secrets(&rules.config.secrets);
         gateway.rules.store(rules);
         tokio::spawn(async move {
             tokio::time::sleep(KEEP_OLD_RULES).await;

@@ -37,7 +37,7 @@ impl Rulebook {
     pub async fn rollback(&mut self, gateway: &'static Gateway, to: Option<u64>, options: &Options) -> Result<Applied> {
         let (store, running) = (&gateway.service.store, gateway.rules.load().config.clone());
         let proposal = self.proposal(Change::Rollback { to }, options);
-        let verdict = remote::propose(store, std::slice::from_ref(&running), &proposal).await?;
+        let verdict = remote::propose(store, &self.fleet.channel, std::slice::from_ref(&running), &proposal).await?;
         if !options.dry_run {
             verdict.changes.iter().for_each(|change| tracing::info!("rolled back {change}"));
             self.put_in_force(gateway, &running, &verdict, Prepared::default()).await?;
@@ -72,14 +72,15 @@ impl Rulebook {
         let (digest, base) = (file.digest.clone(), self.saved.base.clone());
         let proposal =
             self.proposal(Change::File { body: body.into(), digest, base, occasion: Occasion::Reload }, options);
-        let verdict = match remote::propose(store, &[file.clone(), running.clone()], &proposal).await {
-            Ok(verdict) => Some(verdict),
-            Err(error) if is_transient(&error) => {
-                self.check_may_go_ahead(&file, &running, options, error).context(path)?;
-                None
-            }
-            Err(error) => return Err(error.context(path)),
-        };
+        let verdict =
+            match remote::propose(store, &self.fleet.channel, &[file.clone(), running.clone()], &proposal).await {
+                Ok(verdict) => Some(verdict),
+                Err(error) if is_transient(&error) => {
+                    self.check_may_go_ahead(&file, &running, options, error).context(path)?;
+                    None
+                }
+                Err(error) => return Err(error.context(path)),
+            };
         if !options.dry_run {
             self.last_read = file.digest.clone();
             match &verdict {

@@ -1,78 +1,80 @@
-//! Notices new revisions. On a worker it also copies them to Redis, and answers the gateways' requests.
+//! Notices new revisions. A worker also keeps Redis's copy current, and judges the gateways' proposals.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use tokio::sync::Notify;
-use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use super::decide::current_revision;
+use super::decide::{Proposal, current_revision, decide};
 use super::remote;
-use crate::admin::Api;
-use crate::deduct::redis::fleet::relay::{Request, Topic};
 use crate::deduct::redis::link::Link;
 use crate::domain::history::Revision;
 use crate::edge::Gateway;
+use crate::fleet::revision::NewRevision;
 use crate::ledger::Ledger;
 use crate::tasks::report;
 
-const ANSWERING: &str = "answering the gateways";
-const POLL: Duration = Duration::from_millis(100);
-/// What need not be quick is done at every so many polls.
-const SLOW_ROUNDS: u64 = 10;
-const MOST_REQUESTS: usize = 32;
+pub const WATCHING: &str = "watching the revisions";
+const COPYING: &str = "copying the revision to Redis";
+const LEDGER_POLL: Duration = Duration::from_millis(100);
+/// News can be lost, and Redis can lose its copy, so each process also looks this often.
+const REDIS_CHECK: Duration = Duration::from_secs(1);
+/// While the ledger takes longer than this to name its revision, other workers get the gateways' requests.
+const SLOW_LEDGER: Duration = Duration::from_millis(500);
 
-/// Notifies `news` whenever the latest revision is another than before.
-pub async fn notice_revisions(gateway: &Gateway, news: Arc<Notify>) {
-    let mut seen = None;
+/// Notifies `news` whenever there may be another revision than before.
+pub async fn run(gateway: &'static Gateway, news: Arc<Notify>) {
+    let (store, channel) = (&gateway.service.store, &gateway.service.channel);
+    let told = news.clone();
+    channel.on(move |NewRevision, _| {
+        told.notify_one();
+        async { Ok(()) }
+    });
+    channel.on(move |proposal: Proposal, _| async move {
+        decide(store, channel, &[gateway.rules.load().config.clone()], &proposal).await
+    });
+    let (mut seen, mut checked) = (None, None::<Instant>);
     loop {
-        if let Some(Some(latest)) =
-            report("watching the revisions", remote::read_latest(&gateway.service.store, None).await)
-            && seen.replace(latest.clone()) != Some(latest)
-        {
+        let is_check_due = checked.is_none_or(|at| at.elapsed() >= REDIS_CHECK);
+        if is_check_due {
+            checked = Some(Instant::now());
+        }
+        let latest = match store.ledger() {
+            Some(ledger) => ask_ledger(gateway, ledger).await,
+            None => None,
+        };
+        let latest = match (latest, store.ledger().zip(store.link())) {
+            (Some(revision), Some((ledger, link))) if is_check_due => {
+                report(COPYING, keep_redis_current(gateway, link, ledger, &revision).await);
+                Some(revision)
+            }
+            (None, _) if is_check_due => report(WATCHING, remote::announced(store, None).await).flatten(),
+            (latest, _) => latest,
+        };
+        if latest.is_some() && std::mem::replace(&mut seen, latest) != seen {
             news.notify_one();
         }
-        tokio::time::sleep(POLL).await;
+        tokio::time::sleep(if store.ledger().is_some() { LEDGER_POLL } else { REDIS_CHECK }).await;
     }
 }
 
-pub async fn serve_gateways(gateway: &'static Gateway, api: Api) {
-    let store = &gateway.service.store;
-    let (Some(ledger), Some(link)) = (store.ledger(), store.link()) else { return };
-    let mut answering = JoinSet::new();
-    for round in 0.. {
-        tokio::time::sleep(POLL).await;
-        // A worker that cannot reach the ledger leaves the requests to those that can.
-        let Some(Some(revision)) = report(ANSWERING, current_revision(ledger).await) else { continue };
-        while answering.try_join_next().is_some() {}
-        for request in report(ANSWERING, link.take_requests(MOST_REQUESTS - answering.len()).await).unwrap_or_default()
-        {
-            answering.spawn(answer(gateway, link, api.clone(), request));
-        }
-        report(ANSWERING, keep_redis_current(link, ledger, &revision, round % SLOW_ROUNDS == 0).await);
-    }
-}
-
-async fn keep_redis_current(link: &Link, ledger: &Ledger, revision: &Revision, is_thorough: bool) -> Result<()> {
-    let is_announced = link.announced_revision().await?.is_some_and(|announced| announced.revision == *revision);
-    if !is_announced || (is_thorough && !link.has_body(revision).await?) {
-        link.announce(ledger).await?;
-    }
-    if is_thorough {
-        link.collect_actions(ledger).await?;
-    }
-    Ok(())
-}
-
-async fn answer(gateway: &'static Gateway, link: &'static Link, api: Api, request: Request) {
-    let config = gateway.rules.load().config.clone();
-    let (topic, own) = (request.topic, config.clone());
-    let work = move |body| async move {
-        match topic {
-            Topic::Proposal => remote::answer(&gateway.service.store, own, body).await,
-            Topic::Call => api.answer(body).await,
-        }
+async fn ask_ledger(gateway: &Gateway, ledger: &Arc<Ledger>) -> Option<Revision> {
+    let (channel, mut asking) = (&gateway.service.channel, std::pin::pin!(current_revision(ledger)));
+    let answer = match timeout(SLOW_LEDGER, &mut asking).await {
+        Ok(answer) => answer,
+        Err(_) => tokio::join!(channel.set_takes_requests(false), asking).1,
     };
-    report(ANSWERING, link.answer(&request, &config.secrets, work).await);
+    let revision = report(WATCHING, answer).flatten();
+    channel.set_takes_requests(revision.is_some()).await;
+    revision
+}
+
+async fn keep_redis_current(gateway: &Gateway, link: &Link, ledger: &Ledger, revision: &Revision) -> Result<()> {
+    let is_announced = link.announced_revision().await?.is_some_and(|announced| announced.revision == *revision);
+    if !is_announced || !link.has_body(revision).await? {
+        gateway.service.channel.announce(ledger).await?;
+    }
+    link.collect_actions(ledger).await.context("collecting operators' actions")
 }

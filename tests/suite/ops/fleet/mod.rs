@@ -3,6 +3,7 @@
 mod history;
 mod idle;
 mod outages;
+mod relay;
 mod restrictions;
 mod revisions;
 mod status;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::blob::KEPT_MS;
+use super::{Channel, Question};
 use crate::clock;
 use crate::deduct::redis::link::Link;
 use crate::deduct::redis::scripts::SET_REVISION;
@@ -25,6 +26,23 @@ impl Announcement {
     }
 }
 
+/// The news that Redis has another revision.
+#[derive(Serialize, Deserialize)]
+pub struct NewRevision;
+
+impl Question for NewRevision {
+    const TOPIC: &str = "new revision";
+    type Reply = ();
+}
+
+impl Channel {
+    /// Copies the ledger's current revision to Redis, and tells the fleet.
+    pub async fn announce(&self, ledger: &Ledger) -> Result<()> {
+        self.link()?.copy_revision(ledger).await?;
+        self.tell_all(&NewRevision).await
+    }
+}
+
 impl Link {
     pub async fn announced_revision(&self) -> Result<Option<Announcement>> {
         Ok(serde_json::from_str(&self.announcement_text().await?).ok())
@@ -38,8 +56,8 @@ impl Link {
         self.query(redis::cmd("EXISTS").arg(self.body_key(revision))).await
     }
 
-    /// Copies the ledger's current revision. Redis is read first, so a slow worker cannot put back an earlier one.
-    pub async fn announce(&self, ledger: &Ledger) -> Result<()> {
+    /// Redis is read first, so a slow worker cannot put back an earlier one.
+    async fn copy_revision(&self, ledger: &Ledger) -> Result<()> {
         let seen = self.announcement_text().await?;
         let Some(revision) = ledger.current_revision().await? else { return Ok(()) };
         let Some(body) = ledger.revision_body(revision.number).await? else { return Ok(()) };

@@ -2,11 +2,13 @@
 
 use anyhow::Result;
 
-use super::scripts::POST;
 use crate::clock;
-use crate::deduct::{Backend, Store};
+use crate::deduct::Store;
+use crate::deduct::redis::scripts::POST;
 use crate::domain::time::Millis;
 
+/// The board on which each process posts its status, under its id.
+pub const PROCESSES: &str = "processes";
 const KEPT_MS: Millis = 30_000;
 
 impl Store {
@@ -24,7 +26,7 @@ impl Store {
         name: &str,
         message: &str,
     ) -> Result<Vec<(Millis, String)>> {
-        let Backend::Redis { link, .. } = &self.backend else { return Ok(Vec::new()) };
+        let Some(link) = self.link() else { return Ok(Vec::new()) };
         let others: Vec<(Millis, String)> = link.run(&POST, &[link.keys.board(board)], (name, message, kept)).await?;
         let now = clock::wall();
         Ok(others.into_iter().map(|(age, message)| (now - age, message)).collect())
