@@ -1,6 +1,5 @@
 //! The calls that a request makes to the store, whichever it is.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::redis::client::RedisClient;
@@ -140,17 +139,18 @@ impl Store {
         self.batchers()?.find_entry.ask((sale, user)).await
     }
 
-    /// The entries with these numbers, which must all exist.
-    pub async fn entries(&self, live: &LiveSale, numbers: RangeInclusive<u64>, now: Now) -> StoreResult<Vec<Entry>> {
+    /// The entries with these numbers, which must all exist and be in ascending order.
+    pub async fn entries(&self, live: &LiveSale, numbers: &[u64], now: Now) -> StoreResult<Vec<Entry>> {
+        if numbers.is_empty() {
+            return Ok(Vec::new());
+        }
         if let StoreClient::Redis(client) = self.client() {
-            let found = client.entries(&live.sale, numbers.clone()).await;
+            let found = client.entries(&live.sale, numbers).await;
             if found.is_ok() || now.wall < live.sale.terms.closes {
                 return found.map_err(|error| StoreError::of(&error));
             }
         }
-        let (after, last) = (numbers.start() - 1, *numbers.end());
-        let found = self.batchers()?.ledger.entries_after(&live.sale.id, after, last - after).await;
-        Ok(found.map_err(|error| StoreError::of(&error))?.into_iter().map(|one| one.entry).collect())
+        self.batchers()?.ledger.entries_numbered(&live.sale.id, numbers).await.map_err(|error| StoreError::of(&error))
     }
 
     /// Takes up an offer. With Redis the ledger does so a moment later, and the buyer's orders then show it.

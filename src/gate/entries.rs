@@ -72,7 +72,8 @@ impl<'a> RequestContext<'a> {
         match number {
             Some(number) if !live.sale.terms.makes_offers() => {
                 let (entry, line) = (Entry { number, ..Entry::default() }, live.view.line());
-                let own = OwnEntry { user: &caller.user, entry, order: None, line: line.as_deref() };
+                let own =
+                    OwnEntry { user: &caller.user, entry, order: None, line: line.as_deref(), waiting_place: None };
                 return Ok(Verdict::Reply(own.write(self.rules, live, false, self.now, body)));
             }
             Some(_) => {}

@@ -23,6 +23,7 @@ pub struct OwnEntry<'a> {
     /// The order that the entry led to.
     pub order: Option<(&'a Product, Brief)>,
     pub line: Option<&'a LineView>,
+    pub waiting_place: Option<u64>,
 }
 
 #[derive(Default)]
@@ -52,6 +53,8 @@ impl OwnEntry<'_> {
         let mut json = Json::new(body, Code::Ok)
             .number("number", Some(self.entry.number))
             .number("place", place)
+            .number("waiting_place", self.waiting_place.filter(|_| outcome == EntryOutcome::Waiting))
+            .flag("passed", self.entry.passed)
             .flag("turn", turn.is_on)
             .flag("lapsed", outcome == EntryOutcome::Lapsed && !turn.is_on)
             .number("wait", turn.wait)
@@ -110,9 +113,7 @@ impl OwnEntry<'_> {
 
     /// Whether no unit that the entry wants can still come.
     fn is_over(&self, live: &LiveSale, state: State, now: Now) -> bool {
-        let next_wave = live.sale.terms.next_wave(now.wall);
-        let is_gone =
-            |level: Option<Level>| level.is_some_and(|level| level.left == 0 && !may_return(level.unpaid, next_wave));
+        let is_gone = |level| is_gone(live, level, now);
         state == State::Closed
             || match &self.entry.choices.products[..] {
                 [] => is_gone(live.view.total()),
@@ -121,6 +122,11 @@ impl OwnEntry<'_> {
                 }
             }
     }
+}
+
+/// Whether the stock has been sold for good.
+pub fn is_gone(live: &LiveSale, level: Option<Level>, now: Now) -> bool {
+    level.is_some_and(|level| level.left == 0 && !may_return(level.unpaid, live.sale.terms.next_wave(now.wall)))
 }
 
 pub fn write_no_entry(rules: &Rules, live: &LiveSale, user: &str, body: &mut Vec<u8>) -> Reply {

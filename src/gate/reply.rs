@@ -3,7 +3,7 @@
 use super::site::Priority;
 use crate::domain::catalogue::Product;
 use crate::domain::codes::{Check, Code};
-use crate::domain::order::Brief;
+use crate::domain::order::{Brief, Offer};
 use crate::domain::time::{Millis, Stamp};
 
 /// All of a reply but its body.
@@ -202,6 +202,9 @@ impl<'a> Json<'a> {
     pub fn order(mut self, order: &Brief, test: bool) -> Self {
         if order.status.is_unsettled() {
             self.reply.priority = Some(Priority::Holder);
+        }
+        if order.offer == Offer::Open {
+            self = self.flag("offer", true);
         }
         self.plain("order", order.id.as_str().as_bytes())
             .plain("status", order.status.name().as_bytes())

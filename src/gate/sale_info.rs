@@ -29,7 +29,7 @@ pub fn sale(live: &LiveSale, now: Now, body: &mut Vec<u8>) -> Reply {
     // A sale with too many products for a figure each gives the highest over all.
     let offered = |product: &Product| match standing.filter(|_| terms.makes_offers()) {
         Some(standing) if products.len() > MOST_PUBLISHED_PRODUCTS => standing.frontier,
-        standing => standing.and_then(|standing| standing.offers.offered.get(&product.id)).copied().unwrap_or(0),
+        standing => standing.map_or(0, |standing| standing.offered(&product.id)),
     };
     let json = Json::new(body, Code::Ok).value("sale", &live.sale.id);
     let reply = write_terms(write_state(json, live, None, now), live)
@@ -40,6 +40,8 @@ pub fn sale(live: &LiveSale, now: Now, body: &mut Vec<u8>) -> Reply {
         .number("entries", Some(standing.map_or(0, |standing| standing.entries)))
         .number("frontier", Some(standing.map_or(0, |standing| standing.frontier)))
         .number("lapsed", Some(standing.map_or(0, |standing| standing.lapsed)))
+        .flag("second_round", standing.is_some_and(|standing| standing.second_round))
+        .number("entry_changes", Some(standing.map_or(0, |standing| standing.offers.revision)))
         .flag("drawn", standing.is_some_and(is_drawn))
         .value("seed_hash", standing.filter(|_| terms.has_line()).map(|standing| &standing.seed_hash))
         .number("product_count", Some(products.len()))

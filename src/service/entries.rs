@@ -7,17 +7,21 @@ use std::time::Duration;
 use super::{DEADLINE, Service, within};
 use crate::clock;
 use crate::domain::codes::{Check, Code};
-use crate::domain::entries::{Entrant, order_of_entry};
+use crate::domain::entries::waiting_place::Count;
+use crate::domain::entries::{Entrant, Entry, order_of_entry};
 use crate::domain::ids::{OrderId, ProductId, UserId};
 use crate::domain::order::{Offer, Outcome, Status};
+use crate::domain::view::LineView;
 use crate::gate::StoreRequest;
-use crate::gate::entry_reply::{OwnEntry, write_no_entry};
+use crate::gate::entry_reply::{OwnEntry, is_gone, write_no_entry};
 use crate::gate::reply::{Json, Refusal, Reply};
 use crate::live_sale::LiveSale;
 
 /// An entry also waits for the ledger.
 const ENTRY_DEADLINE: Duration = Duration::from_secs(3);
 const CONFIRMATION_POLL: Duration = Duration::from_millis(25);
+/// An entry that names no product is counted for this many.
+const MOST_PRODUCTS_COUNTED: usize = 100;
 
 impl Service {
     /// Returns the entry's number. Choices that came too late to be stored are refused.
@@ -55,7 +59,31 @@ impl Service {
         if terms.makes_offers() && (is_reached || live.view.may_hold_any(user)) {
             order = order_of_entry(terms, self.sale_orders(live, user).await?.into_iter());
         }
-        Ok(OwnEntry { user, entry, order, line: line.as_deref() }.write(rules, live, with_receipt, clock::now(), body))
+        let waiting_place = match line.as_deref() {
+            Some(line) if terms.makes_offers() && order.is_none() => self.waiting_place(live, line, &entry).await,
+            _ => None,
+        };
+        let own = OwnEntry { user, entry, order, line: line.as_deref(), waiting_place };
+        Ok(own.write(rules, live, with_receipt, clock::now(), body))
+    }
+
+    /// `None` far from the front, and when the store cannot say: the outcome is worth telling without it.
+    async fn waiting_place(&self, live: &LiveSale, line: &LineView, entry: &Entry) -> Option<u64> {
+        let (terms, catalogue, now) = (&live.sale.terms, &live.sale.catalogue, clock::now());
+        let place = line.place_of(terms, entry.number)?;
+        let wanted: Vec<_> = match &entry.choices.products[..] {
+            [] => catalogue.products().iter().take(MOST_PRODUCTS_COUNTED).collect(),
+            named => named.iter().filter_map(|id| catalogue.find(id)).collect(),
+        };
+        let to_come = wanted.into_iter().filter(|product| !is_gone(live, live.view.level(product), now));
+        let count = Count::new(&line.standing, place, to_come.map(|product| &product.id));
+        let numbers = match (count.places_ahead(), &line.places) {
+            (ahead, Some(places)) if terms.has_line() && !ahead.is_empty() => places.numbers_at(ahead),
+            (ahead, _) => ahead.collect(),
+        };
+        let entries = within(DEADLINE, self.store.entries(live, &numbers, now)).await.ok()?;
+        let with_place = |entry: Entry| Some((line.place_of(terms, entry.number)?, entry));
+        count.best(&entries.into_iter().filter_map(with_place).collect::<Vec<_>>())
     }
 
     pub(super) async fn write_draw_entries(
@@ -65,10 +93,8 @@ impl Service {
         next: Option<u64>,
         body: &mut Vec<u8>,
     ) -> Result<Reply, Refusal> {
-        let entries = match numbers.is_empty() {
-            true => Vec::new(),
-            false => self.read(&request.live, self.store.entries(&request.live, numbers.clone(), clock::now())).await?,
-        };
+        let numbers: Vec<_> = numbers.clone().collect();
+        let entries = self.read(&request.live, self.store.entries(&request.live, &numbers, clock::now())).await?;
         Ok(Json::new(body, Code::Ok).value("entries", entries).number("next", next).end())
     }
 

@@ -88,7 +88,10 @@ impl Service {
         let (products, view, now) = (live.sale.catalogue.products(), &live.view, clock::now());
         let is_current = view.is_current(now) || now.wall >= live.sale.terms.closes;
         let asked: Vec<&Product> = match products.len() {
-            ..=MOST_ASKED_BLINDLY => products.iter().collect(),
+            // The whole crowd asks as a product sells out, and for that one memory is certain.
+            ..=MOST_ASKED_BLINDLY => {
+                products.iter().filter(|one| view.sold_out_for(one, user, now).is_none()).collect()
+            }
             _ if !is_current => return Err(UNKNOWN),
             _ if !view.may_hold_any(user) => Vec::new(),
             _ => products.iter().filter(|product| view.may_hold(&product.id, user)).collect(),

@@ -1,7 +1,6 @@
 //! One thread's Redis client: a connection of its own, and batches for each partition, so that a slow
 //! node holds up only its own buyers.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -179,12 +178,11 @@ impl RedisClient {
         }
     }
 
-    pub async fn entries(&self, sale: &Sale, numbers: RangeInclusive<u64>) -> Result<Vec<Entry>> {
+    pub async fn entries(&self, sale: &Sale, numbers: &[u64]) -> Result<Vec<Entry>> {
         let keys = self.link.keys.shelf(&sale.id, sale.terms.layout.home);
-        let texts: Option<Vec<Option<String>>> =
-            self.link.run(&ENTRIES, &keys, (numbers.start(), numbers.end())).await?;
+        let texts: Option<Vec<Option<String>>> = self.link.run(&ENTRIES, &keys, numbers).await?;
         let texts = texts.ok_or(StoreError::ShelfClosed)?;
-        Ok(numbers.zip(texts).map(|(number, text)| wire::parse_entry(number, text.as_deref())).collect())
+        Ok(numbers.iter().zip(texts).map(|(number, text)| wire::parse_entry(*number, text.as_deref())).collect())
     }
 
     /// Queues the confirmation of an offer for the ledger.

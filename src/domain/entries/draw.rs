@@ -1,5 +1,7 @@
 //! The shuffle, exactly as `docs/fairness.md` specifies it.
 
+use std::ops::Range;
+
 use sha2::{Digest, Sha256};
 
 /// A sale takes no entries beyond this.
@@ -50,6 +52,11 @@ impl Places {
     /// An entry made after the draw keeps its number.
     pub fn of(&self, number: u64) -> u64 {
         self.0.get((number as usize).wrapping_sub(1)).map_or(number, |place| u64::from(*place))
+    }
+
+    /// The numbers of the drawn entries that have these places, in ascending order.
+    pub fn numbers_at(&self, places: Range<u64>) -> Vec<u64> {
+        (1..).zip(&self.0).filter(|(_, place)| places.contains(&u64::from(**place))).map(|(number, _)| number).collect()
     }
 }
 

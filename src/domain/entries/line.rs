@@ -108,7 +108,6 @@ impl Line {
         };
         self.stepped_at = now;
         self.clock += elapsed;
-        self.second_round |= self.owes_second_round();
 
         let waiting = self.entries - self.frontier;
         self.credit += terms.admit_per_second * elapsed as f64 / 1000.0;
@@ -123,20 +122,23 @@ impl Line {
         while let Some((_, last)) = self.turns.pop_front_if(|(began, _)| self.clock - *began >= terms.turn) {
             self.lapsed = last;
         }
+        self.second_round |= self.owes_second_round();
     }
 
     pub fn standing(&self, terms: &Terms) -> Standing {
+        let is_open_to_all = self.second_round && self.frontier == self.entries;
         Standing {
             seed_hash: seed_hash(&self.seed),
             entries: self.entries,
             drawn: self.drawn,
             draw: self.draw(terms),
             frontier: self.frontier,
-            lapsed: if self.second_round && self.frontier == self.entries { 0 } else { self.lapsed },
+            lapsed: if is_open_to_all { 0 } else { self.lapsed },
+            second_round: self.second_round,
             turn_ends: self
                 .turns
                 .iter()
-                .filter(|_| terms.mode == Mode::Queue)
+                .filter(|_| terms.mode == Mode::Queue && !is_open_to_all)
                 .map(|(began, last)| (*last, self.stepped_at + began + terms.turn - self.clock))
                 .collect(),
             beacon: self.beacon(terms),
@@ -158,6 +160,8 @@ pub struct Standing {
     pub draw: Option<Draw>,
     pub frontier: u64,
     pub lapsed: u64,
+    #[serde(default)]
+    pub second_round: bool,
     /// For each stretch of a queue's current turns, its last place and when it ends if the queue keeps moving.
     #[serde(default)]
     pub turn_ends: Vec<(u64, Millis)>,
@@ -170,6 +174,11 @@ pub struct Standing {
 impl Standing {
     pub fn has_turn(&self, place: u64) -> bool {
         self.lapsed < place && place <= self.frontier
+    }
+
+    /// The highest place that has been offered a unit of the product, or 0.
+    pub fn offered(&self, product: &ProductId) -> u64 {
+        self.offers.offered.get(product).copied().unwrap_or(0)
     }
 }
 

@@ -4,6 +4,7 @@ pub mod beacon;
 pub mod draw;
 pub mod line;
 pub mod offers;
+pub mod waiting_place;
 
 use serde::{Deserialize, Serialize};
 

@@ -72,6 +72,16 @@ impl Ledger {
         self.read().await?.fetch_as(&sql, &params, |row| read(&row)).await
     }
 
+    /// In order of number.
+    pub async fn entries_numbered(&self, sale: &str, numbers: &[u64]) -> Result<Vec<Entry>> {
+        let numbers = numbers.iter().map(|number| Int(*number as i64)).collect();
+        let sql = format!("{SELECT} WHERE sale = ? AND number IN");
+        let rows = self.read().await?.fetch_by(&sql, &[Text(sale)], numbers).await?;
+        let mut entries = rows.iter().map(|row| Ok(read(row)?.entry)).collect::<Result<Vec<_>>>()?;
+        entries.sort_unstable_by_key(|entry| entry.number);
+        Ok(entries)
+    }
+
     /// The entries whose last change has a revision after `after` and up to `to`.
     pub async fn entries_revised(&self, sale: &str, after: u64, to: u64) -> Result<Vec<Candidate>> {
         let sql = format!("{SELECT} WHERE sale = ? AND revision > 0 AND revision > ? AND revision <= ?");

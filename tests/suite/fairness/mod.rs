@@ -11,6 +11,7 @@ mod places;
 mod proof_of_work;
 mod queue;
 mod raffle;
+mod waiting_place;
 mod waitlist;
 
 use futures_util::{StreamExt, stream};

@@ -88,3 +88,16 @@ fn trickle_of_latecomers_does_not_keep_the_stock_from_those_who_lapsed() {
     }
     assert!(line.standing(&terms).has_turn(1));
 }
+
+#[test]
+fn second_round_follows_the_last_turn_without_a_gap_and_has_no_deadline() {
+    let (terms, mut line) = (terms(Mode::Queue), line(1));
+    for now in (OPENS..OPENS + 2 * TURN).step_by(100) {
+        line.step(&terms, SELLING, now);
+        assert!(line.standing(&terms).has_turn(1));
+    }
+    line.entries += 1;
+    line.step(&terms, SELLING, OPENS + 2 * TURN);
+    let standing = line.standing(&terms);
+    assert!(standing.second_round && standing.has_turn(1) && standing.has_turn(2) && standing.turn_ends.is_empty());
+}
