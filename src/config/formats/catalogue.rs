@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::shop_export;
 use crate::config::file;
 use crate::config::table::{Table, heading, unrounded};
 use crate::config::values::Text;
@@ -44,6 +45,24 @@ const LOOK_ALIKES: [(&str, &[&str]); 2] = [
         ],
     ),
 ];
+const PRICE_UNIT: &str = "in the currency's smallest unit, 4999 for 49.99";
+
+/// What a file's prices depend on.
+pub struct SaleFacts<'a> {
+    pub currency: Option<&'a str>,
+    pub opens: Option<jiff::civil::Date>,
+}
+
+/// A product as a row gives it.
+pub(super) struct Listing<'a> {
+    pub id: &'a str,
+    pub stock: u64,
+    pub per_user: Option<u64>,
+    pub price: Option<u64>,
+    pub buckets: Option<u64>,
+    pub name: Option<&'a str>,
+}
+
 impl TryFrom<&file::Product> for Product {
     type Error = anyhow::Error;
 
@@ -74,9 +93,14 @@ impl TryFrom<&file::Product> for Product {
 fn unread_columns(table: &Table<'_>, has_currency: bool) -> Result<Vec<String>> {
     let mut others = table.other_headings(&COLUMNS);
     others.retain(|text| !text.to_lowercase().starts_with("x-"));
-    let remedy = |name: &str| format!("head it `{name}`, or start its heading with `x-` to have it ignored");
+    let remedy = |name: &str| {
+        let unit = if name == "price" { format!(" and write it {PRICE_UNIT}") } else { String::new() };
+        format!("head it `{name}`{unit}, or start its heading with `x-` to have it ignored")
+    };
     for (name, words) in LOOK_ALIKES {
-        let alike = others.iter().find(|text| words.iter().any(|word| heading(text).contains(word)));
+        let is_alike = |text: &&String| words.iter().any(|word| heading(text).contains(word));
+        // `Unit price` is nearer than `Date sale price starts`.
+        let alike = others.iter().filter(is_alike).min_by_key(|text| text.len());
         if let (None, Some(alike)) = (table.column(name)?, alike) {
             bail!("there is no `{name}` column, and `{alike}` would not be read; {}", remedy(name));
         }
@@ -90,22 +114,37 @@ fn unread_columns(table: &Table<'_>, has_currency: bool) -> Result<Vec<String>> 
     Ok(others)
 }
 
-/// Returns the headings of the columns that were not read.
-pub fn read_csv(text: &str, has_currency: bool, products: &mut Vec<Product>) -> Result<Vec<String>> {
-    let table = Table::find(text, &["id", "stock"]).context("found no row with the headings `id` and `stock`")?;
-    let [id, stock, per_user, price, buckets, name] = COLUMNS.map(|name| table.column(name));
-    let (id, stock, per_user, price, buckets, name) = (id?, stock?, per_user?, price?, buckets?, name?);
-    let (first, unread) = (products.len(), unread_columns(&table, has_currency)?);
+/// Returns notes on what was not read.
+pub fn read_csv(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Result<Vec<String>> {
+    let first = products.len();
+    let mut add = |Listing { id, stock, per_user, price, buckets, name }: Listing<'_>| {
+        let (id, name) = (Text(unrounded(id)?.into()), name.map(|name| Text(name.into())));
+        products.push(Product::try_from(&file::Product { id, stock, per_user, price, buckets, name })?);
+        Ok(())
+    };
+    let own = Table::find(text, &["id", "stock"]);
+    if let Some(table) = own.as_ref().filter(|table| table.has("price")) {
+        shop_export::refuse_renamed(table)?;
+    } else if let Some((platform, table)) = shop_export::find(text) {
+        return platform.read(table, sale, add);
+    }
+    let table = own.with_context(|| {
+        format!(
+            "found no row with the headings `id` and `stock` (and `price`, {PRICE_UNIT}), \
+             nor with the English ones of a WooCommerce, Shopify or Magento export"
+        )
+    })?;
+    let [id, stock, per_user, price, buckets, name] = table.columns(COLUMNS)?;
+    let unread = unread_columns(&table, sale.currency.is_some())?;
     table.each_row(|row| {
-        products.push(Product::try_from(&file::Product {
-            id: Text(unrounded(row.text(id).context("id: the cell is empty")?)?.into()),
+        add(Listing {
+            id: row.text(id).context("id: the cell is empty")?,
             stock: row.count(stock, "stock")?.context("stock: the cell is empty")?,
             per_user: row.count(per_user, "per_user")?,
             price: row.price(price)?,
             buckets: row.count(buckets, "buckets")?,
-            name: row.text(name).map(|name| Text(name.into())),
-        })?);
-        Ok(())
+            name: row.text(name),
+        })
     })?;
     if let Some((last, above)) = products[first..].split_last() {
         let is_label = TOTAL_LABELS.iter().any(|label| last.id.to_lowercase().contains(label));
@@ -116,5 +155,5 @@ pub fn read_csv(text: &str, has_currency: bool, products: &mut Vec<Product>) -> 
             last.id
         );
     }
-    Ok(unread)
+    Ok(unread.iter().map(|heading| format!("the column `{heading}` is not read")).collect())
 }

@@ -14,6 +14,21 @@ use crate::domain::ids::{UserId, stable_hash};
 
 pub type UserSet = foldhash::HashSet<UserId>;
 
+/// The first is our own. A list of one column may have any of them.
+const USER_HEADINGS: [&str; 10] = [
+    "user",
+    "userid",
+    "username",
+    "useremail",
+    "id",
+    "email",
+    "emailaddress",
+    "customer",
+    "customerid",
+    "customeremail",
+];
+const IP_HEADINGS: [&str; 4] = ["ip", "ipaddress", "address", "network"];
+
 fn user(text: &str) -> Result<UserId> {
     UserId::new(text).with_context(|| format!("{text:?} is not a user id: 1 to 255 bytes of plain text"))
 }
@@ -24,19 +39,21 @@ pub fn users(key: &str, written: &[Text]) -> Result<UserSet> {
 
 pub fn users_file(source: &mut Source, key: &str, path: &Path, encoding: Option<&'static Encoding>) -> Result<UserSet> {
     let mut users = UserSet::default();
-    each_value(source, key, path, encoding, "user", |text| user(unrounded(text)?).map(|user| _ = users.insert(user)))?;
+    each_value(source, key, path, encoding, &USER_HEADINGS, |text| {
+        user(unrounded(text)?).map(|user| _ = users.insert(user))
+    })?;
     let in_any_order = users.iter().map(|user| stable_hash(user)).fold(0, u64::wrapping_add);
     source.hide(key, &in_any_order.to_le_bytes());
     Ok(users)
 }
 
-/// Visits the `heading` column of a CSV file or, if there is none, each line.
+/// Visits the column of a CSV file that has the first of `headings` or, if there is none, each line.
 fn each_value(
     source: &mut Source,
     key: &str,
     path: &Path,
     encoding: Option<&'static Encoding>,
-    heading: &str,
+    headings: &[&str],
     mut visit: impl FnMut(&str) -> Result<()>,
 ) -> Result<()> {
     let text = source.read_as(key, path, encoding)?;
@@ -44,12 +61,12 @@ fn each_value(
     let uncommented =
         |line| if str::starts_with(line, "# ") { &line[line.trim_end_matches(['\r', '\n']).len()..] } else { line };
     let rows: String = text.split_inclusive(['\r', '\n']).map(uncommented).collect();
-    let mut read = || match Table::find(&rows, &[heading]).filter(Table::has_several_columns) {
+    let mut read = || match Table::find(&rows, &headings[..1]).filter(Table::has_several_columns) {
         Some(table) => {
-            let column = table.column(heading)?;
+            let column = table.column(headings[0])?;
             table.each_row(|row| row.text(column).map_or(Ok(()), &mut visit))
         }
-        None => each_line(&text, heading, &mut visit),
+        None => each_line(&text, headings, &mut visit),
     };
     read().with_context(|| format!("{key}: {}", path.display()))
 }
@@ -63,7 +80,9 @@ impl NetSet {
         let mut ranges = Vec::new();
         written.iter().try_for_each(|text| add_network(&mut ranges, text.trim())).context(key.to_owned())?;
         if let Some(path) = file {
-            each_value(source, &format!("{key}_file"), path, None, "ip", |text| add_network(&mut ranges, text))?;
+            each_value(source, &format!("{key}_file"), path, None, &IP_HEADINGS, |text| {
+                add_network(&mut ranges, text)
+            })?;
         }
         ranges.sort_unstable();
         ranges.dedup_by(|next, kept| {

@@ -5,6 +5,7 @@ pub mod keys;
 pub mod lists;
 pub mod money;
 pub(super) mod pem;
+mod shop_export;
 pub(super) mod table;
 pub mod template;
 pub mod values;

@@ -24,7 +24,7 @@ impl<'a> Table<'a> {
                 .from_reader(text.as_bytes());
             let (headings, written_headings) = (reader.records().take(MOST_TITLE_ROWS).flatten())
                 .map(|row| (row.iter().map(heading).collect::<Vec<_>>(), row))
-                .find(|(headings, _)| required.iter().all(|name| headings.iter().any(|heading| heading == name)))?;
+                .find(|(headings, _)| required.iter().all(|name| headings.contains(&heading(name))))?;
             Some(Table { text, reader, headings, written_headings })
         });
         candidates.min_by_key(|table| std::cmp::Reverse(table.headings.len()))
@@ -32,6 +32,18 @@ impl<'a> Table<'a> {
 
     pub fn has_several_columns(&self) -> bool {
         self.headings.iter().filter(|heading| !heading.is_empty()).count() > 1
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.headings.contains(&heading(name))
+    }
+
+    pub fn columns<const N: usize>(&self, names: [&str; N]) -> Result<[Option<usize>; N]> {
+        let mut columns = [None; N];
+        for (column, name) in columns.iter_mut().zip(names) {
+            *column = self.column(name)?;
+        }
+        Ok(columns)
     }
 
     pub fn column(&self, name: &str) -> Result<Option<usize>> {
@@ -93,11 +105,12 @@ impl<'a> Row<'a> {
         self.0.get(column?).map(tidy).filter(|cell| !cell.is_empty())
     }
 
-    /// `12.0` and `12.00` are 12. `12.000` may be twelve or twelve thousand, so it is refused.
+    /// `12.0` and `12.0000` are 12. `12.000` may be twelve or twelve thousand, so it is refused.
     pub fn count(self, column: Option<usize>, name: &str) -> Result<Option<u64>> {
         let parse = |cell: &str| {
-            let digits = cell.strip_suffix(".00").or(cell.strip_suffix(".0")).unwrap_or(cell);
-            let number = digits.parse().ok().or_else(|| grouped(digits, digits != cell));
+            let digits = [".0", ".00", ".0000", ",0", ",00"].iter().find_map(|zeros| cell.strip_suffix(zeros));
+            let digits = digits.unwrap_or(cell);
+            let number = digits.parse().ok().or_else(|| grouped(digits, cell[digits.len()..].chars().next()));
             number.with_context(|| format!("{name}: `{cell}` is not a whole number in plain digits"))
         };
         self.text(column).map(parse).transpose()
@@ -107,7 +120,7 @@ impl<'a> Row<'a> {
     pub fn price(self, column: Option<usize>) -> Result<Option<u64>> {
         let hint = "write digits only, in the currency's smallest unit: 4999 for 49.99";
         let parse = |cell: &str| {
-            let number = cell.parse().ok().or_else(|| grouped(cell, false));
+            let number = cell.parse().ok().or_else(|| grouped(cell, None));
             number.with_context(|| format!("price: `{cell}` is not a price; {hint}"))
         };
         self.text(column).map(parse).transpose()
@@ -115,11 +128,10 @@ impl<'a> Row<'a> {
 }
 
 /// A number in groups of three digits. One point or comma could also start decimals, unless decimals follow.
-fn grouped(text: &str, had_decimals: bool) -> Option<u64> {
+pub fn grouped(text: &str, decimal_mark: Option<char>) -> Option<u64> {
     let mark = text.chars().find(|c| [',', '.', ' ', '\u{a0}', '\u{202f}', '\'', '’'].contains(c))?;
     let groups: Vec<&str> = text.split(mark).collect();
-    let is_plain =
-        if mark == '.' { groups.len() > 2 && !had_decimals } else { mark != ',' || groups.len() > 2 || had_decimals };
+    let is_plain = decimal_mark.map_or(groups.len() > 2 || !['.', ','].contains(&mark), |decimal| decimal != mark);
     let fits = (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
     crate::domain::ids::decimal(groups.concat().as_bytes()).filter(|_| is_plain && fits)
 }
@@ -136,25 +148,30 @@ pub fn unrounded(id: &str) -> Result<&str> {
 }
 
 /// Lines that end in LF, CRLF or CR.
-fn lines(text: &str) -> impl Iterator<Item = &str> {
+fn lines(text: &str) -> impl Iterator<Item = &str> + Clone {
     text.lines().flat_map(|line| line.strip_suffix('\r').unwrap_or(line).split('\r'))
 }
 
-/// Visits the values of a list that has one to a line, and may start with the heading `name`.
-pub fn each_line(text: &str, name: &str, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
+/// Visits the values of a list that has one to a line, and may start with one of `headings`.
+pub fn each_line(text: &str, headings: &[&str], mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
     let is_separator = |c: char| SEPARATORS.map(char::from).contains(&c);
     let cells = lines(text).map(|line| {
         let comment =
             memchr::memchr_iter(b'#', line.as_bytes()).find(|at| *at == 0 || line[..*at].ends_with([' ', '\t']));
         line[..comment.unwrap_or(line.len())].trim_matches(|c: char| c.is_whitespace() || is_separator(c))
     });
-    let mut has_heading = false;
-    for (at, (line, cell)) in (1..).zip(cells).filter(|(_, cell)| !cell.is_empty()).enumerate() {
-        if !has_heading && at < MOST_TITLE_ROWS && heading(cell) == name {
-            ensure!(
-                at == 0,
-                "line {line}: `{cell}` may be a heading or a value; start the file with the heading `{name}`"
-            );
+    let (name, mut has_heading) = (headings[0], false);
+    // Excel may name the separator in the first line.
+    let cells = (1..).zip(cells).filter(|(line, cell)| !unquoted(cell).is_empty() && (*line, *cell) != (1, "sep="));
+    for (at, (line, cell)) in cells.clone().enumerate() {
+        let is_heading = !has_heading && at < MOST_TITLE_ROWS && headings.contains(&heading(cell).as_str());
+        let is_in_doubt =
+            if is_heading { at > 0 } else { at == 0 && stands_out(cells.clone().map(|(_, cell)| unquoted(cell))) };
+        ensure!(
+            !is_in_doubt,
+            "line {line}: `{cell}` may be a heading or a value; start the file with the heading `{name}`"
+        );
+        if is_heading {
             has_heading = true;
             continue;
         }
@@ -164,4 +181,13 @@ pub fn each_line(text: &str, name: &str, mut visit: impl FnMut(&str) -> Result<(
         visit(value).with_context(|| format!("line {line}"))?;
     }
     Ok(())
+}
+
+/// Whether the first value is a word, and three or more below it are all numbers or all e-mail addresses.
+fn stands_out<'a>(mut values: impl Iterator<Item = &'a str> + Clone) -> bool {
+    let is_word =
+        values.next().is_some_and(|first| !first.contains(|c: char| c.is_ascii_digit() || "@,;\t".contains(c)));
+    let shapes: [fn(&str) -> bool; 2] =
+        [|value| value.contains('@'), |value| value.bytes().all(|byte| byte.is_ascii_digit())];
+    is_word && values.clone().nth(2).is_some() && shapes.iter().any(|shape| values.clone().all(shape))
 }

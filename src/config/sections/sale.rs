@@ -273,8 +273,12 @@ fn read_catalogue(
     if let Some(path) = &written.products_file {
         let text = source.read_as(&format!("{key}.products_file"), path, encoding)?;
         origin = format!("{key}.products_file: {}", path.display());
-        let unread = catalogue::read_csv(&text, written.currency.is_some(), &mut products).context(origin.clone())?;
-        source.unused.extend(unread.iter().map(|heading| format!("{origin}: the column `{heading}` is not read")));
+        let currency =
+            written.currency.as_deref().map(money::currency).transpose().context(format!("{key}.currency"))?;
+        let opens = written.opens.as_ref().and_then(|text| jiff::fmt::temporal::Pieces::parse(text.trim()).ok());
+        let sale = catalogue::SaleFacts { currency: currency.as_deref(), opens: opens.map(|opens| opens.date()) };
+        let notes = catalogue::read_csv(&text, &sale, &mut products).context(origin.clone())?;
+        source.unused.extend(notes.iter().map(|note| format!("{origin}: {note}")));
     }
     if written.currency.is_some()
         && products.iter().any(|product| product.has_price)

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod commands;
+mod exports;
 mod files;
 mod mistakes;
 mod reload;
