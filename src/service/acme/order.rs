@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use instant_acme::{
     Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
 };
 
 use super::challenge::Challenge;
+use super::client::Client;
 use super::storage::{Storage, StoredAccount};
 use super::{Certificates, READ_EVERY};
 use crate::config::https::Acme;
@@ -15,16 +16,61 @@ use crate::config::https::Acme;
 const POLLING: RetryPolicy = RetryPolicy::new().backoff(1.5).timeout(Duration::from_secs(120));
 /// Long enough for every gateway that shares the folder to have read a challenge.
 const SHARING_DELAY: Duration = READ_EVERY.saturating_mul(3);
+const SETTLING_POLLS: usize = 60;
+
+/// The authority turned these domains down, and would do the same for any gateway.
+#[derive(Debug)]
+pub struct Refused {
+    pub domains: Vec<String>,
+    reason: String,
+}
+
+impl std::fmt::Display for Refused {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str(&self.reason)
+    }
+}
+
+impl std::error::Error for Refused {}
 
 /// Returns the chain and its key in PEM.
-pub async fn place(acme: &Acme, storage: &Storage, kind: ChallengeType, listeners: &Certificates) -> Result<String> {
-    let identifiers: Vec<_> = acme.domains.iter().cloned().map(Identifier::Dns).collect();
-    let account = account(acme, storage).await.with_context(|| format!("no account at {}", acme.directory))?;
+pub async fn place(
+    acme: &Acme,
+    storage: &Storage,
+    client: &Client,
+    domains: &[String],
+    kind: ChallengeType,
+    listeners: &Certificates,
+) -> Result<String> {
+    let account = account(acme, storage, client).await.with_context(|| format!("no account at {}", acme.directory))?;
+    complete(acme, storage, &account, domains, kind, listeners).await.map_err(|error| {
+        let Some(instant_acme::Error::Api(problem)) = error.downcast_ref() else { return error };
+        let is_named = |domain: &&String| {
+            problem
+                .subproblems
+                .iter()
+                .any(|one| matches!(&one.identifier, Some(Identifier::Dns(name)) if name == *domain))
+        };
+        let named: Vec<_> = domains.iter().filter(is_named).cloned().collect();
+        Refused { domains: if named.is_empty() { domains.into() } else { named }, reason: problem.to_string() }.into()
+    })
+}
+
+async fn complete(
+    acme: &Acme,
+    storage: &Storage,
+    account: &Account,
+    domains: &[String],
+    kind: ChallengeType,
+    listeners: &Certificates,
+) -> Result<String> {
+    let identifiers: Vec<_> = domains.iter().cloned().map(Identifier::Dns).collect();
     let ordered = account.new_order(&NewOrder::new(&identifiers)).await;
     if let Err(instant_acme::Error::Api(problem)) = &ordered
         && problem.r#type.as_deref() == Some("urn:ietf:params:acme:error:accountDoesNotExist")
     {
         storage.save_account(None).await?;
+        bail!("the authority has forgotten the account");
     }
     let mut order = ordered?;
 
@@ -45,15 +91,15 @@ pub async fn place(acme: &Acme, storage: &Storage, kind: ChallengeType, listener
         Ok(OrderStatus::Ready) => {}
         other => {
             let fallback = other.map_or_else(Into::into, |_| anyhow!("the authority refused the order"));
-            return Err(failed_challenge(&mut order).await.unwrap_or(fallback));
+            return Err(failed_challenges(&mut order).await.map_or(fallback, Into::into));
         }
     }
     let key = order.finalize().await?;
     Ok(format!("{}\n{key}", order.poll_certificate(&POLLING).await?))
 }
 
-async fn account(acme: &Acme, storage: &Storage) -> Result<Account> {
-    let builder = acme.ca.as_ref().map_or_else(Account::builder, Account::builder_with_root)?;
+async fn account(acme: &Acme, storage: &Storage, client: &Client) -> Result<Account> {
+    let builder = Account::builder_with_http(Box::new(client.clone()));
     if let Some(stored) = storage.account().await?.filter(|stored| stored.email == acme.email) {
         return Ok(builder.from_credentials(stored.credentials).await?);
     }
@@ -83,16 +129,25 @@ async fn open_challenges(order: &mut Order, kind: &ChallengeType) -> Result<Vec<
 }
 
 /// The authority's own account of it, which usually names a wrong DNS record or a closed port.
-async fn failed_challenge(order: &mut Order) -> Option<anyhow::Error> {
-    let mut authorizations = order.authorizations();
-    loop {
-        let mut authorization = authorizations.next().await?.ok()?;
-        let state = authorization.refresh().await.ok()?;
-        let failed = state.challenges.iter().find_map(|challenge| Some((&challenge.r#type, challenge.error.as_ref()?)));
-        if let Some((kind, problem)) = failed {
-            return Some(anyhow!("the {} challenge for {} failed: {problem}", name(kind), state.identifier()));
+async fn failed_challenges(order: &mut Order) -> Option<Refused> {
+    let (mut authorizations, mut polls, mut failed) = (order.authorizations(), 0..SETTLING_POLLS, Vec::new());
+    while let Some(Ok(mut authorization)) = authorizations.next().await {
+        // The order fails with its first challenge. The others must end too, to tell which domains work.
+        while authorization.refresh().await.is_ok_and(|state| state.status == AuthorizationStatus::Pending)
+            && polls.next().is_some()
+        {
+            tokio::time::sleep(READ_EVERY / 2).await;
         }
+        let domain = authorization.identifier().to_string();
+        let problem = authorization.challenges.iter().find_map(|one| Some((name(&one.r#type), one.error.as_ref()?)));
+        failed.extend(
+            problem.map(|(kind, problem)| {
+                (domain.clone(), format!("the {kind} challenge for {domain} failed: {problem}"))
+            }),
+        );
     }
+    let (domains, reasons): (Vec<_>, Vec<_>) = failed.into_iter().unzip();
+    (!domains.is_empty()).then(|| Refused { domains, reason: reasons.join("; ") })
 }
 
 fn name(kind: &ChallengeType) -> &'static str {

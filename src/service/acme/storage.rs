@@ -1,4 +1,4 @@
-//! The folder that holds an authority's account, the certificate and the open challenges.
+//! The folder that holds an authority's account, the certificate, the open challenges and the failures.
 
 use std::fs::{DirBuilder, File, TryLockError};
 use std::io::{ErrorKind, Write};
@@ -15,12 +15,14 @@ use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
 use super::challenge::Challenge;
+use super::failures::Failures;
 use crate::config::https::{self, Acme};
 
 /// The chain and its key in one file, so that both change at once.
 const CERTIFICATE: &str = "certificate.pem";
 const ACCOUNT: &str = "account.json";
 const CHALLENGES: &str = "challenges.json";
+const FAILURES: &str = "failures.json";
 const LOCK: &str = "lock";
 
 #[derive(Serialize, Deserialize)]
@@ -59,6 +61,15 @@ impl Storage {
 
     pub(super) async fn save_challenges(&self, challenges: &[Challenge]) -> Result<()> {
         self.write(CHALLENGES, serde_json::to_vec(challenges)?).await
+    }
+
+    pub(super) async fn failures(&self) -> Failures {
+        let json = self.read(FAILURES).await.ok().flatten();
+        json.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default()
+    }
+
+    pub(super) async fn save_failures(&self, failures: &Failures) -> Result<()> {
+        self.write(FAILURES, serde_json::to_vec(failures)?).await
     }
 
     /// `None` while another process has it. It ends with the file, or with the process.

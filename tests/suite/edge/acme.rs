@@ -102,7 +102,11 @@ async fn failed_order_keeps_the_old_certificate_and_a_forgotten_account_is_repla
     node.reload().await.ok();
     node.await_log("cannot get a certificate for shop.test, new.test").await;
     assert_eq!(browser.visit(https, "shop.test").await.unwrap(), first);
-    assert_eq!(node.metric(EXPIRY, &[]).await, 0.0, "a name without a certificate raises the alert");
+    assert_eq!(
+        node.metric(EXPIRY, &[("name", "new.test")]).await,
+        0.0,
+        "a name without a certificate raises the alert"
+    );
 
     pebble.restart();
     node.reload().await.ok();
@@ -152,6 +156,71 @@ async fn gateway_keeps_its_certificate_when_another_in_its_folder_orders_for_oth
         tokio::time::sleep(std::time::Duration::from_millis(100)).await;
     }
     assert_eq!(pebble.issued(), 2);
+}
+
+/// Returns once each gateway has seen that the fleet must wait, or `has_gone_wrong`.
+async fn await_waiting(fleet: &[Node], has_gone_wrong: impl Fn() -> bool) {
+    for node in fleet {
+        let waits = async || node.admin_get("/status").await["alarms"].to_string().contains("the next try is at");
+        eventually("the gateway waits", async || has_gone_wrong() || waits().await).await;
+    }
+}
+
+async fn fleet_of_three(acme: Value) -> Vec<Node> {
+    futures_util::future::join_all([(); 3].map(|()| Node::start(with_acme(free_address(), acme.clone())))).await
+}
+
+#[tokio::test]
+async fn fleet_counts_its_failed_validations_together_and_a_restart_does_not_forget_them() {
+    let (pebble, shared) = (Pebble::start(free_address(), free_address(), QUARTER), tempfile::tempdir().unwrap());
+    pebble.set_resolves("shop.test", false).await;
+    let mut fleet = fleet_of_three(merged(pebble.settings(), json!({"storage": shared.path()}))).await;
+    let failures = || fleet.iter().map(|node| node.log().matches("cannot get a certificate").count()).sum::<usize>();
+    eventually("both kinds of challenge fail", async || failures() >= 2).await;
+    fleet[0].restart().await;
+    await_waiting(&fleet, || pebble.orders() > 2).await;
+    assert_eq!(pebble.orders(), 2);
+}
+
+#[tokio::test]
+async fn fleet_obeys_retry_after_also_at_a_reload() {
+    let limited = (http::StatusCode::TOO_MANY_REQUESTS, [("retry-after", "3600")], "slow down");
+    let origin = Origin::serve(axum::Router::new().fallback(async move || limited));
+    let (authority, shared) = (Secure::start(json!({"origin": origin.url()})).await, tempfile::tempdir().unwrap());
+    let acme = json!({"domains": "shop.test", "directory": authority.url("/dir"), "ca": authority.authority.ca, "storage": shared.path()});
+    let mut fleet = fleet_of_three(acme).await;
+    await_waiting(&fleet, || origin.hits("/dir") > 1).await;
+    fleet[0].patch(json!({"listen": {"https": {"acme": {"domains": "new.test"}}}}));
+    fleet[0].reload().await.ok();
+    eventually("the new domain waits", async || {
+        origin.hits("/dir") > 1 || fleet[0].log().contains("failed for new.test")
+    })
+    .await;
+    assert_eq!(origin.hits("/dir"), 1);
+}
+
+#[tokio::test]
+async fn domain_without_a_dns_record_is_named_and_left_out_until_it_has_one() {
+    let https = free_address();
+    let pebble = Pebble::start(free_address(), https, QUARTER);
+    pebble.set_resolves("typo.test", false).await;
+    let acme = merged(pebble.settings(), json!({"domains": ["typo.test", "shop.test"]}));
+    let mut node = Node::new(with_acme(https, acme));
+    node.patch(json!({"listen": {"http": null}}));
+    node.restart().await;
+    let browser = Browser::trusting(&pebble).await;
+    browser.first_visit(https, "shop.test").await;
+    let alarms = async || node.admin_get("/status").await["alarms"].to_string();
+    eventually("an alarm names the domain", async || alarms().await.contains("failed for typo.test;")).await;
+    assert_eq!(node.metric(EXPIRY, &[("name", "typo.test")]).await, 0.0);
+    assert!(node.metric(EXPIRY, &[("name", "shop.test")]).await > 0.0);
+    assert_eq!(pebble.issued(), 1);
+
+    pebble.set_resolves("typo.test", true).await;
+    node.patch(json!({"token_ttl": "121s"}));
+    node.reload().await.ok();
+    browser.first_visit(https, "typo.test").await;
+    browser.visit(https, "shop.test").await.unwrap();
 }
 
 #[tokio::test]

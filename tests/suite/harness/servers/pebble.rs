@@ -13,6 +13,7 @@ pub struct Pebble {
     /// Signs the certificate of Pebble's own API.
     pub authority: Authority,
     dns: SocketAddr,
+    dns_management: SocketAddr,
     process: Option<Process>,
     _dns_process: Process,
     dir: TempDir,
@@ -35,7 +36,7 @@ impl Pebble {
         command.args([format!("-dns01={dns}"), format!("-management={dns_management}")]);
         let mut _dns_process = Process::spawn(command, &dir.path().join("dns.log"));
         _dns_process.await_ready(|| TcpStream::connect(dns_management).is_ok());
-        let mut pebble = Self { address, management, authority, dns, process: None, _dns_process, dir };
+        let mut pebble = Self { address, management, authority, dns, dns_management, process: None, _dns_process, dir };
         pebble.restart();
         pebble
     }
@@ -61,8 +62,21 @@ impl Pebble {
         json!({"domains": ["shop.test"], "email": "ops@shop.test", "directory": directory, "ca": self.authority.ca})
     }
 
+    pub async fn set_resolves(&self, host: &str, resolves: bool) {
+        let url = format!("http://{}/{}-servfail", self.dns_management, if resolves { "clear" } else { "set" });
+        crate::harness::send(crate::harness::client().post(url).json(&json!({"host": host}))).await.ok();
+    }
+
     /// How many certificates it has issued.
     pub fn issued(&self) -> usize {
-        fs::read_to_string(self.dir.path().join("log")).unwrap().matches("Issued certificate").count()
+        self.logged("Issued certificate")
+    }
+
+    pub fn orders(&self) -> usize {
+        self.logged("Added order")
+    }
+
+    fn logged(&self, text: &str) -> usize {
+        fs::read_to_string(self.dir.path().join("log")).unwrap().matches(text).count()
     }
 }
