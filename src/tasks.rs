@@ -146,7 +146,16 @@ impl Drop for Task {
 /// A client for the services that the configuration names. It follows no redirect.
 pub fn http_client(timeout: Duration) -> reqwest::ClientBuilder {
     let agent = concat!("dropgate/", env!("CARGO_PKG_VERSION"));
-    reqwest::Client::builder().timeout(timeout).redirect(reqwest::redirect::Policy::none()).user_agent(agent)
+    // By default reqwest builds no client on a machine without root certificates, not even for http://.
+    static HAS_ROOTS: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        let warn = |_: &_| {
+            tracing::warn!("this machine has no root certificates; install ca-certificates to call https:// addresses")
+        };
+        reqwest::Client::builder().build().inspect_err(warn).is_ok()
+    });
+    let client =
+        reqwest::Client::builder().timeout(timeout).redirect(reqwest::redirect::Policy::none()).user_agent(agent);
+    if *HAS_ROOTS { client } else { client.tls_certs_only([]) }
 }
 
 /// The body of a successful reply, up to `most` bytes. Errors leave out the URL, which may hold a secret.

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use futures_util::future::maybe_done;
 use rustls::ServerConfig;
-use rustls::crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256;
-use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
+use super::client_hello::{ClientHello, RECORD_HEADER};
 use super::tickets::FleetTickets;
 use super::turns::Turns;
 use crate::edge::Gateway;
@@ -20,20 +19,17 @@ use crate::telemetry::metrics::METRICS;
 
 /// Room for a post-quantum key share and a ticket.
 const HELLO_BYTES: usize = 2560;
-const RECORD_HEADER: usize = 5;
 const LONGEST_RECORD: usize = 16 << 10;
-const PRE_SHARED_KEY: u16 = 41;
-const SUPPORTED_VERSIONS: u16 = 43;
 
 pub struct Handshakes {
-    /// By whether the client offers TLS 1.3, and whether it may have HTTP/2.
-    acceptors: [[TlsAcceptor; 2]; 2],
+    /// By whether the client needs P-384, whether it offers TLS 1.3, and whether it may have HTTP/2.
+    acceptors: [[[TlsAcceptor; 2]; 2]; 2],
     turns: Turns,
 }
 
 impl Handshakes {
-    pub fn new(gateway: &'static Gateway, base: &ServerConfig) -> Handshakes {
-        let acceptor = |is_tls13: bool, has_http2: bool| {
+    pub fn new(gateway: &'static Gateway, bases: &[ServerConfig; 2]) -> Handshakes {
+        let acceptor = |base: &ServerConfig, is_tls13: bool, has_http2: bool| {
             let mut config = base.clone();
             config.alpn_protocols.retain(|protocol| has_http2 || protocol != b"h2");
             if is_tls13 {
@@ -42,7 +38,9 @@ impl Handshakes {
             Arc::new(config).into()
         };
         Handshakes {
-            acceptors: [false, true].map(|is_tls13| [false, true].map(|has_http2| acceptor(is_tls13, has_http2))),
+            acceptors: bases.each_ref().map(|base| {
+                [false, true].map(|is_tls13| [false, true].map(|has_http2| acceptor(base, is_tls13, has_http2)))
+            }),
             turns: Turns::new(),
         }
     }
@@ -53,11 +51,11 @@ impl Handshakes {
             METRICS.handshakes_refused.inc();
             return None;
         };
-        let (is_tls13, resumes) = (has_extension(&hello, SUPPORTED_VERSIONS), has_extension(&hello, PRE_SHARED_KEY));
+        let ClientHello { is_tls13, resumes, needs_p384 } = ClientHello::read(&hello);
         let is_sent_to_http1 =
             (resumes && connections.pressure() != Pressure::None) || !connections.has_room_for_http2();
         let has_http2 = !is_sent_to_http1 || memchr::memmem::find(&hello, b"\x08http/1.1").is_none();
-        let acceptor = &self.acceptors[usize::from(is_tls13)][usize::from(has_http2)];
+        let acceptor = &self.acceptors[usize::from(needs_p384)][usize::from(is_tls13)][usize::from(has_http2)];
         let mut accepting = pin!(maybe_done(acceptor.accept(TlsTransport::new(stream, hello))));
         // The first poll does the key exchange and signs. The turn ends once the thread has polled its sockets.
         let _ = futures_util::poll!(accepting.as_mut());
@@ -70,13 +68,6 @@ impl Handshakes {
             .inc();
         Some(Socket::Tls(Box::new(stream)))
     }
-}
-
-/// AES-128 is as safe as a connection needs, and with its SHA-256 the cheapest. The groups are in the order in which
-/// browsers send key shares, since any other costs a round trip.
-pub fn prefer_cheapest(provider: &mut rustls::crypto::CryptoProvider) {
-    provider.kx_groups = vec![X25519MLKEM768, X25519, SECP256R1, SECP384R1];
-    provider.cipher_suites.sort_by_key(|suite| *suite != TLS13_AES_128_GCM_SHA256);
 }
 
 /// Returns early for bytes that are not a handshake, which rustls then refuses.
@@ -93,19 +84,4 @@ async fn read_first_record(stream: &mut TcpStream) -> Option<Vec<u8>> {
             return Some(bytes);
         }
     }
-}
-
-/// rustls does not tell this of a ClientHello (RFC 8446, section 4.1.2). A wrong answer only picks other settings.
-fn has_extension(record: &[u8], wanted: u16) -> bool {
-    /// Splits off a field whose length is in its first `width` bytes.
-    fn after_field(bytes: &[u8], width: usize) -> Option<&[u8]> {
-        let (length, rest) = bytes.split_at_checked(width)?;
-        rest.get(length.iter().fold(0, |length, byte| length << 8 | usize::from(*byte))..)
-    }
-    // The message's header, the version and the random bytes; then the session id, the suites and the compression.
-    let fields = record.get(RECORD_HEADER + 4 + 2 + 32..);
-    let extensions =
-        [1, 2, 1].into_iter().fold(fields, |rest, width| after_field(rest?, width)).and_then(|rest| rest.get(2..));
-    std::iter::successors(extensions, |rest| after_field(rest.get(2..)?, 2))
-        .any(|rest| rest.starts_with(&wanted.to_be_bytes()))
 }

@@ -1,6 +1,7 @@
 //! Listening sockets, TLS, and the worker threads that take the connections.
 
 mod accept;
+mod client_hello;
 mod handshake;
 mod overload;
 pub mod proxy_protocol;

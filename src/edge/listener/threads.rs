@@ -45,7 +45,7 @@ pub struct Threads {
 impl Threads {
     pub fn start(gateway: &'static Gateway, listeners: &[Listener]) -> Result<Threads> {
         let config = gateway.rules.load().config.clone();
-        let tls = tls::acceptor(gateway)?;
+        let tls = tls::configs(gateway)?;
         assets::prepare_all();
         let mut handles = Vec::new();
         for number in 0..if listeners.is_empty() { 0 } else { config.threads } {
@@ -58,7 +58,7 @@ impl Threads {
                 },
                 runtime: start_runtime(format!("edge-{number}"))?,
                 inbox: Inbox::new(),
-                handshakes: Handshakes::new(gateway, tls.config()),
+                handshakes: Handshakes::new(gateway, &tls),
             }));
             // It limits its own work between yields. Tokio's budget would stop it after 128 sockets.
             thread.runtime.spawn(tokio::task::coop::unconstrained(batch::run(&thread.worker, &thread.inbox)));

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use rustls::crypto::aws_lc_rs;
+use rustls::crypto::aws_lc_rs::cipher_suite::TLS13_AES_128_GCM_SHA256;
+use rustls::crypto::aws_lc_rs::kx_group::{SECP256R1, SECP384R1, X25519, X25519MLKEM768};
+use rustls::crypto::{CryptoProvider, SupportedKxGroup, aws_lc_rs};
 use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
@@ -12,9 +14,19 @@ use crate::edge::Gateway;
 /// An authority offers only this when it checks a TLS-ALPN-01 challenge (RFC 8737).
 const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
 
-pub fn acceptor(gateway: &'static Gateway) -> anyhow::Result<tokio_rustls::TlsAcceptor> {
-    let mut provider = aws_lc_rs::default_provider();
-    super::handshake::prefer_cheapest(&mut provider);
+/// Without P-384, and with it. rustls picks that group whenever a client lists it, whatever the order of ours.
+pub fn configs(gateway: &'static Gateway) -> anyhow::Result<[rustls::ServerConfig; 2]> {
+    let cheap = [X25519MLKEM768, X25519, SECP256R1];
+    Ok([config(gateway, cheap.into())?, config(gateway, [&cheap[..], &[SECP384R1]].concat())?])
+}
+
+fn config(
+    gateway: &'static Gateway,
+    kx_groups: Vec<&'static dyn SupportedKxGroup>,
+) -> anyhow::Result<rustls::ServerConfig> {
+    let mut provider = CryptoProvider { kx_groups, ..aws_lc_rs::default_provider() };
+    // AES-128 is as safe as a connection needs, and with its SHA-256 the cheapest.
+    provider.cipher_suites.sort_by_key(|suite| *suite != TLS13_AES_128_GCM_SHA256);
     let mut config = rustls::ServerConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
@@ -25,7 +37,7 @@ pub fn acceptor(gateway: &'static Gateway) -> anyhow::Result<tokio_rustls::TlsAc
     config.session_storage = Arc::new(NoServerSessionStorage {});
     config.send_tls13_tickets = 1;
     config.ignore_client_order = true;
-    Ok(Arc::new(config).into())
+    Ok(config)
 }
 
 struct BySni(&'static Gateway);

@@ -128,3 +128,39 @@ async fn large_bodies_cross_tls_whole_in_both_directions() {
     stream.send_data(body.clone().into(), true).unwrap();
     assert!(Http2::reply(response).await.text == body);
 }
+
+#[tokio::test]
+async fn key_exchange_is_the_cheapest_that_needs_no_second_round_trip() {
+    use rustls::crypto::aws_lc_rs::{default_provider, kx_group::*};
+    let secure = Secure::start(json!({})).await;
+    for (version, kx_groups, expected) in [
+        (&TLS13, vec![X25519, SECP256R1, SECP384R1], X25519),
+        (&TLS13, vec![X25519MLKEM768, X25519, SECP256R1, SECP384R1], X25519MLKEM768),
+        (&TLS13, vec![SECP256R1, SECP384R1], SECP256R1),
+        (&TLS13, vec![SECP384R1, X25519], SECP384R1),
+        (&TLS12, vec![X25519, SECP256R1, SECP384R1], X25519),
+        (&TLS12, vec![SECP384R1, SECP256R1], SECP256R1),
+        (&TLS12, vec![SECP384R1], SECP384R1),
+    ] {
+        let offer = format!("{version:?} {kx_groups:?}");
+        let provider = rustls::crypto::CryptoProvider { kx_groups, ..default_provider() };
+        let stream = secure.handshake(&secure.connector_with(provider, "h2", &[version]), "shop.test").await;
+        let (group, kind) = (stream.get_ref().1.negotiated_key_exchange_group(), stream.get_ref().1.handshake_kind());
+        assert_eq!((group.unwrap().name(), kind), (expected.name(), Some(HandshakeKind::Full)), "{offer}");
+    }
+}
+
+#[tokio::test]
+async fn machine_without_root_certificates_serves_and_calls_http_addresses() {
+    let origin = Origin::start();
+    let webhook = json!({"url": format!("{}/events", origin.url()), "secret": format!("whsec_{}", "a".repeat(32))});
+    let patch = json!({"origin": origin.url(), "site": {"health_path": "/health"}, "events": {"webhook": webhook}});
+    let (mut node, empty) = (Node::new(config(patch)), tempfile::tempdir().unwrap());
+    let roots = [("SSL_CERT_FILE", node.write("roots.pem", "")), ("SSL_CERT_DIR", empty.path().into())];
+    node.env.extend(roots.map(|(name, path)| (name.into(), path.display().to_string())));
+    node.restart().await;
+    node.get("/page").await.ok();
+    node.buyer("ann").hold().await;
+    eventually("the origin is called", async || origin.hits("/events") > 0 && origin.hits("/health") > 0).await;
+    node.cli(&["status"]).await.ok();
+}

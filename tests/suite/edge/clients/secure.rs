@@ -37,9 +37,18 @@ impl Secure {
 
     /// Connections from one connector share a session cache.
     pub fn connector(&self, alpn: &str, versions: &[&'static SupportedProtocolVersion]) -> TlsConnector {
+        self.connector_with(rustls::crypto::aws_lc_rs::default_provider(), alpn, versions)
+    }
+
+    pub fn connector_with(
+        &self,
+        provider: rustls::crypto::CryptoProvider,
+        alpn: &str,
+        versions: &[&'static SupportedProtocolVersion],
+    ) -> TlsConnector {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(&self.authority.ca).unwrap()).unwrap();
-        let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+        let builder = ClientConfig::builder_with_provider(Arc::new(provider));
         let builder = builder.with_protocol_versions(versions).unwrap();
         let mut config = builder.with_root_certificates(roots).with_no_client_auth();
         config.alpn_protocols = alpn.split(',').map(Into::into).collect();
