@@ -16,11 +16,10 @@ impl Store {
     /// While a store is down, the bans that were last seen stay in force.
     pub async fn refresh_bans(&self, bans: &Bans) -> Result<()> {
         let Some(ledger) = self.ledger() else { return self.read_bans(bans).await };
-        if let Some((version, users)) = ledger.bans_unless(bans.version()).await? {
-            bans.replace(version, users);
-        }
+        ledger.read_bans(bans).await?;
         let Some(link) = self.link().filter(|_| bans.version() != 0) else { return Ok(()) };
-        if let Some((version, users)) = ledger.bans_unless(copied_version(link).await?).await? {
+        if copied_version(link).await? != bans.version() {
+            let (version, users) = bans.snapshot();
             let text: String = [version as u64].iter().chain(&users).map(|word| format!("{word:016x}")).collect();
             link.query::<()>(redis::cmd("SET").arg(link.keys.fleet("bans")).arg(text)).await?;
         }

@@ -63,6 +63,8 @@ pub async fn mark_restored(database: &Database) -> Result<()> {
             writer.save(sale).await?;
         }
     }
+    // Gateways ignore a list of bans that is older than theirs, so the restored list gets a change that bans nobody.
+    writer.store_ban(0, false).await?;
     let (name, ending) = (format!("{RESTORED_AT}{}", writer.seq), writer.db.dialect.or_update("name", &["value"]));
     writer.db.insert("meta (name, value)", &[[Text(&name), Int(schema::new_id())]], &ending).await?;
     writer.commit().await?;

@@ -9,15 +9,18 @@ use super::users::user_id;
 use crate::admin::Admin;
 use crate::admin::error::{Answer, ApiError};
 use crate::domain::bans::MOST_BANS;
+use crate::domain::ids::stable_hash;
 use crate::domain::order::Status;
 
 pub async fn set_banned<const ON: bool>(State(admin): State<Admin>, Path(user): Path<String>) -> Answer {
     let (user, batchers, service) = (user_id(&user)?, admin.batchers()?, &admin.gateway.service);
+    let bans = &service.gate.bans;
+    if ON && bans.count() >= MOST_BANS && !bans.contains(stable_hash(&user)) {
+        return Err(ApiError::refused(anyhow!("{MOST_BANS} users are banned already; use `deny.users_file`")));
+    }
     let held = batchers.ledger.set_banned(&user, ON).await?;
-    let held =
-        held.ok_or_else(|| ApiError::refused(anyhow!("{MOST_BANS} users are banned already; use `deny.users_file`")))?;
-    // If this fails, the next poll does it.
-    let _ = service.store.refresh_bans(&service.gate.bans).await;
+    // The next poll does it if this fails, and copies the bans to Redis.
+    let _ = batchers.ledger.read_bans(bans).await;
     let mut cancelled = Vec::new();
     for order in held.into_iter().filter(|_| ON) {
         let status = batchers.settle.ask((order, Status::Cancelled)).await;

@@ -3,43 +3,53 @@
 use anyhow::Result;
 use foldhash::HashSet;
 
-use crate::domain::bans::MOST_BANS;
+use crate::domain::bans::Bans;
 use crate::domain::ids::{OrderId, UserId, stable_hash};
 use crate::domain::order::{Order, Status};
 use crate::domain::time::Millis;
 use crate::ledger::db::{Db, Int, Text};
-use crate::ledger::writer::Ledger;
+use crate::ledger::writer::{Ledger, Writer};
 
 impl Ledger {
-    /// Returns the user's held orders, which no later transaction adds to. `None` if there are too many bans.
-    pub async fn set_banned(&self, user: &UserId, on: bool) -> Result<Option<Vec<OrderId>>> {
+    /// Returns the user's held orders, which no later transaction adds to.
+    pub async fn set_banned(&self, user: &UserId, on: bool) -> Result<Vec<OrderId>> {
         let mut writer = self.write().await?;
-        let db = &mut writer.db;
-        let count = db.fetch_int("SELECT COUNT(*) FROM bans WHERE banned = 1", &[]).await?.unwrap_or(0);
-        if on && count as usize >= MOST_BANS && banned(db, &[user]).await?.is_empty() {
-            return Ok(None);
-        }
-        let row = [Int(stable_hash(user) as i64), Int(on.into()), Int(writer.now.max(version(db).await? + 1))];
-        let ending = db.dialect.or_update("user_hash", &["banned", "changed_at"]);
-        db.insert("bans (user_hash, banned, changed_at)", &[row], &ending).await?;
-        let orders = Order::from_rows(db.fetch(&Order::select("user_id = ?"), &[Text(user)]).await?)?;
+        writer.store_ban(stable_hash(user), on).await?;
+        let orders = Order::from_rows(writer.db.fetch(&Order::select("user_id = ?"), &[Text(user)]).await?)?;
         writer.commit().await?;
-        Ok(Some(orders.iter().filter(|order| order.status == Status::Held).map(|order| order.order).collect()))
+        Ok(orders.iter().filter(|order| order.status == Status::Held).map(|order| order.order).collect())
     }
 
     pub async fn is_banned(&self, user: &UserId) -> Result<bool> {
         Ok(!banned(&mut self.read().await?, &[user]).await?.is_empty())
     }
 
-    /// The time of the last change and all who are banned, unless that time is `known`.
-    pub async fn bans_unless(&self, known: Millis) -> Result<Option<(Millis, Vec<u64>)>> {
-        let mut db = self.read().await?;
-        let version = version(&mut db).await?;
-        if version == known {
-            return Ok(None);
+    /// Brings `bans` up to date, reading only what has changed.
+    pub async fn read_bans(&self, bans: &Bans) -> Result<()> {
+        let (known, mut db) = (bans.version(), self.read().await?);
+        let latest = version(&mut db).await?;
+        if latest == known {
+            return Ok(());
         }
-        let users = db.fetch_as("SELECT user_hash FROM bans WHERE banned = 1", &[], |row| Ok(row.int(0)? as u64));
-        Ok(Some((version, users.await?)))
+        // A database that has failed over may have gone back.
+        let since = if latest < known { 0 } else { known };
+        let sql = "SELECT user_hash, banned FROM bans WHERE changed_at > ?";
+        let changes = db.fetch_as(sql, &[Int(since)], |row| Ok((row.int(0)? as u64, row.int(1)? != 0))).await?;
+        if latest < known {
+            bans.replace(latest, changes.into_iter().filter_map(|(user, on)| on.then_some(user)));
+        } else {
+            bans.update(latest, changes);
+        }
+        Ok(())
+    }
+}
+
+impl Writer<'_> {
+    /// Each change is later than all before it.
+    pub(crate) async fn store_ban(&mut self, user: u64, on: bool) -> Result<()> {
+        let row = [Int(user as i64), Int(on.into()), Int(self.now.max(version(&mut self.db).await? + 1))];
+        let ending = self.db.dialect.or_update("user_hash", &["banned", "changed_at"]);
+        self.db.insert("bans (user_hash, banned, changed_at)", &[row], &ending).await
     }
 }
 

@@ -28,6 +28,43 @@ async fn ban_reaches_every_gateway_cancels_holds_and_outlasts_a_flush_and_a_rest
 }
 
 #[tokio::test]
+async fn restore_brings_back_the_bans_of_the_backup_though_redis_and_the_gateway_kept_running() {
+    let (Fleet { mut worker, gateways }, _redis) = fleet(1, json!({})).await;
+    let [ann, bob] = ["ann", "bob"].map(|user| gateways[0].buyer(user));
+    worker.cli(&["backup", "none.db"]).await.ok();
+    worker.admin_post("/users/ann/ban").await.ok();
+    worker.cli(&["backup", "ann.db"]).await.ok();
+    worker.admin_post("/users/ann/unban").await.ok();
+    worker.admin_post("/users/bob/ban").await.ok();
+    await_code(&bob, "denied").await;
+    for (backup, code) in [("ann.db", "denied"), ("none.db", "ok")] {
+        worker.kill();
+        worker.cli(&["restore", backup]).await.ok();
+        worker.restart().await;
+        await_code(&bob, "ok").await;
+        await_code(&ann, code).await;
+    }
+}
+
+#[tokio::test]
+async fn a_ban_does_not_read_the_earlier_ones() {
+    const EARLIER: u64 = 20_000;
+    let database = Database::postgres();
+    let (mut fleet, _redis) = fleet(1, json!({"ledger": database.url()})).await;
+    database.sql(&format!("INSERT INTO bans SELECT n, 1, n FROM generate_series(1, {EARLIER}) n"));
+    for n in 0..20 {
+        fleet.worker.admin_post(&format!("/users/bot{n}/ban")).await.ok();
+    }
+    await_code(&fleet.gateways[0].buyer("bot19"), "denied").await;
+    // A session has reported its counts once it has ended.
+    fleet.worker.stop().await;
+    let others = "SELECT COUNT(*) FROM pg_stat_activity WHERE application_name = 'dropgate'";
+    eventually("the worker's sessions end", async || database.sql(others) == "0").await;
+    let read = database.sql("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'bans'");
+    assert!((EARLIER..5 * EARLIER).contains(&read.parse().unwrap()), "{read} rows were read");
+}
+
+#[tokio::test]
 async fn paused_product_is_not_sold_while_its_holders_pay_and_the_others_sell() {
     let products = json!([{"id": PRODUCT, "stock": 5}, {"id": "case", "stock": 5}]);
     for store in [Store::ledger(), Store::redis()] {
