@@ -74,6 +74,13 @@ async fn check(link: &Link, is_cluster: bool) -> Result<(), Failure> {
     for reply in join_all(keys.iter().map(|key| link.eval(&PREFLIGHT, key, None::<&str>))).await {
         match reply.and_then(|reply| Ok(redis::from_redis_value::<Option<(String, String)>>(reply)?)) {
             Ok(None) => {}
+            // Outside a script it has just worked, so no right is missing.
+            Ok(Some((command, error))) if command == "INFO" => {
+                return Err(Failure::Unusable(format!(
+                    "it forbids INFO inside scripts, by which Dropgate notices a failover. Redis Cloud and Redis \
+                     Software do so, and cannot be used; use Redis Open Source or Valkey ({error})"
+                )));
+            }
             Ok(Some((command, error))) => {
                 return Err(Failure::Unusable(format!("it refuses the command {command}; allow it ({error})")));
             }

@@ -49,6 +49,7 @@ async fn a_command_that_is_denied_or_renamed_is_named_at_the_start() {
         ("~* +@all -xautoclaim", "command XAUTOCLAIM"),
         ("~* +@all -@scripting", "'evalsha'"),
         ("~* +@all -info", "'info'"),
+        ("~* +@all -info +info|memory", "INFO inside scripts"),
         ("~other:* +@all", "redis_prefix"),
     ];
     for (rights, named) in denials {
