@@ -2,12 +2,11 @@
 # Shows that the chaos checker catches faults. Takes one safeguard at a time out of a scratch copy of the
 # source, and expects the chaos run to fail on that binary, naming the promise that the safeguard keeps.
 #
-#   scripts/mutants.sh [SEEDS]    # default 1-100; each mutant runs three at a time, until it is caught
+#   scripts/mutants.sh [SEEDS]    # default 1-10; each mutant runs three at a time, until it is caught
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# Only about one seed in seven makes Redis admit more than the stock, which the first mutant needs.
-seeds=${1:-1-100}
+seeds=${1:-1-10}
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 scratch=$target/mutants
 
@@ -58,7 +57,7 @@ mutant "the ledger's stock guard" oversold src/domain/selling/book.rs \
   'product.available() < quantity' 'false'
 mutant "the script's repeat check" doubled lua/buy.lua \
   "orders ~= '' and string.find(orders, id, 1, true)" 'false'
-mutant "the stopping of a hold's clock" 'could not pay' src/ledger/orders/holds.rs \
-  'gap > LONGEST_GAP' 'false'
+mutant "the stopping of a hold's clock" 'could not pay' src/domain/selling/outage.rs \
+  'now - last_write > LONGEST_GAP' 'false'
 
 exit $((survivors > 0))

@@ -24,6 +24,7 @@ present() {
     libssl-dev) pkg-config --exists openssl ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     postgresql) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' ;;
+    libfaketime) compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1' ;;
     mariadb-server) has mariadbd ;;
     libnginx-mod-http-lua) test -e /usr/lib/nginx/modules/ngx_http_lua_module.so ;;
     libnginx-mod-http-brotli-static) test -e /usr/lib/nginx/modules/ngx_http_brotli_static_module.so ;;
@@ -145,7 +146,7 @@ case ${1:-} in
     ;;
   test)
     need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${clients[@]}" "${tooling[@]}" \
-      redis-sentinel mariadb-server pgbouncer pebble nginx prometheus systemd openssl procps
+      redis-sentinel mariadb-server pgbouncer pebble nginx prometheus systemd openssl procps libfaketime
     need_mysql
     need_python_tools
     need_oscar

@@ -11,6 +11,8 @@ pub enum StoreError {
     Outage(String),
     /// Redis answers, but the shelf is catching up with the ledger, or its sale has finished.
     ShelfClosed,
+    /// The disk is full, or fails.
+    Unwritable(String),
     /// The stored data is damaged.
     Corrupt(String),
     /// Anything else, such as a missing right or a bug.
@@ -32,17 +34,17 @@ impl StoreError {
         match self {
             StoreError::Overloaded => "overload",
             StoreError::Timeout => "timeout",
-            StoreError::Outage(_) | StoreError::ShelfClosed => "outage",
+            StoreError::Outage(_) | StoreError::ShelfClosed | StoreError::Unwritable(_) => "outage",
             StoreError::Corrupt(_) => "corruption",
             StoreError::Failed(_) => "other",
         }
     }
 }
 
-/// Whether the failure passes without an operator's help.
+/// Whether the failure may pass, so that the call is worth repeating.
 pub fn is_transient(error: &anyhow::Error) -> bool {
-    use StoreError::{Outage, Overloaded, ShelfClosed, Timeout};
-    matches!(error.downcast_ref(), Some(Overloaded | Timeout | Outage(_) | ShelfClosed))
+    use StoreError::{Outage, Overloaded, ShelfClosed, Timeout, Unwritable};
+    matches!(error.downcast_ref(), Some(Overloaded | Timeout | Outage(_) | ShelfClosed | Unwritable(_)))
 }
 
 impl fmt::Display for StoreError {
@@ -52,6 +54,7 @@ impl fmt::Display for StoreError {
             StoreError::Timeout => out.write_str("no answer in time"),
             StoreError::ShelfClosed => out.write_str("Redis is catching up with the ledger"),
             StoreError::Outage(cause) | StoreError::Failed(cause) => out.write_str(cause),
+            StoreError::Unwritable(cause) => write!(out, "the disk is full or failing ({cause})"),
             StoreError::Corrupt(finding) => {
                 write!(out, "the database is corrupt ({finding}); put a backup in its place with `dropgate restore`")
             }

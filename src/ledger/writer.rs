@@ -19,6 +19,7 @@ use crate::config::database::Database;
 use crate::config::policy::Policy;
 use crate::domain::ids::{ProductId, SaleId};
 use crate::domain::order::Order;
+use crate::domain::outage::Outage;
 use crate::domain::stock::{Change, Stock};
 use crate::domain::store_error::{StoreError, is_transient};
 use crate::domain::terms::WHOLE;
@@ -26,8 +27,9 @@ use crate::domain::time::Millis;
 use crate::ledger::db::pool::{Hosts, Pool};
 use crate::ledger::db::schema::{self, Identity};
 use crate::ledger::db::sqlite::{self, Lock};
-use crate::ledger::db::{Db, Int};
+use crate::ledger::db::{Db, Dialect, Int};
 use crate::ledger::log::{ENDED, LogEntry, LoggedOrder, Tail};
+use crate::ledger::orders::holds::Stalls;
 use crate::ledger::orders::restocks::SeenCommits;
 use crate::ledger::orders::settler::Arrivals;
 use crate::ledger::sales::SaleRow;
@@ -49,6 +51,7 @@ pub struct Ledger {
     tail: Mutex<Tail>,
     pub(crate) seen_commits: Mutex<SeenCommits>,
     pub(crate) arrivals: Arrivals,
+    pub(crate) stalls: Mutex<Stalls>,
     pub(crate) buyers_reached_at: AtomicI64,
     /// The configuration in effect, for what the ledger needs of it and does not store.
     pub config: ArcSwapOption<Config>,
@@ -81,6 +84,7 @@ impl Ledger {
             tail: Mutex::default(),
             seen_commits: Mutex::default(),
             arrivals: Arrivals::default(),
+            stalls: Mutex::default(),
             buyers_reached_at: Millis::MAX.into(),
             config: ArcSwapOption::empty(),
         })
@@ -122,6 +126,11 @@ impl Ledger {
     /// Whether another process may have it open.
     pub fn may_be_shared(&self) -> bool {
         self.file.as_ref().is_none_or(|(_, lock)| lock.is_shared())
+    }
+
+    /// Whether the disk has refused a write, and none has been committed since.
+    pub fn is_unwritable(&self) -> bool {
+        self.writer.is_unwritable()
     }
 
     pub async fn close(&self) {
@@ -180,17 +189,26 @@ impl Ledger {
     async fn lock(&self) -> Result<Writer<'_>> {
         let mut db = self.writer.connect().await?;
         db.begin(true).await?;
-        let for_update = db.dialect.pick("", " FOR UPDATE", " FOR UPDATE");
-        let sql = format!("SELECT value FROM meta WHERE name IN ('alive_at', 'seq') ORDER BY name{for_update}");
-        let [alive_at, seq] = db.fetch_as(&sql, &[], |row| row.int(0)).await?[..] else {
+        // The clock must be read once the lock is held, so PostgreSQL takes the lock in a subquery.
+        let rows = "FROM meta WHERE name IN ('alive_at', 'seq') ORDER BY name";
+        let sql = match (db.dialect, db.dialect.clock()) {
+            (Dialect::Sqlite, clock) => format!("SELECT value, {clock} {rows}"),
+            (Dialect::MySql, clock) => format!("SELECT value, {clock} {rows} FOR UPDATE"),
+            (Dialect::Postgres, clock) => format!("SELECT value, {clock} FROM (SELECT value {rows} FOR UPDATE) locked"),
+        };
+        let [(alive_at, _), (seq, its_time)] = db.fetch_as(&sql, &[], |row| Ok((row.int(0)?, row.int(1)?))).await?[..]
+        else {
             bail!("the ledger's `meta` table has lost rows");
         };
         let (now, log, changed) = (clock::wall(), Vec::new(), Vec::new());
+        let clock_offset = its_time - now;
         let mut writer = Writer {
             ledger: self,
             db,
             now,
-            alive_at,
+            alive_at: if alive_at == 0 { 0 } else { alive_at - clock_offset },
+            clock_offset,
+            extended: None,
             is_cut_off: self.is_cut_off(now),
             commit_allowance: 0,
             seq,
@@ -233,8 +251,12 @@ pub struct Writer<'a> {
     pub(crate) ledger: &'a Ledger,
     pub db: Db,
     pub now: Millis,
-    /// When buyers could last pay.
+    /// When buyers could last pay, by this process's clock. It is 0 in a ledger that has just been migrated.
     pub(crate) alive_at: Millis,
+    /// How far the database's clock is ahead of this process's.
+    pub(crate) clock_offset: Millis,
+    /// The outage for which this transaction extends holds, and their number.
+    pub(crate) extended: Option<(Outage, usize)>,
     pub(crate) is_cut_off: bool,
     /// Extending many holds makes a large commit. If that counted as an outage, they would be extended for ever.
     pub(crate) commit_allowance: Millis,
@@ -326,6 +348,8 @@ impl Writer<'_> {
         let log = self.flush_log().await?;
         self.record_alive().await?;
         self.db.commit().await?;
+        self.ledger.writer.note_commit();
+        self.extended.into_iter().for_each(|extended| self.ledger.note_extension(extended));
         for entry in log.iter().filter(|entry| !entry.sale.is_practice() && entry.name() == entry.reason) {
             entry.order.iter().for_each(|order| METRICS.orders[order.brief.status as usize].inc());
         }

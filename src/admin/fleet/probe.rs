@@ -31,7 +31,7 @@ impl LedgerProbe {
         let asking = tokio::spawn(async move {
             let Ok(_asking) = timeout(TIMEOUT, probe.asking.lock()).await else { return };
             let sales: Vec<_> = config.real_sales().map(|sale| sale.id.as_str()).collect();
-            let counts = ledger.order_counts(sales).await.ok();
+            let counts = ledger.order_counts(sales).await.ok().filter(|_| !ledger.is_unwritable());
             *probe.answer.lock() = counts.map(|counts| (Instant::now(), counts));
         });
         let _ = timeout(TIMEOUT, asking).await;

@@ -4,4 +4,5 @@ pub mod adjustment;
 pub mod bans;
 pub mod book;
 pub mod order;
+pub mod outage;
 pub mod stock;

@@ -29,6 +29,7 @@ impl std::error::Error for AlreadyExists {}
 
 enum Kind {
     Outage,
+    Unwritable,
     Corrupt,
     Exists,
     Other,
@@ -38,6 +39,7 @@ enum Kind {
 pub fn classify(error: sqlx::Error) -> anyhow::Error {
     match kind(&error) {
         Kind::Outage => StoreError::Outage(error.to_string()).into(),
+        Kind::Unwritable => StoreError::Unwritable(error.to_string()).into(),
         Kind::Corrupt => corrupt(error),
         Kind::Exists => AlreadyExists(error.to_string()).into(),
         Kind::Other => StoreError::Failed(error.to_string()).into(),
@@ -61,9 +63,10 @@ fn kind(error: &sqlx::Error) -> Kind {
     };
     let code = refusal.code().unwrap_or_default();
     if refusal.try_downcast_ref::<SqliteError>().is_some() {
-        // SQLITE_BUSY; SQLITE_CORRUPT and SQLITE_NOTADB.
+        // SQLITE_BUSY; SQLITE_IOERR and SQLITE_FULL; SQLITE_CORRUPT and SQLITE_NOTADB.
         return match code.parse::<u32>().map(|extended| extended & 0xff) {
             Ok(5) => Kind::Outage,
+            Ok(10 | 13) => Kind::Unwritable,
             Ok(11 | 26) => Kind::Corrupt,
             _ => Kind::Other,
         };
@@ -72,6 +75,8 @@ fn kind(error: &sqlx::Error) -> Kind {
         return match mysql.number() {
             // Too many connections, shutting down, lock wait timeout, read-only, killed.
             1040 | 1053 | 1205 | 1290 | 1927 => Kind::Outage,
+            // An error writing a file, a full disk, a full table.
+            3 | 1021 | 1114 => Kind::Unwritable,
             // A duplicate column or index name.
             1060 | 1061 => Kind::Exists,
             _ => Kind::Other,
@@ -81,6 +86,7 @@ fn kind(error: &sqlx::Error) -> Kind {
     let is_bad_login = ["authentication failed", "no such"].iter().any(|text| refusal.message().contains(text));
     match &*code {
         "XX001" | "XX002" => Kind::Corrupt,
+        "53100" => Kind::Unwritable,
         // Too many connections; read-only.
         "53300" | "25006" => Kind::Outage,
         // The classes "connection exception" and "operator intervention".

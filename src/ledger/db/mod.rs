@@ -18,9 +18,9 @@ use self::connection::Connection;
 use self::error::within;
 use self::pool::{Entry, Slot};
 use crate::clock;
+use crate::domain::outage::LONGEST_GAP;
 use crate::domain::store_error::is_transient;
 use crate::domain::time::Millis;
-use crate::ledger::orders::holds::LONGEST_GAP;
 use crate::telemetry::metrics::METRICS;
 
 /// For the wait for a connection, and for each statement.
@@ -40,6 +40,15 @@ impl Dialect {
             Dialect::Postgres => postgres,
             Dialect::MySql => mysql,
         }
+    }
+
+    /// The database's time in Unix milliseconds, as it is when each row is produced.
+    pub fn clock(self) -> &'static str {
+        self.pick(
+            "CAST((julianday('now') - 2440587.5) * 86400000 AS INTEGER)",
+            "CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT)",
+            "CAST(UNIX_TIMESTAMP(SYSDATE(3)) * 1000 AS SIGNED)",
+        )
     }
 
     /// A sum as a 64-bit integer; the servers would make it a decimal.
@@ -103,7 +112,7 @@ impl Db {
             Err(error) => {
                 METRICS.ledger_errors.inc();
                 if is_transient(error) {
-                    self.slot.report_outage();
+                    self.slot.report_outage(error);
                 }
             }
         }

@@ -3,7 +3,7 @@
 //! sqlx's pool knows one host, retries a refused connection until its timeout, and cannot be emptied.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
@@ -15,6 +15,7 @@ use super::error::within;
 use super::{Db, Dialect, TIMEOUT};
 use crate::config::database::Database;
 use crate::domain::store_error::{StoreError, is_transient};
+use crate::tasks;
 use crate::telemetry::metrics::METRICS;
 
 /// For one host to accept a connection, or to confirm that it is the primary.
@@ -22,6 +23,7 @@ const HOST_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that has not been checked for this long is checked before it is used.
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 const SQLITE_BUSY_REST: Duration = Duration::from_millis(20);
+const WRITING: &str = "writing to the ledger";
 
 /// Shared by a ledger's pools, so that they move together.
 pub struct Hosts {
@@ -31,6 +33,7 @@ pub struct Hosts {
     current: AtomicUsize,
     /// Raising it retires every connection made so far.
     generation: AtomicU64,
+    is_unwritable: AtomicBool,
 }
 
 impl Hosts {
@@ -44,7 +47,7 @@ impl Hosts {
     }
 
     fn at(dialect: Dialect, urls: Vec<String>) -> Arc<Hosts> {
-        Arc::new(Hosts { dialect, urls, current: 0.into(), generation: 0.into() })
+        Arc::new(Hosts { dialect, urls, current: 0.into(), generation: 0.into(), is_unwritable: false.into() })
     }
 
     /// Tries each host once.
@@ -79,7 +82,9 @@ impl Hosts {
 async fn open_sqlite(url: &str) -> Result<Connection> {
     loop {
         match Connection::open(Dialect::Sqlite, url).await {
-            Err(error) if is_transient(&error) => tokio::time::sleep(SQLITE_BUSY_REST).await,
+            Err(error) if matches!(error.downcast_ref(), Some(StoreError::Outage(_))) => {
+                tokio::time::sleep(SQLITE_BUSY_REST).await
+            }
             opened => return opened,
         }
     }
@@ -111,14 +116,30 @@ impl Slot {
     }
 
     /// What broke one connection, such as a restart or a switchover, has probably broken the others.
-    pub fn report_outage(&self) {
-        self.pool.hosts.retire_connections();
+    pub fn report_outage(&self, error: &anyhow::Error) {
+        if let Some(cause @ StoreError::Unwritable(_)) = error.downcast_ref() {
+            self.pool.hosts.is_unwritable.store(true, Relaxed);
+            // As text, or the status would take it for an outage and leave out the cause.
+            tasks::report::<()>(WRITING, Err(anyhow!("{cause}")));
+        } else {
+            self.pool.hosts.retire_connections();
+        }
     }
 }
 
 impl Pool {
     pub fn new(hosts: Arc<Hosts>, size: u32) -> Arc<Pool> {
         Arc::new(Pool { hosts, size, slots: Arc::new(Semaphore::new(size as usize)), idle: Mutex::default() })
+    }
+
+    pub fn is_unwritable(&self) -> bool {
+        self.hosts.is_unwritable.load(Relaxed)
+    }
+
+    pub fn note_commit(&self) {
+        if self.hosts.is_unwritable.swap(false, Relaxed) {
+            tasks::report(WRITING, Ok(()));
+        }
     }
 
     pub async fn connect(self: &Arc<Pool>) -> Result<Db> {

@@ -8,13 +8,14 @@ use crate::domain::ids;
 use crate::ledger::db::error::AlreadyExists;
 use crate::ledger::db::{Db, Dialect, Int, Row, Text};
 
-const MIGRATIONS: [&str; 6] = [
+const MIGRATIONS: [&str; 7] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
     include_str!("migrations/3.sql"),
     include_str!("migrations/4.sql"),
     include_str!("migrations/5.sql"),
     include_str!("migrations/6.sql"),
+    include_str!("migrations/7.sql"),
 ];
 const META: &str = "CREATE TABLE IF NOT EXISTS meta (\n name {name} NOT NULL PRIMARY KEY,\n value BIGINT NOT NULL\n)";
 /// Starts the name of a row of `meta`, which ends in the number of the last log entry that was restored.

@@ -3,33 +3,36 @@
 //! Every commit records its time in `alive_at`, and a heartbeat commits while any order is held. The first
 //! transaction after a gap adds the gap to each `pay_by`, before it can expire an order or refuse a payment.
 //! A process that is cut off records nothing and expires nothing, so that time becomes such a gap too.
+//! `alive_at` is stored by the database's clock, so that workers whose clocks differ see no gap between them.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 
 use crate::clock;
 use crate::domain::ids::OrderId;
 use crate::domain::order::{Order, Status};
+use crate::domain::outage::{Deadline, Outage};
 use crate::domain::time::{Millis, Stamp};
 use crate::ledger::db::{Int, Row};
 use crate::ledger::sales::SaleRow;
 use crate::ledger::writer::{Ledger, Writer};
 
 pub const HEARTBEAT: Duration = Duration::from_millis(250);
-/// A longer time without a write is an outage.
-pub const LONGEST_GAP: Millis = 1000;
 /// Redis and the gateways are heard once a second, so their silence takes longer to be sure of.
 const LONGEST_SILENCE: Millis = 3000;
-/// Time to repeat a payment that got 503, however near its deadline the order was.
-const LEAST_LEFT: Millis = 5000;
 /// `alive_at` may be this much out of date, so that most commits of a busy ledger need not update it.
 const PRECISION: Millis = 100;
 /// An `alive_at` further in the future than this came from a wrong clock, and is overwritten.
 const MOST_AHEAD: Millis = 3_600_000;
 const PAGE: usize = 2048;
+/// Two outages within this time raise an alarm, since each may be too short to raise another.
+const STALLS_WITHIN: Duration = Duration::from_secs(20);
+
+/// The last two outages after which this process extended holds, the latest first: when each ended, and its length.
+pub(crate) type Stalls = [Option<(Instant, Millis)>; 2];
 
 impl Ledger {
     /// With Redis, buyers are served by way of it and the gateways. Call this often, with when they last worked.
@@ -41,17 +44,35 @@ impl Ledger {
         self.buyers_reached_at.load(Relaxed) < now - LONGEST_SILENCE
     }
 
+    /// Fails also while the ledger keeps stalling. A ledger that has refused a write is tried until it takes one.
     pub(crate) async fn heartbeat(&self, now: Millis) -> Result<()> {
         if self.is_cut_off(now) {
             return Ok(());
         }
-        let sql = "SELECT value FROM meta WHERE name = 'alive_at' \
-                   AND EXISTS (SELECT 1 FROM orders WHERE status = 'held')";
-        let alive_at = self.read().await?.fetch_int(sql, &[]).await?;
-        if alive_at.is_some_and(|at| is_out_of_date(at, now)) {
+        let mut db = self.read().await?;
+        let sql = format!(
+            "SELECT {} - value FROM meta WHERE name = 'alive_at' \
+             AND EXISTS (SELECT 1 FROM orders WHERE status = 'held')",
+            db.dialect.clock()
+        );
+        let age = db.fetch_int(&sql, &[]).await?;
+        drop(db);
+        if self.is_unwritable() || age.is_some_and(|age| is_out_of_date(now - age, now)) {
             self.write().await?.commit().await?;
         }
+        if let [Some((_, length)), Some((earlier, _))] = *self.stalls.lock()
+            && earlier.elapsed() < STALLS_WITHIN
+        {
+            bail!("the ledger or this process keeps stalling, last for {length} ms, and each stall extends all holds");
+        }
         Ok(())
+    }
+
+    pub(crate) fn note_extension(&self, (outage, orders): (Outage, usize)) {
+        let length = outage.ended - outage.began;
+        tracing::info!("nobody could pay for {length} ms, so {orders} held orders get that much longer");
+        let mut stalls = self.stalls.lock();
+        *stalls = [Some((Instant::now(), length)), stalls[0]];
     }
 }
 
@@ -73,14 +94,11 @@ impl Writer<'_> {
     }
 
     pub(crate) async fn extend_holds_after_outage(&mut self) -> Result<()> {
-        let gap = self.now - self.alive_at;
-        // In a ledger that has just been migrated `alive_at` is 0, which is no sign of an outage.
-        if gap > LONGEST_GAP && self.alive_at > 0 && !self.is_cut_off {
-            let extended = Box::pin(self.extend_holds()).await?;
-            if extended > 0 {
-                self.commit_allowance = clock::wall() - self.now;
-                tracing::info!("nobody could pay for {gap} ms, so {extended} held orders get that much longer");
-            }
+        let outage = Outage::between(self.alive_at, self.now).filter(|_| self.alive_at > 0 && !self.is_cut_off);
+        if let Some(outage) = outage
+            && let orders @ 1.. = Box::pin(self.extend_holds(outage)).await?
+        {
+            (self.commit_allowance, self.extended) = (clock::wall() - self.now, Some((outage, orders)));
         }
         // Neither the wait for the lock nor this work may count as the next outage.
         self.db.take_stalled();
@@ -88,25 +106,29 @@ impl Writer<'_> {
     }
 
     /// In pages, so that no statement outlasts its timeout. Returns the number of orders.
-    async fn extend_holds(&mut self) -> Result<usize> {
-        let sql = "SELECT id FROM orders WHERE status = 'held' AND pay_by > ?";
-        let id = |row: Row| row.parsed(0, |text| OrderId::parse(text));
-        let ids = self.db.fetch_as(sql, &[Int(self.alive_at)], id).await?;
+    async fn extend_holds(&mut self, outage: Outage) -> Result<usize> {
+        let sql = "SELECT id, had_allowance FROM orders WHERE status = 'held' AND pay_by > ?";
+        let read = |row: Row| Ok((row.parsed(0, |text| OrderId::parse(text))?, row.int(1)? != 0));
+        let ids = self.db.fetch_as(sql, &[Int(self.alive_at)], read).await?;
         let mut sales = HashMap::default();
         for page in ids.chunks(PAGE) {
-            let keys = page.iter().map(OrderId::as_str).collect();
+            let (had_allowance, mut allowed): (HashMap<_, _>, _) = (page.iter().copied().collect(), Vec::new());
+            let keys = had_allowance.keys().map(OrderId::as_str).collect();
             let mut orders = Order::from_rows(self.db.fetch_in(&Order::select("id IN"), &[], keys).await?)?;
             for order in &mut orders {
                 if !sales.contains_key(&order.sale) {
                     sales.insert(order.sale.clone(), SaleRow::find(&mut self.db, &order.sale).await?);
                 }
                 let sale = sales.get_mut(&order.sale).and_then(Option::as_mut).context("an order has no sale")?;
-                let left = order.pay_by.0 - self.alive_at.max(order.updated_at.0);
-                order.pay_by = Stamp(order.pay_by.0.max(self.now + left.max(LEAST_LEFT.min(sale.terms.pay_within))));
-                order.updated_at = Stamp(self.now);
+                let before = Deadline { pay_by: order.pay_by.0, had_allowance: had_allowance[&order.order] };
+                let after = outage.extend(before, order.updated_at.0, sale.terms.pay_within);
+                allowed.extend((after.had_allowance != before.had_allowance).then_some(order.order));
+                (order.pay_by, order.updated_at) = (Stamp(after.pay_by), Stamp(self.now));
                 self.append(sale, &order.product, order.status.name(), 0, Some(order.logged("")));
             }
             self.store_orders(&orders).await?;
+            let allowed = allowed.iter().map(OrderId::as_str).collect();
+            self.db.execute_in("UPDATE orders SET had_allowance = 1 WHERE id IN", &[], allowed).await?;
             self.flush_log().await?;
         }
         for sale in sales.into_values().flatten() {
@@ -135,7 +157,9 @@ impl Writer<'_> {
     pub(crate) async fn record_alive(&mut self) -> Result<()> {
         let at = self.now.max(clock::wall() - self.db.take_stalled()) + self.commit_allowance;
         if is_out_of_date(self.alive_at, at) && !self.is_cut_off {
-            self.db.execute("UPDATE meta SET value = ? WHERE name = 'alive_at'", &[Int(at)]).await?;
+            self.db
+                .execute("UPDATE meta SET value = ? WHERE name = 'alive_at'", &[Int(at + self.clock_offset)])
+                .await?;
         }
         Ok(())
     }

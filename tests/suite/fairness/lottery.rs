@@ -134,3 +134,23 @@ async fn every_entrant_may_buy_once_all_turns_have_lapsed(store: Store) {
     eventually("the first in line buys after all", async || line[0].purchase().await.status == 202).await;
 }
 on_both_stores!(every_entrant_may_buy_once_all_turns_have_lapsed);
+
+/// The lists are a twentieth of the size of the largest lottery's, and so is the server's bound on a statement.
+#[tokio::test]
+async fn the_waiting_lists_of_a_large_lottery_fit_in_mariadbs_statements() {
+    const ENTRIES: usize = 32_768;
+    let database = Database::mariadb();
+    database.sql(&format!("SET GLOBAL max_allowed_packet = {}", (16 << 20) / 20));
+    let products: Vec<_> = (0..64).map(|n| json!({"id": format!("p{n}"), "stock": 1})).collect();
+    let sale = upcoming("lottery", 0, json!({"products": products}));
+    let mut node = Node::start(config(merged(sale, json!({"ledger": database.url()})))).await;
+    let choices: Vec<_> = (0..5).map(|n| format!("CONCAT('p', (seq + {n}) % 64)")).collect();
+    database.sql(&format!(
+        "INSERT INTO entries (sale, number, user_id, choices) \
+           SELECT 'launch', seq, CONCAT('user', seq), CONCAT_WS(CHAR(9), {}) FROM seq_1_to_{ENTRIES}; \
+         UPDATE sales SET state = REPLACE(state, '\"entries\":0', '\"entries\":{ENTRIES}') WHERE id = 'launch'",
+        choices.join(", ")
+    ));
+    node.open().await;
+    node.await_winners(64).await;
+}

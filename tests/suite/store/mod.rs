@@ -14,5 +14,6 @@ mod queue;
 mod released;
 mod restock;
 pub mod shop;
+mod stalls;
 mod stopping;
 mod topologies;

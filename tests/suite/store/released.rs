@@ -37,7 +37,7 @@ async fn ledger_schema_1_and_redis_layout_1_keep_their_orders_and_entries() {
 
     let mut connection = sqlx::SqliteConnection::connect(&ledger).await.unwrap();
     let version = sqlx::query_scalar("SELECT value FROM meta WHERE name = 'version'").fetch_one(&mut connection).await;
-    assert_eq!(version.ok(), Some(6));
+    assert_eq!(version.ok(), std::fs::read_dir("src/ledger/db/migrations").ok().map(|files| files.count() as i64));
     // Schema 1 kept no time of its last write, which must not read as an outage.
     assert_eq!(node.buyer("cy").orders().await[0]["status"], "held");
     let pay_by = node.admin_get("/users/cy").await["orders"][0]["pay_by"].as_str().unwrap().parse::<jiff::Timestamp>();

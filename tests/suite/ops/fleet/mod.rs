@@ -37,7 +37,7 @@ impl Node {
         self.reload().await.ok()
     }
 
-    async fn await_alarm(&self, words: &str) {
+    pub async fn await_alarm(&self, words: &str) {
         eventually(&format!("an alarm says {words:?}"), async || {
             let alarms = self.admin_get("/status").await["alarms"].to_string();
             if alarms.contains(words) { Ok(()) } else { Err(alarms) }
@@ -45,7 +45,7 @@ impl Node {
         .await;
     }
 
-    async fn await_no_alarm(&self) {
+    pub async fn await_no_alarm(&self) {
         eventually_eq("the alarms", json!([]), async || self.admin_get("/status").await["alarms"].clone()).await;
     }
 }
