@@ -30,7 +30,8 @@ for at, number in ipairs(numbers) do
   local ask = ARGV[FIRST + at - 1]
   if string.sub(ask, 1, 1) == '1' then
     local wanted = number > 0 and string.match(ask, '^[^\t]*\t[^\t]*\t(.+)')
-    if number == 0 or (wanted and wanted ~= choices[at]) then
+    local is_withdrawn = string.sub(choices[at] or '', 1, 2) == '!!'
+    if number == 0 or is_withdrawn or (wanted and wanted ~= choices[at]) then
       lines[#lines + 1] = string.sub(ask, 2)
     end
   end

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::domain::catalogue::Product;
 use crate::domain::entries::{Entrant, Entry};
 use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
-use crate::domain::order::{Brief, Outcome, Purchase, Spender};
+use crate::domain::order::{Brief, Outcome, Purchase, Spender, Status};
 use crate::domain::store_error::{StoreError, StoreResult};
 use crate::domain::time::Now;
 use crate::ledger::orders::queries::Buyer;
@@ -130,8 +130,7 @@ impl Store {
     pub async fn find_entry(&self, live: &Arc<LiveSale>, user: &UserId, now: Now) -> StoreResult<Option<Entry>> {
         let (sale, user) = (live.sale.id.clone(), user.clone());
         if let StoreClient::Redis(client) = self.client() {
-            let entrant = Entrant { sale: sale.clone(), user: user.clone(), choices: None, claims: String::new() };
-            let found = client.enter(live, &entrant, false, 0).await;
+            let found = client.enter(live, &Entrant::new(&sale, &user), false, 0).await;
             if found.is_ok() || now.wall < live.sale.terms.closes {
                 return found;
             }
@@ -153,13 +152,16 @@ impl Store {
         self.batchers()?.ledger.entries_numbered(&live.sale.id, numbers).await.map_err(|error| StoreError::of(&error))
     }
 
-    /// Takes up an offer. With Redis the ledger does so a moment later, and the buyer's orders then show it.
-    pub async fn confirm(&self, config: &Config, live: &LiveSale, order: OrderId) -> StoreResult<()> {
+    /// Takes up an offer, for `Held`, or else releases an order. With Redis the ledger does so a moment later, and the
+    /// buyer's orders then show it.
+    pub async fn step(&self, config: &Config, live: &LiveSale, order: OrderId, wanted: Status) -> StoreResult<()> {
         match self.client() {
             StoreClient::Redis(client) => {
-                client.confirm(&live.sale, order, config.bounds.backlog).await.map_err(|error| StoreError::of(&error))
+                let kind = if wanted == Status::Held { "confirm" } else { "release" };
+                let queued = client.queue(&live.sale, kind, order.as_str(), config.bounds.backlog).await;
+                queued.map_err(|error| StoreError::of(&error))
             }
-            StoreClient::Ledger { .. } => self.batchers()?.settle.confirm(order).await,
+            StoreClient::Ledger { .. } => self.batchers()?.settle.ask((order, wanted)).await.map(drop),
         }
     }
 

@@ -53,6 +53,8 @@ codes! {
     Paused = "paused" 409,
     NotYourTurn = "not_your_turn" 409,
     LimitReached = "limit_reached" 409,
+    GuestLimit = "guest_limit" 409,
+    NotHeld = "not_held" 409,
     SoldOut = "sold_out" 409,
     RateLimited = "rate_limited" 429,
     TryAgain = "try_again" 429,

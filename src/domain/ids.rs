@@ -82,6 +82,25 @@ impl UserId {
     }
 }
 
+/// The ids of one person, who may have been a guest before they signed in.
+#[derive(Clone, Debug, Default)]
+pub struct BuyerIds {
+    pub guest: Option<UserId>,
+    pub login: Option<UserId>,
+}
+
+impl BuyerIds {
+    /// The guest's comes first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &UserId> {
+        self.guest.iter().chain(&self.login)
+    }
+
+    /// The one that stands for both.
+    pub fn account(&self) -> &str {
+        self.iter().next_back().map_or("", UserId::as_str)
+    }
+}
+
 pub const PRACTICE_SUFFIX: &str = "~test";
 
 impl SaleId {

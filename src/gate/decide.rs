@@ -21,7 +21,7 @@ use crate::config::file::{Before, Shadowed};
 use crate::config::sale::Proof;
 use crate::domain::catalogue::Product;
 use crate::domain::codes::{Check, Code};
-use crate::domain::ids::{OrderId, PRACTICE_SUFFIX};
+use crate::domain::ids::{BuyerIds, OrderId, PRACTICE_SUFFIX};
 use crate::domain::order::{Purchase, Spender};
 use crate::domain::time::Now;
 use crate::live_sale::LiveSale;
@@ -115,7 +115,7 @@ impl<'a> RequestContext<'a> {
         self.address_limit(Meter::Buy)?; // 4
         let caller = self.eligible_caller(live)?; // 5
         live.view.prefetch(&product.id, &caller.user);
-        self.user_limit(&caller, Meter::Buy)?; // 6
+        let limit_key = self.click_limit(live, product, &caller, Meter::Buy)?; // 6
         let ticket = self.ticket(live, product, &caller)?; // 7
         if let Err(over) = entry::turn_still_on(live, ticket.place) {
             return self.recall(live, product, over);
@@ -134,7 +134,7 @@ impl<'a> RequestContext<'a> {
         let permit = self.in_flight()?;
 
         let spender = (!caller.allowed)
-            .then_some(Spender { user: caller.hash, address: (!self.rehearsal).then_some(self.address) });
+            .then_some(Spender { user: limit_key, address: (!self.rehearsal).then_some(self.address) });
         let claims = eligibility::digests(&live.sale, &caller)?;
         let purchase = Purchase {
             id: ticket.order,
@@ -171,7 +171,9 @@ impl<'a> RequestContext<'a> {
             (Action::Orders | Action::Events, Some(product)) => {
                 self.orders(live, product, action == Action::Events, body)
             }
-            (Action::Orders, None) => self.sale_orders(live),
+            (Action::Orders, None) => self.for_own_ids(live, |ids| Job::SaleOrders { ids }),
+            (Action::Release(order), _) => self.for_own_ids(live, |ids| Job::Release { ids, order }),
+            (Action::Withdraw, _) => self.withdraw(live),
             (Action::Challenge, _) => self.work(live, product, body),
             _ => Err(route::NOT_FOUND),
         }
@@ -192,7 +194,7 @@ impl<'a> RequestContext<'a> {
             place?;
         }
         let challenge = self.challenge(live, Before::Token)?;
-        self.user_limit(&caller, Meter::Token)?;
+        self.click_limit(live, product, &caller, Meter::Token)?;
         self.sold_out_for_good(live, product, &caller)?;
         let scope = Scope { sale: &live.sale.id, product: &product.id, user: &caller.user };
         let order = match challenge {
@@ -228,11 +230,11 @@ impl<'a> RequestContext<'a> {
         Ok(self.request(live, Job::Orders { product: product.id.clone(), user: caller.user, stream }, None, permit))
     }
 
-    fn sale_orders(&self, live: &Arc<LiveSale>) -> Step<'a> {
+    pub(super) fn for_own_ids(&self, live: &Arc<LiveSale>, job: impl FnOnce(BuyerIds) -> Job) -> Step<'a> {
         self.address_limit(Meter::Other)?;
         let caller = self.login()?;
         self.user_limit(&caller, Meter::Other)?;
-        Ok(self.request(live, Job::SaleOrders { user: caller.user }, None, self.in_flight_behind_purchases()?))
+        Ok(self.request(live, job(self.ids(&caller)), None, self.in_flight_behind_purchases()?))
     }
 
     fn work(&self, live: &LiveSale, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
@@ -256,6 +258,10 @@ impl<'a> RequestContext<'a> {
             return Err(eligibility::NOT_ELIGIBLE);
         }
         eligibility::check(&live.sale, &caller, self.now).map(|()| caller)
+    }
+
+    pub(super) fn ids(&self, caller: &Caller<'_>) -> BuyerIds {
+        BuyerIds { guest: None, login: Some(caller.user.clone()) }
     }
 
     /// The proof that the sale asks for at this step, and what the caller sent for it.

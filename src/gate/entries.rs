@@ -1,4 +1,4 @@
-//! The requests about entries: making one, reading one's own, and reading a lottery's published choices.
+//! The requests about entries: making, reading and withdrawing one's own, and reading a lottery's published choices.
 
 use std::sync::Arc;
 
@@ -15,6 +15,7 @@ use crate::config::file::Before;
 use crate::config::sale::Proof;
 use crate::domain::codes::{Check, Code};
 use crate::domain::entries::{Choices, Entrant, Entry};
+use crate::domain::ids::PRACTICE_SUFFIX;
 use crate::domain::terms::Mode;
 use crate::live_sale::LiveSale;
 
@@ -38,8 +39,8 @@ impl<'a> RequestContext<'a> {
         let challenge = if may_join { self.challenge(live, Before::Entry)? } else { None };
         self.user_limit(&caller, Meter::Other)?;
         let claims = if sale.terms.makes_offers() { eligibility::digests(sale, &caller)? } else { String::new() };
-        let entrant = Entrant { sale: sale.id.clone(), user: caller.user.clone(), choices, claims };
-        let job = Job::Enter { entrant, may_join };
+        let entrant = Entrant { choices, claims, ..Entrant::new(&sale.id, &caller.user) };
+        let job = Job::Enter { entrant, ids: self.ids(&caller), may_join };
         match challenge {
             None => {}
             Some((Proof::Work { .. }, solution)) => {
@@ -48,6 +49,18 @@ impl<'a> RequestContext<'a> {
             Some((Proof::Captcha(_), response)) => return self.after_captcha(live, job, response),
         }
         Ok(self.request(live, job, None, self.in_flight_behind_purchases()?))
+    }
+
+    pub(super) fn withdraw(&self, live: &Arc<LiveSale>) -> Step<'a> {
+        // A tester's page sends what the real sale takes.
+        let real = self.rules.live_sales.get(live.sale.id.trim_end_matches(PRACTICE_SUFFIX)).unwrap_or(live);
+        if !real.sale.terms.makes_offers() {
+            return Err(route::NOT_FOUND);
+        }
+        if live.sale.terms.mode == Mode::Lottery && self.now.wall >= live.sale.entry.closes {
+            return Err(Refusal::new(Code::Closed, Check::Window));
+        }
+        self.for_own_ids(live, |ids| Job::Withdraw { ids })
     }
 
     fn choices(&self, live: &LiveSale, query: &[u8]) -> Result<Option<Choices>, Refusal> {
@@ -69,18 +82,25 @@ impl<'a> RequestContext<'a> {
     pub(super) fn own_entry(&self, live: &Arc<LiveSale>, body: &mut Vec<u8>) -> Step<'a> {
         let caller = self.login()?;
         let number = self.facts.receipt.map(|_| self.entry_number(live, &caller)).transpose()?;
+        let ids = self.ids(&caller);
         match number {
             Some(number) if !live.sale.terms.makes_offers() => {
                 let (entry, line) = (Entry { number, ..Entry::default() }, live.view.line());
-                let own =
-                    OwnEntry { user: &caller.user, entry, order: None, line: line.as_deref(), waiting_place: None };
+                let own = OwnEntry {
+                    user: &caller.user,
+                    account: ids.account(),
+                    entry,
+                    order: None,
+                    line: line.as_deref(),
+                    waiting_place: None,
+                };
                 return Ok(Verdict::Reply(own.write(self.rules, live, false, self.now, body)));
             }
             Some(_) => {}
             None => self.address_limit(Meter::Other)?,
         }
         self.user_limit(&caller, Meter::Other)?;
-        let job = Job::FindEntry { user: caller.user, with_receipt: number.is_none() };
+        let job = Job::FindEntry { ids, shown: number.map(|_| caller.user) };
         Ok(self.request(live, job, None, self.in_flight_behind_purchases()?))
     }
 

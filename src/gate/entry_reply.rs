@@ -19,6 +19,8 @@ const LONGEST_POLL: u64 = 5;
 
 pub struct OwnEntry<'a> {
     pub user: &'a str,
+    /// Another id than `user` for a guest who has signed in.
+    pub account: &'a str,
     pub entry: Entry,
     /// The order that the entry led to.
     pub order: Option<(&'a Product, Brief)>,
@@ -75,7 +77,7 @@ impl OwnEntry<'_> {
             Some(order) if order.status.is_unsettled() => Some(Priority::Holder),
             _ => (turn.is_on && terms.has_line()).then_some(Priority::Turn),
         };
-        Reply { priority, ..end_with_account(json, rules, live, self.user) }
+        Reply { priority, ..end_with_account(json, rules, live, self.account) }
     }
 
     fn turn(&self, live: &LiveSale, standing: &Standing, place: Option<u64>, state: State, now: Now) -> Turn {

@@ -12,7 +12,7 @@ use super::reply::{Json, Refusal, Reply};
 use super::{Gate, Rules};
 use crate::domain::codes::{Check, Code};
 use crate::domain::entries::Entrant;
-use crate::domain::ids::{OrderId, ProductId, UserId, stable_hash};
+use crate::domain::ids::{BuyerIds, OrderId, ProductId, UserId, stable_hash};
 use crate::domain::order::{Outcome, Purchase, Spender};
 use crate::domain::time::Now;
 use crate::live_sale::LiveSale;
@@ -50,16 +50,26 @@ pub enum Job {
     },
     /// For every product of the sale.
     SaleOrders {
-        user: UserId,
+        ids: BuyerIds,
     },
+    Release {
+        ids: BuyerIds,
+        order: OrderId,
+    },
+    /// Changes the entry of the first of `ids` that has one, or else makes the entrant's.
     Enter {
         entrant: Entrant,
+        ids: BuyerIds,
         /// False once entries have closed: an earlier entry is then only looked up.
         may_join: bool,
     },
     FindEntry {
-        user: UserId,
-        with_receipt: bool,
+        ids: BuyerIds,
+        /// Whose receipt was sent.
+        shown: Option<UserId>,
+    },
+    Withdraw {
+        ids: BuyerIds,
     },
     /// A page of a lottery's published choices.
     DrawEntries {

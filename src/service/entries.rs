@@ -1,15 +1,14 @@
-//! Entries and offers: entering, reading an entry's outcome, and taking up an offer.
+//! Entries and offers: entering, withdrawing, reading an entry's outcome, and taking up an offer.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
 
-use super::{DEADLINE, Service, within};
+use super::{DEADLINE, LEDGER_DEADLINE, LEDGER_POLL, Service, within};
 use crate::clock;
 use crate::domain::codes::{Check, Code};
 use crate::domain::entries::waiting_place::Count;
 use crate::domain::entries::{Entrant, Entry, order_of_entry};
-use crate::domain::ids::{OrderId, ProductId, UserId};
+use crate::domain::ids::{BuyerIds, OrderId, ProductId, UserId};
 use crate::domain::order::{Offer, Outcome, Status};
 use crate::domain::view::LineView;
 use crate::gate::StoreRequest;
@@ -17,40 +16,79 @@ use crate::gate::entry_reply::{OwnEntry, is_gone, write_no_entry};
 use crate::gate::reply::{Json, Refusal, Reply};
 use crate::live_sale::LiveSale;
 
-/// An entry also waits for the ledger.
-const ENTRY_DEADLINE: Duration = Duration::from_secs(3);
-const CONFIRMATION_POLL: Duration = Duration::from_millis(25);
+const TOO_LATE: Refusal = Refusal::new(Code::Closed, Check::Store);
 /// An entry that names no product is counted for this many.
 const MOST_PRODUCTS_COUNTED: usize = 100;
 
 impl Service {
-    /// Returns the entry's number. Choices that came too late to be stored are refused.
+    /// Choices that came too late to be stored are refused.
     pub(super) async fn enter(
         &self,
         request: &StoreRequest,
         entrant: &Entrant,
+        ids: &BuyerIds,
         may_join: bool,
-    ) -> Result<u64, Refusal> {
+        body: &mut Vec<u8>,
+    ) -> Result<Reply, Refusal> {
+        let (live, mut entrant) = (&request.live, entrant.clone());
+        if ids.iter().count() > 1
+            && let Some((user, _)) = self.first_entry(live, ids.iter()).await?
+        {
+            entrant.user = user.clone();
+        }
         let entry = match may_join {
-            true => within(ENTRY_DEADLINE, self.store.enter(&request.rules.config, &request.live, entrant)).await,
-            false => within(ENTRY_DEADLINE, self.store.find_entry(&request.live, &entrant.user, clock::now())).await,
+            true => within(LEDGER_DEADLINE, self.store.enter(&request.rules.config, live, &entrant)).await,
+            false => within(LEDGER_DEADLINE, self.store.find_entry(live, &entrant.user, clock::now())).await,
         };
-        let as_asked = entry?.filter(|entry| entrant.choices.iter().all(|wanted| *wanted == entry.choices));
-        as_asked.map(|entry| entry.number).ok_or(Refusal::new(Code::Closed, Check::Store))
+        let entry = entry?.filter(|entry| entrant.is_met_by(entry)).ok_or(TOO_LATE)?;
+        Ok(request.write_receipt(&entrant.user, entry.number, body))
+    }
+
+    pub(super) async fn withdraw(
+        &self,
+        request: &StoreRequest,
+        ids: &BuyerIds,
+        body: &mut Vec<u8>,
+    ) -> Result<Reply, Refusal> {
+        let live = &request.live;
+        for user in ids.iter().filter(|_| live.sale.terms.makes_offers()) {
+            if self.first_entry(live, [user]).await?.is_some() {
+                let entrant = Entrant { withdraws: true, ..Entrant::new(&live.sale.id, user) };
+                let entry = within(LEDGER_DEADLINE, self.store.enter(&request.rules.config, live, &entrant)).await?;
+                entry.filter(|entry| entry.is_withdrawn).ok_or(TOO_LATE)?;
+            }
+        }
+        Ok(Json::new(body, Code::Ok).end())
+    }
+
+    /// The first of these users who has an entry that stands.
+    async fn first_entry<'u>(
+        &self,
+        live: &Arc<LiveSale>,
+        users: impl IntoIterator<Item = &'u UserId>,
+    ) -> Result<Option<(&'u UserId, Entry)>, Refusal> {
+        for user in users {
+            let entry = self.read(live, self.store.find_entry(live, user, clock::now())).await?;
+            if let Some(entry) = entry.filter(|entry| !entry.is_withdrawn) {
+                return Ok(Some((user, entry)));
+            }
+        }
+        Ok(None)
     }
 
     pub(super) async fn write_entry(
         &self,
         request: &StoreRequest,
-        user: &UserId,
-        with_receipt: bool,
+        ids: &BuyerIds,
+        shown: Option<&UserId>,
         body: &mut Vec<u8>,
     ) -> Result<Reply, Refusal> {
         let (rules, live, terms) = (&request.rules, &request.live, &request.live.sale.terms);
         // Taken before the orders are read, so that every offer that it counts is among them.
         let line = live.view.line().clone();
-        let Some(entry) = self.read(live, self.store.find_entry(live, user, clock::now())).await? else {
-            return Ok(write_no_entry(rules, live, user, body));
+        let users: Vec<&UserId> = ids.iter().filter(|user| shown.is_none_or(|shown| shown == *user)).collect();
+        let Some((user, entry)) = self.first_entry(live, users).await? else {
+            return Ok(write_no_entry(rules, live, ids.account(), body));
         };
         let is_reached = line
             .as_ref()
@@ -63,8 +101,8 @@ impl Service {
             Some(line) if terms.makes_offers() && order.is_none() => self.waiting_place(live, line, &entry).await,
             _ => None,
         };
-        let own = OwnEntry { user, entry, order, line: line.as_deref(), waiting_place };
-        Ok(own.write(rules, live, with_receipt, clock::now(), body))
+        let own = OwnEntry { user, account: ids.account(), entry, order, line: line.as_deref(), waiting_place };
+        Ok(own.write(rules, live, shown.is_none(), clock::now(), body))
     }
 
     /// `None` far from the front, and when the store cannot say: the outcome is worth telling without it.
@@ -121,13 +159,13 @@ impl Service {
             other => return Ok(other),
         };
         let confirming = async {
-            self.store.confirm(&request.rules.config, &request.live, id).await?;
+            self.store.step(&request.rules.config, &request.live, id, Status::Held).await?;
             loop {
                 let orders = self.store.orders(&request.live, product, user, clock::now()).await?;
                 if let Some(order) = orders.into_iter().find(|order| order.id == id && !order.is_open_offer()) {
                     return Ok(Outcome::Ordered { order, left: None });
                 }
-                tokio::time::sleep(CONFIRMATION_POLL).await;
+                tokio::time::sleep(LEDGER_POLL).await;
             }
         };
         Box::pin(within(DEADLINE, confirming)).await

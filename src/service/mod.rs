@@ -8,6 +8,7 @@ pub mod key_set;
 mod orders;
 pub mod origin_queue;
 mod purchase;
+mod release;
 pub mod room;
 mod sessions;
 pub mod whoami;
@@ -28,6 +29,10 @@ use crate::telemetry::metrics::METRICS;
 
 /// A buyer has an answer within a second, even if it is "unknown".
 const DEADLINE: Duration = Duration::from_millis(900);
+/// For a request that also waits for the ledger behind Redis.
+const LEDGER_DEADLINE: Duration = Duration::from_secs(3);
+/// How often such a request looks whether the ledger has done its part.
+const LEDGER_POLL: Duration = Duration::from_millis(25);
 
 /// Makes a configuration ready to serve, and starts to follow the stock of its new sales.
 pub fn rules(config: std::sync::Arc<Config>, store: &Store, before: Option<&Rules>) -> Rules {
@@ -94,13 +99,11 @@ impl Service {
                 request.write_outcome(self.confirm_if_offer(request, product, user, outcome).await?, clock::now(), body)
             }
             Job::Orders { .. } => self.write_orders(request, body).await.map(|(reply, _)| reply),
-            Job::SaleOrders { user } => Box::pin(self.write_sale_orders(request, user, body)).await,
-            Job::Enter { entrant, may_join } => {
-                Ok(request.write_receipt(&entrant.user, Box::pin(self.enter(request, entrant, *may_join)).await?, body))
-            }
-            Job::FindEntry { user, with_receipt } => {
-                Box::pin(self.write_entry(request, user, *with_receipt, body)).await
-            }
+            Job::SaleOrders { ids } => Box::pin(self.write_sale_orders(request, ids, body)).await,
+            Job::Release { ids, order } => Box::pin(self.release(request, ids, *order, body)).await,
+            Job::Enter { entrant, ids, may_join } => Box::pin(self.enter(request, entrant, ids, *may_join, body)).await,
+            Job::FindEntry { ids, shown } => Box::pin(self.write_entry(request, ids, shown.as_ref(), body)).await,
+            Job::Withdraw { ids } => Box::pin(self.withdraw(request, ids, body)).await,
             Job::DrawEntries { numbers, next } => {
                 Box::pin(self.write_draw_entries(request, numbers, *next, body)).await
             }

@@ -10,7 +10,7 @@ use super::{DEADLINE, Service, within};
 use crate::clock;
 use crate::domain::catalogue::Product;
 use crate::domain::codes::{Check, Code};
-use crate::domain::ids::{ProductId, UserId};
+use crate::domain::ids::{BuyerIds, ProductId, UserId};
 use crate::domain::order::{Brief, Status};
 use crate::domain::store_error::{StoreError, StoreResult};
 use crate::domain::time::Stamp;
@@ -42,12 +42,17 @@ impl Service {
     pub(super) async fn write_sale_orders(
         &self,
         request: &StoreRequest,
-        user: &UserId,
+        ids: &BuyerIds,
         body: &mut Vec<u8>,
     ) -> Result<Reply, Refusal> {
-        let (live, orders) = (&request.live, self.sale_orders(&request.live, user).await?);
+        let (live, mut orders) = (&request.live, Vec::new());
+        for user in ids.iter() {
+            orders.extend(self.sale_orders(live, user).await?);
+        }
+        orders.sort_by_key(|(_, order)| order.age_key());
         let json = Json::new(body, Code::Ok).sale_orders(&orders, live.sale.id.is_practice());
-        Ok(end_with_account(json, &request.rules, live, user))
+        let json = if ids.login.is_none() { json.flag("guest", true) } else { json };
+        Ok(end_with_account(json, &request.rules, live, ids.account()))
     }
 
     /// The value of `X-Drop-Orders`, or `None` if the user holds nothing. It waits for orders that are still queued.

@@ -69,7 +69,7 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
         return Ok(0);
     }
     let mut orders: foldhash::HashMap<SaleId, Vec<Purchase>> = Default::default();
-    let (mut entrants, mut confirmed) = (Vec::new(), Vec::new());
+    let (mut entrants, mut steps) = (Vec::new(), Vec::new());
     let (mut unreadable, mut done, mut bytes) = (Vec::new(), Vec::new(), 0);
     let mut foreign: foldhash::HashMap<SaleId, bool> = Default::default();
     for (id, fields) in &pulled {
@@ -93,7 +93,7 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
         match message {
             Some((sale, Message::Orders(purchases))) => orders.entry(sale).or_default().extend(purchases),
             Some((_, Message::Entries(some))) => entrants.extend(some),
-            Some((_, Message::Confirm(order))) => confirmed.push(order),
+            Some((_, Message::Step(order, wanted))) => steps.push((order, wanted)),
             Some((sale, Message::Pause(pause))) => _ = batchers.ledger.set_pause(&sale, pause).await?,
             Some((sale, Message::Tally { source, sheet })) => {
                 batchers.ledger.store_tally(&sale, &source, &sheet).await?
@@ -103,7 +103,7 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
     }
     let submit = async |(sale, purchases)| batchers.admit.ask(Submission { sale, purchases, queued: true }).await;
     try_join_all(orders.into_iter().map(submit)).await?;
-    try_join_all(confirmed.into_iter().map(|order| batchers.settle.confirm(order))).await?;
+    try_join_all(steps.into_iter().map(|step| batchers.settle.ask(step))).await?;
     if !entrants.is_empty() {
         batchers.enter.ask(entrants).await?;
     }

@@ -317,16 +317,14 @@ impl Replicator {
             anyhow::ensure!(!entries.is_empty(), "the ledger has lost entries after number {copied}");
             let users: Vec<&str> = entries.iter().map(|one| one.user.as_str()).collect();
             let with_choices = entries.iter().filter(|_| terms.makes_offers());
-            let texts: Vec<_> =
-                with_choices.map(|one| wire::entry_text(&one.entry.choices, one.entry.passed)).collect();
+            let texts: Vec<_> = with_choices.map(|one| wire::entry_text(&one.entry)).collect();
             copied = self.link.run(&COPY_ENTRIES, &shelf.keys, (copied, users.len(), users, texts)).await?;
         }
         while revision < state.line.offers.revision {
             let to = state.line.offers.revision.min(revision + ENTRIES_PER_CALL as u64);
             let changed = self.ledger.entries_revised(id, revision, to).await?.into_iter().map(|one| one.entry);
-            let fields: Vec<_> = changed
-                .map(|entry| (wire::entry_field(entry.number), wire::entry_text(&entry.choices, entry.passed)))
-                .collect();
+            let fields: Vec<_> =
+                changed.map(|entry| (wire::entry_field(entry.number), wire::entry_text(&entry))).collect();
             revision = self.link.run(&REVISE_ENTRIES, &shelf.keys, (revision, to, fields)).await?;
         }
         Ok(())

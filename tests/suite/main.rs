@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod harness;
+mod baskets;
 mod chaos;
 mod config;
 mod edge;

@@ -17,7 +17,7 @@ use crate::config::services::Redis;
 use crate::config::{Config, Sale};
 use crate::domain::catalogue::Product;
 use crate::domain::entries::{Entrant, Entry};
-use crate::domain::ids::{OrderId, ProductId};
+use crate::domain::ids::ProductId;
 use crate::domain::layout::PARTITIONS;
 use crate::domain::order::{Brief, Outcome, Purchase, Spender};
 use crate::domain::store_error::{StoreError, StoreResult};
@@ -161,13 +161,17 @@ impl RedisClient {
         may_join: bool,
         backlog: usize,
     ) -> StoreResult<Option<Entry>> {
-        let (mut queue, line) = (may_join, wire::entrant_line(entrant));
+        let (mut queue, line) = (may_join && !entrant.withdraws, wire::entrant_line(entrant));
+        if may_join && entrant.withdraws {
+            let queued = self.queue(&live.sale, "withdraw", &entrant.user, backlog).await;
+            queued.map_err(|error| StoreError::of(&error))?;
+        }
         loop {
             let known = live.view.line().as_ref().map(|line| (line.standing.entries, line.standing.drawn));
             let (entries, drawn) = known.ok_or(StoreError::ShelfClosed)?;
             // The ledger takes no entry for a lottery that is drawn, whatever this gateway's clock or file says.
             let may_join = may_join && !(drawn.is_some() && live.sale.terms.mode == Mode::Lottery);
-            let is_stored = |entry: &Entry| !may_join || entrant.choices.iter().all(|wanted| *wanted == entry.choices);
+            let is_stored = |entry: &Entry| !may_join || entrant.is_met_by(entry);
             let ask = Ask { live: live.clone(), text: format!("{}{line}", u8::from(queue)), backlog };
             match self.partitions[live.sale.terms.layout.home].enter.ask(ask).await?? {
                 (None, copied) if !may_join && copied >= entries => return Ok(None),
@@ -185,12 +189,12 @@ impl RedisClient {
         Ok(numbers.iter().zip(texts).map(|(number, text)| wire::parse_entry(*number, text.as_deref())).collect())
     }
 
-    /// Queues the confirmation of an offer for the ledger.
-    pub async fn confirm(&self, sale: &Sale, order: OrderId, backlog: usize) -> Result<()> {
+    /// Queues a buyer's message for the ledger.
+    pub async fn queue(&self, sale: &Sale, kind: &str, body: &str, backlog: usize) -> Result<()> {
         let queue = [self.link.keys.queue(sale.terms.layout.home)];
         let waiting: usize = self.link.query(redis::cmd("XLEN").arg(&queue[0])).await?;
         anyhow::ensure!(waiting < backlog, StoreError::Overloaded);
-        self.link.run(&APPEND, &queue, &wire::Message::arguments("confirm", &sale.id, order.as_str())).await
+        self.link.run(&APPEND, &queue, &wire::Message::arguments(kind, &sale.id, body)).await
     }
 }
 

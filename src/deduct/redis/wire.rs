@@ -118,15 +118,20 @@ pub fn entry_field(number: u64) -> String {
     format!("n{number}")
 }
 
-/// The quantity, a tab and the products, after a `!` for an entry that was passed over.
-pub fn entry_text(choices: &Choices, passed: bool) -> String {
-    format!("{}{}\t{}", if passed { "!" } else { "" }, choices.quantity, choices.products_text())
+/// The choices, after `!` for an entry that was passed over, or `!!` for one that was withdrawn.
+pub fn entry_text(entry: &Entry) -> String {
+    "!".repeat(usize::from(entry.passed) + usize::from(entry.is_withdrawn)) + &choices_text(&entry.choices)
+}
+
+fn choices_text(choices: &Choices) -> String {
+    format!("{}\t{}", choices.quantity, choices.products_text())
 }
 
 /// An entry that has no text names no product.
 pub fn parse_entry(number: u64, text: Option<&str>) -> Entry {
     let choices = text.and_then(|text| parse_choices(text.trim_start_matches('!'))).unwrap_or_default();
-    Entry { number, choices, passed: text.is_some_and(|text| text.starts_with('!')) }
+    let [passed, is_withdrawn] = ["!", "!!"].map(|mark| text.is_some_and(|text| text.starts_with(mark)));
+    Entry { number, choices, passed, is_withdrawn }
 }
 
 fn parse_choices(text: &str) -> Option<Choices> {
@@ -137,7 +142,7 @@ fn parse_choices(text: &str) -> Option<Choices> {
 /// One line of a queue's message of entries.
 pub fn entrant_line(Entrant { user, claims, choices, .. }: &Entrant) -> String {
     match choices {
-        Some(choices) => format!("{user}\t{claims}\t{}", entry_text(choices, false)),
+        Some(choices) => format!("{user}\t{claims}\t{}", choices_text(choices)),
         None if claims.is_empty() => user.to_string(),
         None => format!("{user}\t{claims}"),
     }
@@ -150,7 +155,7 @@ fn parse_entrant(sale: &SaleId, line: &str) -> Option<Entrant> {
         Some(text) => Some(parse_choices(text)?),
         None => None,
     };
-    Some(Entrant { sale: sale.clone(), user, choices, claims })
+    Some(Entrant { choices, claims, ..Entrant::new(sale, &user) })
 }
 
 fn parse_claims(text: &str) -> Option<String> {
@@ -191,8 +196,8 @@ pub fn stock_changes(text: &str) -> impl Iterator<Item = (&str, &str)> {
 pub enum Message {
     Orders(Vec<Purchase>),
     Entries(Vec<Entrant>),
-    /// The buyer has taken up this offer.
-    Confirm(OrderId),
+    /// The buyer has taken up this offer (`Held`), or released this order (`Cancelled`).
+    Step(OrderId, Status),
     Pause(Pause),
     Tally {
         source: String,
@@ -210,7 +215,11 @@ impl Message {
             b"entries" => {
                 Message::Entries(body.split('\n').map(|line| parse_entrant(&sale, line)).collect::<Option<_>>()?)
             }
-            b"confirm" => Message::Confirm(OrderId::parse(body)?),
+            b"withdraw" => {
+                Message::Entries(vec![Entrant { withdraws: true, ..Entrant::new(&sale, &UserId::new(body)?) }])
+            }
+            b"confirm" => Message::Step(OrderId::parse(body)?, Status::Held),
+            b"release" => Message::Step(OrderId::parse(body)?, Status::Cancelled),
             b"pause" => Message::Pause(Pause(body.parse().ok()?)),
             b"tally" => {
                 let (source, sheet) = body.split_once('\n')?;

@@ -53,6 +53,9 @@ pub struct Entry {
     /// A unit was there for it, but a ban or a limit stood in the way. It gets no offer.
     #[serde(default)]
     pub passed: bool,
+    /// Its entrant has withdrawn it. It is then `passed` too, and keeps its number, so that a draw can be recomputed.
+    #[serde(skip)]
+    pub is_withdrawn: bool,
 }
 
 /// A request to enter a sale.
@@ -64,6 +67,20 @@ pub struct Entrant {
     pub choices: Option<Choices>,
     /// Digests of the `one_per` claims, as in a purchase.
     pub claims: String,
+    /// Asks to withdraw the entry instead.
+    pub withdraws: bool,
+}
+
+impl Entrant {
+    /// One who names no choices.
+    pub fn new(sale: &SaleId, user: &UserId) -> Entrant {
+        Entrant { sale: sale.clone(), user: user.clone(), choices: None, claims: String::new(), withdraws: false }
+    }
+
+    /// Whether the entry is as this request wants it.
+    pub fn is_met_by(&self, entry: &Entry) -> bool {
+        entry.is_withdrawn == self.withdraws && self.choices.iter().all(|wanted| *wanted == entry.choices)
+    }
 }
 
 crate::named_enum! {

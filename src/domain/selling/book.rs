@@ -3,9 +3,10 @@
 use foldhash::HashMap;
 
 use crate::domain::ids::UserId;
-use crate::domain::order::{Brief, MOST_ORDERS_PER_BUYER, Order, Outcome, Purchase};
+use crate::domain::order::{Brief, MOST_ORDERS_PER_BUYER, Offer, Order, Outcome, Purchase, Status};
 use crate::domain::stock::Stock;
 use crate::domain::terms::Terms;
+use crate::domain::time::Millis;
 
 #[derive(Default)]
 pub struct Book {
@@ -52,6 +53,19 @@ impl Book {
         product.per_user - units(self.live(user).filter(of_product))
     }
 
+    /// The user's holds that share a deadline. An offer keeps its own until it is taken up.
+    pub fn sharing_deadline(&self, user: &UserId, now: Millis) -> impl Iterator<Item = &Order> + use<'_> {
+        let is_running = move |order: &&Order| order.status == Status::Held && !order.is_overdue(now);
+        self.of(user).filter(is_running).filter(|order| order.offer != Offer::Open)
+    }
+
+    /// When an order that the user gets now is due. Adding to a basket can at most double the time of its first hold.
+    pub fn deadline(&self, terms: &Terms, user: &UserId, now: Millis) -> Millis {
+        let first = self.sharing_deadline(user, now).map(|order| order.created_at.0).min().unwrap_or(now);
+        let latest = self.sharing_deadline(user, now).map(|order| order.pay_by.0).max().unwrap_or(0);
+        (now + terms.pay_within).min(latest.max(first + 2 * terms.pay_within))
+    }
+
     /// Why a purchase cannot be held, if it cannot.
     pub fn refusal(&self, terms: &Terms, product: &Stock, purchase: &Purchase) -> Option<Outcome> {
         let (user, quantity) = (&purchase.user, i64::from(purchase.quantity));
@@ -70,4 +84,56 @@ impl Book {
 
 fn units<'a>(orders: impl Iterator<Item = &'a Order>) -> i64 {
     orders.map(|order| i64::from(order.quantity)).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::ids::{OrderId, ProductId, SaleId};
+    use crate::domain::layout::Layout;
+    use crate::domain::terms::Mode;
+
+    #[test]
+    fn no_order_of_adding_and_releasing_keeps_a_hold_beyond_twice_its_time() {
+        let (sale, user) = (SaleId::new("launch").unwrap(), UserId::new("ann").unwrap());
+        let stock = Stock {
+            id: ProductId::new("phone").unwrap(),
+            stock: 0,
+            released: 0,
+            held: 0,
+            paid: 0,
+            per_user: 1,
+            price: 0,
+        };
+        let terms = Terms {
+            opens: 0,
+            closes: 0,
+            pay_within: 100,
+            mode: Mode::FirstCome,
+            admit_per_second: 0.0,
+            turn: 0,
+            units_per_turn: 1,
+            public_source: None,
+            beacon: false,
+            waitlist: false,
+            per_user: None,
+            waves: None,
+            currency: None,
+            layout: Layout::new(&sale, false, [].into_iter()),
+        };
+        let (mut random, mut book, mut now, mut capped) = (fastrand::Rng::with_seed(1), Book::default(), 1, 0);
+        for _ in 0..500 {
+            now += random.i64(0..90);
+            let due = book.deadline(&terms, &user, now);
+            assert!((now + 1..=now + 100).contains(&due));
+            capped += usize::from(due < now + 100);
+            book.add(Order::held(OrderId::generate(now), &sale, &stock, &user, 1, now, due), "");
+            for order in book.orders.iter_mut().filter(|order| order.status == Status::Held && order.pay_by.0 > now) {
+                assert!(order.pay_by.0 <= due && due <= order.created_at.0 + 200);
+                order.pay_by.0 = due;
+                order.status = if random.u8(..5) == 0 { Status::Cancelled } else { Status::Held };
+            }
+        }
+        assert!(capped > 50);
+    }
 }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::domain::ids::{OrderId, ProductId, Reference, SaleId, UserId};
+use crate::domain::stock::Stock;
 use crate::domain::time::{Millis, Stamp};
 use crate::named_enum;
 
@@ -172,6 +173,36 @@ pub struct Order {
 }
 
 impl Order {
+    /// A new one, at the product's price.
+    pub fn held(
+        id: OrderId,
+        sale: &SaleId,
+        product: &Stock,
+        user: &UserId,
+        quantity: u32,
+        now: Millis,
+        pay_by: Millis,
+    ) -> Order {
+        Order {
+            order: id,
+            sale: sale.clone(),
+            product: product.id.clone(),
+            user: user.clone(),
+            quantity,
+            price: product.price,
+            status: Status::Held,
+            test: sale.is_practice(),
+            place: 0,
+            offer: Offer::None,
+            created_at: Stamp(now),
+            pay_by: Stamp(pay_by),
+            updated_at: Stamp(now),
+            bought: quantity,
+            reference: None,
+            paid_at: 0,
+        }
+    }
+
     /// The deadline decides, even if the expiry task has not marked the order yet.
     pub fn is_overdue(&self, now: Millis) -> bool {
         self.status == Status::Held && self.pay_by.0 <= now

@@ -155,7 +155,7 @@ impl Exchange {
         put("access-control-allow-credentials", Fixed("true"));
         put("vary", Fixed("Origin"));
         if reply.kind == Kind::Preflight {
-            put("access-control-allow-methods", Fixed("GET, POST"));
+            put("access-control-allow-methods", Fixed("GET, POST, DELETE"));
             put(
                 "access-control-allow-headers",
                 Fixed("Authorization, Content-Type, X-Drop-Token, X-Drop-Entry, X-Drop-Challenge"),

@@ -4,12 +4,15 @@ use super::login::Caller;
 use crate::config::file::Shadowed;
 use crate::config::policy::Limits;
 use crate::config::values::Rate;
+use crate::domain::catalogue::Product;
 use crate::domain::codes::Check;
+use crate::domain::ids::stable_hash;
 use crate::domain::time::RETRY_NS;
 use crate::gate::Gate;
 use crate::gate::decide::RequestContext;
 use crate::gate::limiter::Meter;
 use crate::gate::reply::Refusal;
+use crate::live_sale::LiveSale;
 use crate::semaphore::{KeyedPermit, Permit};
 
 const MOST_STREAMS_PER_USER: usize = 4;
@@ -62,15 +65,35 @@ impl RequestContext<'_> {
     }
 
     pub fn user_limit(&self, caller: &Caller<'_>, meter: Meter) -> Result<(), Refusal> {
+        self.charge_user(caller, caller.hash, meter)
+    }
+
+    /// A winner has an allowance of its own for each other product, so that filling a basket is not held up. Every
+    /// gateway knows the winners, so none needs to be told. Returns the key of the allowance.
+    pub fn click_limit(
+        &self,
+        live: &LiveSale,
+        product: &Product,
+        caller: &Caller<'_>,
+        meter: Meter,
+    ) -> Result<u64, Refusal> {
+        let has_won_another = live.sale.catalogue.products().len() > 1
+            && live.view.may_hold_any(&caller.user)
+            && !live.view.may_hold(&product.id, &caller.user);
+        let key = if has_won_another { caller.hash ^ stable_hash(&product.id).rotate_left(1) } else { caller.hash };
+        self.charge_user(caller, key, meter).map(|()| key)
+    }
+
+    fn charge_user(&self, caller: &Caller<'_>, key: u64, meter: Meter) -> Result<(), Refusal> {
         let policy = &self.config.policy;
         let rate = user_rate(&policy.limits, meter).filter(|_| !caller.allowed);
-        let charged = rate.map(|rate| self.gate.users.charge_for_wait(caller.hash, meter, rate, self.now.steady_ns));
+        let charged = rate.map(|rate| self.gate.users.charge_for_wait(key, meter, rate, self.now.steady_ns));
         let next_wait_ns = match charged {
             Some(Ok(wait_ns)) if !policy.in_shadow(Shadowed::User) => wait_ns,
             Some(Err(wait_ns)) => self.enforce(Shadowed::User, Refusal::wait(Check::UserLimit, wait_ns)).map(|()| 0)?,
             _ => 0,
         };
-        self.charge.set(Some(Charge { user: caller.hash, address: self.address, meter, next_wait_ns }));
+        self.charge.set(Some(Charge { user: key, address: self.address, meter, next_wait_ns }));
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use percent_encoding::percent_decode;
 
 use super::query;
 use crate::domain::codes::{Check, Code};
+use crate::domain::ids::OrderId;
 use crate::gate::reply::Refusal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub enum Action {
     Challenge,
     Enter,
     Place,
+    Withdraw,
+    Release(OrderId),
     Draw,
     DrawEntries,
 }
@@ -68,6 +71,10 @@ pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'
         [Some(name), None, ..] if reads => return Ok(Route::Asset(name)),
         [Some("sales"), Some(sale), Some("products"), product @ Some(_), last, None] => (sale, product, last),
         [Some("sales"), Some(sale), last, None, ..] => (sale, None, last),
+        [Some("sales"), Some(sale), Some("orders"), Some(order), None, _] if method == "DELETE" => {
+            let action = Action::Release(OrderId::parse(order).ok_or(NOT_FOUND)?);
+            return Ok(Route::Api(Call { action, sale: decode(sale)?, product: None, query }));
+        }
         [Some("sales"), Some(sale), Some("draw"), Some("entries"), None, _] => (sale, None, Some("draw/entries")),
         _ => return Err(NOT_FOUND),
     };
@@ -75,6 +82,7 @@ pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'
         (true, Some("buy"), true) => Action::Buy { quantity: query::quantity(query)? },
         (true, Some("token"), true) => query::none(query).map(|()| Action::Token)?,
         (false, Some("entry"), true) => Action::Enter,
+        (false, Some("entry"), _) if method == "DELETE" => Action::Withdraw,
         _ if !reads => return Err(NOT_FOUND),
         (true, None, _) => Action::State,
         (true, Some("details"), _) => Action::Details,

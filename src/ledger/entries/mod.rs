@@ -22,11 +22,15 @@ use crate::domain::time::Millis;
 /// sale before someone joined a waiting list are offered only after this long without a purchase.
 pub(crate) const QUIET_BEFORE_OFFERS: Millis = 2000;
 
+/// In the column `passed`.
+const WITHDRAWN: i64 = 2;
+
 const SELECT: &str = "SELECT number, user_id, quantity, choices, claims, passed, sale FROM entries";
 
 fn read(row: &Row) -> Result<Candidate> {
     let choices = Choices::parse(row.int(2)? as u32, row.text(3)?).context("the ledger holds unreadable choices")?;
-    let entry = Entry { number: row.int(0)? as u64, choices, passed: row.int(5)? != 0 };
+    let (number, passed) = (row.int(0)? as u64, row.int(5)?);
+    let entry = Entry { number, choices, passed: passed != 0, is_withdrawn: passed == WITHDRAWN };
     Ok(Candidate { entry, user: row.parsed(1, UserId::new)?, claims: row.text(4)?.into() })
 }
 
@@ -105,16 +109,19 @@ impl Writer<'_> {
         line.close_draw(&sale.terms, self.now);
         let (is_open, entries_before) = (sale.terms.mode != Mode::Lottery || line.drawn.is_none(), line.entries);
         let mut touched = HashSet::default();
-        for (Entrant { user, choices, claims, .. }, answer) in entrants {
-            if let Some(earlier) = known.get_mut(user) {
-                if let Some(choices) = choices.as_ref().filter(|choices| is_open && **choices != earlier.entry.choices)
-                {
-                    earlier.entry.choices = choices.clone();
+        for (entrant @ Entrant { user, choices, claims, withdraws, .. }, answer) in entrants {
+            if let Some(Candidate { entry, .. }) = known.get_mut(user) {
+                if is_open && !entrant.is_met_by(entry) {
+                    if entry.is_withdrawn != *withdraws {
+                        (entry.passed, entry.is_withdrawn) = (*withdraws, *withdraws);
+                    }
+                    choices.iter().for_each(|choices| entry.choices = choices.clone());
                     touched.insert(user);
                 }
-            } else if is_open && line.entries < MOST_ENTRIES {
+            } else if is_open && !withdraws && line.entries < MOST_ENTRIES {
                 line.entries += 1;
-                let entry = Entry { number: line.entries, choices: choices.clone().unwrap_or_default(), passed: false };
+                let (number, choices) = (line.entries, choices.clone().unwrap_or_default());
+                let entry = Entry { number, choices, ..Entry::default() };
                 known.insert(user.clone(), Candidate { entry, user: user.clone(), claims: claims.clone() });
                 touched.insert(user);
             }
@@ -168,7 +175,7 @@ async fn store(
             Int(entry.choices.quantity.into()),
             Text(choices),
             Text(claims),
-            Int(entry.passed.into()),
+            Int(if entry.is_withdrawn { WITHDRAWN } else { entry.passed.into() }),
             Int(revision.as_deref().map_or(0, |revision| *revision as i64)),
             Int(now),
         ]);

@@ -11,10 +11,10 @@ use crate::config::file::Shadowed;
 use crate::domain::book::Book;
 use crate::domain::entries::offers::{Candidate, Decision, Stage, Supply};
 use crate::domain::ids::{OrderId, ProductId, UserId};
-use crate::domain::order::{Offer, Order, Status};
+use crate::domain::order::{Offer, Order};
 use crate::domain::stock::Stock;
 use crate::domain::terms::Mode;
-use crate::domain::time::{Millis, Stamp};
+use crate::domain::time::Millis;
 use crate::ledger::db::{Int, Text};
 use crate::ledger::log::DRAWN;
 use crate::ledger::orders::bans;
@@ -224,22 +224,6 @@ fn is_served(list: &List, supply: &Supply) -> bool {
 }
 
 fn new_offer(sale: &SaleRow, product: &Stock, to: &Candidate, quantity: u32, place: u64, now: Millis) -> Order {
-    Order {
-        order: OrderId::generate(now),
-        sale: sale.id.clone(),
-        product: product.id.clone(),
-        user: to.user.clone(),
-        quantity,
-        price: product.price,
-        status: Status::Held,
-        test: false,
-        place,
-        offer: Offer::Open,
-        created_at: Stamp(now),
-        pay_by: Stamp(now + sale.terms.turn),
-        updated_at: Stamp(now),
-        bought: quantity,
-        reference: None,
-        paid_at: 0,
-    }
+    let order = Order::held(OrderId::generate(now), &sale.id, product, &to.user, quantity, now, now + sale.terms.turn);
+    Order { place, offer: Offer::Open, ..order }
 }

@@ -5,7 +5,7 @@ use foldhash::{HashMap, HashSet};
 
 use crate::domain::book::{Book, digests};
 use crate::domain::ids::{OrderId, SaleId, UserId};
-use crate::domain::order::{Offer, Order, Outcome, Purchase, Status};
+use crate::domain::order::{Order, Outcome, Purchase, Status};
 use crate::domain::stock::Stock;
 use crate::domain::time::Stamp;
 use crate::ledger::db::{Db, Text};
@@ -91,24 +91,10 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
                 continue;
             }
         };
-        let order = Order {
-            order: purchase.id,
-            sale: sale.id.clone(),
-            product: purchase.product.clone(),
-            user: purchase.user.clone(),
-            quantity: purchase.quantity,
-            price: product.price,
-            status,
-            test: sale.id.is_practice(),
-            place: purchase.place,
-            offer: Offer::None,
-            created_at: Stamp(writer.now),
-            pay_by: Stamp(if status == Status::Held { writer.now + sale.terms.pay_within } else { 0 }),
-            updated_at: Stamp(writer.now),
-            bought: purchase.quantity,
-            reference: None,
-            paid_at: 0,
-        };
+        let Purchase { id, user, quantity, place, .. } = purchase;
+        let pay_by = if status == Status::Held { book.deadline(&sale.terms, user, writer.now) } else { 0 };
+        let order = Order::held(*id, &sale.id, product, user, *quantity, writer.now, pay_by);
+        let order = Order { status, place: *place, ..order };
         let claims = if status == Status::Held { &purchase.claims[..] } else { "" };
         writer.record(&mut sale, product, &order, claims);
         outcomes.push(Outcome::Ordered { order: order.brief(), left: Some(product.available()) });
@@ -118,6 +104,7 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
 
     if book.orders.len() > known {
         book.store(&mut writer.db, &sale.id, known).await?;
+        share_deadlines(writer, &mut sale, &book, known).await?;
         Stock::store(&mut writer.db, &sale.id, products.values().collect()).await?;
         if let Some(due_at) = &mut sale.state.line.offers.due_at {
             *due_at = writer.now + QUIET_BEFORE_OFFERS;
@@ -125,6 +112,22 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
         writer.save(sale).await?;
     }
     Ok(outcomes)
+}
+
+/// Gives the earlier holds of each buyer the deadline of the one that they have after the first `known` orders.
+async fn share_deadlines(writer: &mut Writer<'_>, sale: &mut SaleRow, book: &Book, known: usize) -> Result<()> {
+    let new_holds = book.orders[known..].iter().filter(|order| order.status == Status::Held);
+    let mut moved = Vec::new();
+    for (user, due) in new_holds.map(|order| (&order.user, order.pay_by)).collect::<HashMap<_, _>>() {
+        for earlier in book.sharing_deadline(user, writer.now).filter(|order| order.pay_by.0 < due.0) {
+            let mut order = earlier.clone();
+            writer.credit_stopped_time(&mut order);
+            (order.pay_by.0, order.updated_at) = (order.pay_by.0.max(due.0), Stamp(writer.now));
+            writer.append(sale, &order.product, order.status.name(), 0, Some(order.logged("")));
+            moved.push(order);
+        }
+    }
+    writer.store_orders(&moved).await
 }
 
 impl Book {

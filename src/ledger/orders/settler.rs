@@ -60,11 +60,6 @@ impl Settler {
         Settler { ledger, batcher, adjuster }
     }
 
-    /// Takes up an offer. It has no effect on any other order.
-    pub async fn confirm(&self, order: OrderId) -> StoreResult<()> {
-        self.ask((order, Status::Held)).await.map(drop)
-    }
-
     /// The order's status afterwards, or `None` if it is not in the ledger.
     pub async fn ask(&self, (order, wanted): (OrderId, Status)) -> StoreResult<Option<Status>> {
         Ok(self.step(order, wanted, None, clock::wall()).await?.map(|order| order.status))

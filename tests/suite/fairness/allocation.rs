@@ -120,7 +120,7 @@ async fn play(seed: u64, scale: usize, rounds: usize) {
         let choices =
             Choices { products: ranked.iter().map(|at| ProductId::new(PRODUCTS[*at]).unwrap()).collect(), quantity };
         let (sale, id) = (SaleId::new(SALE).unwrap(), UserId::new(&user).unwrap());
-        entrants.push(Entrant { sale, user: id, choices: Some(choices), claims: String::new() });
+        entrants.push(Entrant { choices: Some(choices), ..Entrant::new(&sale, &id) });
         model.waiting.push((user, ranked, quantity.into()));
     }
     subject.ledger().enter(&entrants).await.unwrap();

@@ -13,6 +13,7 @@ mod queue;
 mod raffle;
 mod waiting_place;
 mod waitlist;
+mod withdrawal;
 
 use futures_util::{StreamExt, stream};
 use reqwest::Method;

@@ -39,6 +39,7 @@ fn sales() -> Value {
         {"id": "draw", "products": products, "opens": time_in(-1.0), "mode": "lottery", "draw": {"public_source": "dice"}},
         {"id": "pow-token", "products": products, "challenge": {"kind": "pow"}},
         {"id": "pow-entry", "products": products, "challenge": {"kind": "pow"}, "entry": {"required": true}},
+        {"id": "list", "products": products, "waitlist": true},
         {"id": "unlucky", "products": [{"id": PRODUCT, "stock": 1}], "drop": 1},
     ])
 }
@@ -61,6 +62,10 @@ async fn play_buyers(node: &Node, recorder: &mut Recorder) -> [String; 2] {
     let receipt = recorder.expect(200, entrant.sale_request(Method::POST, "/entry")).await.string("receipt");
     recorder.expect(200, entrant.header("X-Drop-Entry", &receipt).sale_request(Method::GET, "/entry")).await;
     recorder.expect(200, entrant.sale_request(Method::GET, "/draw")).await;
+
+    let released = ann.sale("list").hold().await;
+    recorder.expect(200, ann.sale("list").sale_request(Method::DELETE, &format!("/orders/{released}"))).await;
+    recorder.expect(200, ann.sale("list").sale_request(Method::DELETE, "/entry")).await;
 
     let unlucky = ann.sale("unlucky");
     recorder.expect(429, unlucky.buy_request(&unlucky.token().await)).await;

@@ -61,7 +61,7 @@ impl MemoryStore {
                 let entry = Entry {
                     number: self.line.entries,
                     choices: entrant.choices.clone().unwrap_or_default(),
-                    passed: false,
+                    ..Entry::default()
                 };
                 self.entries.push(Candidate { entry, user: entrant.user.clone(), claims: String::new() });
                 Ok(request.write_receipt(&entrant.user, self.line.entries, body))

@@ -1,0 +1,3 @@
+//! Guests, a buyer's holds as one basket, and the checkout that pays them.
+
+mod holds;
