@@ -84,6 +84,17 @@ impl Evidence {
         )
     }
 
+    /// What the shoppers were last told, which shows where a sale that stood still was stuck.
+    pub fn last_answers(&self) -> String {
+        let mut counts = BTreeMap::<String, usize>::new();
+        for exchange in self.history.exchanges.iter().rev().take(1000) {
+            let ask = format!("{:?}", exchange.ask);
+            let name = ask.split(' ').next().unwrap_or_default();
+            *counts.entry(format!("{name} {} {}", exchange.status, exchange.code())).or_default() += 1;
+        }
+        format!("{counts:?}")
+    }
+
     pub fn check(&self) -> Vec<String> {
         let promises = [
             ("oversold", self.never_oversold()),

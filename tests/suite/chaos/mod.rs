@@ -9,6 +9,7 @@ mod faults;
 mod history;
 mod mall;
 mod outage;
+mod phantoms;
 mod revisions;
 mod scenario;
 mod shoppers;
@@ -69,6 +70,7 @@ async fn run(servers: &mut Servers, scenario: Scenario) {
     });
     let trouble = async {
         let faults = faults::run(&mut world, &mall).await;
+        phantoms::run(&world).await;
         mall.await_sold_out(&world).await;
         faults
     };
@@ -81,6 +83,10 @@ async fn run(servers: &mut Servers, scenario: Scenario) {
     let evidence = Evidence::gather(&world, history).await;
     let violations = evidence.check();
     println!("{scenario}: {}, in {:.1?}; faults: {}", evidence.summary(), start.elapsed(), faults.join(", "));
+    if !violations.is_empty() {
+        println!("{scenario} ended with {}", evidence.last_answers());
+        println!("{scenario} ended at {}", world.workers[0].admin_get("/status").await.text);
+    }
     let shown = violations.iter().take(20).map(|violation| format!("{violation}\n")).collect::<String>();
     assert!(violations.is_empty(), "{scenario} broke a promise, {} times:\n{shown}", violations.len());
 }
