@@ -1,8 +1,9 @@
 -- Admits a batch of purchases: repeat check, limits, stock check, deduction and queueing in one step.
 -- KEYS: shelf, feed, queue
 -- ARGV: sale, most queued orders, most orders per buyer, sale-wide cap or 0, '1' if limits span products,
---       every purchase's line for the queue, the number of purchases and of runs; then each buyer's field, each
---       run's product field, each order's record, and each run's terms.
+--       most unpaid orders of one address's guests or 0, every purchase's line for the queue, the number of
+--       purchases and of runs; then each buyer's field, each run's product field, each order's record, and each
+--       run's terms.
 --       A run is purchases in a row with the same product and terms: their count, quantity, per-user limit,
 --       buckets, the number of an earlier purchase by the same buyer or 0, and claims. A product's runs are
 --       neighbours. This layout saves Lua strings and tables, which are most of a script's cost.
@@ -11,9 +12,9 @@
 -- Safe to repeat: an id that the buyer already has changes nothing.
 local ARGV, OWN_FIELDS = ARGV, 4
 local backlog, most_orders, cap, together = ARGV[2] + 0, ARGV[3] + 0, ARGV[4] + 0, ARGV[5] == '1'
-local purchases, runs = ARGV[7] + 0, ARGV[8] + 0
+local most_guest_holds, purchases, runs = ARGV[6] + 0, ARGV[8] + 0, ARGV[9] + 0
 -- ARGV holds four lists. Each starts just after the index named here.
-local BUYERS = 8
+local BUYERS = 9
 local PRODUCTS = BUYERS + purchases
 local RECORDS = PRODUCTS + runs
 local TERMS = RECORDS + purchases
@@ -51,14 +52,36 @@ local function over_sale_limit(user, quantity, claims)
   return cap > 0 and shelf.number('u:' .. user) + quantity > cap
 end
 
+-- An address's field has a line for each order of its guests on this shelf: the id, then the buyer's field. Those that
+-- are no longer unpaid are dropped here, so nothing else writes it. The ledger counts over all shelves.
+local function over_guest_limit(address)
+  local listed = shelf.get(address) or ''
+  if select(2, string.gsub(listed, '\n', '')) < most_guest_holds then
+    return false
+  end
+  local unpaid = {}
+  for line in string.gmatch(listed, '[^\n]+') do
+    local status = string.match(shelf.get(string.sub(line, 33)) or '', string.sub(line, 1, 32) .. ',(%a+),')
+    if status == 'queued' or status == 'held' then
+      unpaid[#unpaid + 1] = line .. '\n'
+    end
+  end
+  shelf.know(address, table.concat(unpaid))
+  return #unpaid >= most_guest_holds
+end
+
 local refusals, number, admitted = {}, 0, 0
-local terms, count, units, limit, buckets, earlier, claims
+local terms, count, units, limit, buckets, earlier, claims, address
 local product, changed, net, units_queued, held, paid, moved, hold, own_buckets
 for run = 1, runs do
   if terms ~= ARGV[TERMS + run] then
     terms = ARGV[TERMS + run]
     count, units, limit, buckets, earlier, claims = string.match(terms, '^(%d*)\t(%d*)\t(%d*)\t(%d*)\t(%d*)\t(.*)')
     count, units, limit, earlier = count + 0, units + 0, limit + 0, earlier + 0
+    address = false
+    if string.sub(claims, 1, 1) == '@' then
+      address, claims = most_guest_holds > 0 and 'g:' .. string.sub(claims, 2), ''
+    end
   end
   if product ~= ARGV[PRODUCTS + run] then
     product, changed = ARGV[PRODUCTS + run], false
@@ -85,6 +108,8 @@ for run = 1, runs do
       why = 'limit'
     elseif net + moved < units then
       why, figure = 'empty', net + moved
+    elseif address and over_guest_limit(address) then
+      why = 'guests'
     elseif hold > 0 and shelf.wait(hold) > 0 then
       why, figure = 'wait', shelf.wait(hold)
     elseif queued + admitted >= backlog then
@@ -95,6 +120,10 @@ for run = 1, runs do
       net, units_queued, hold, changed, admitted = net - units, units_queued + units, 0, true, admitted + 1
       found[slot] = orders .. record
       shelf.write(field, found[slot])
+      if address then
+        shelf.know(field, found[slot])
+        shelf.set(address, (shelf.get(address) or '') .. string.sub(record, 1, 32) .. field .. '\n')
+      end
       if user then
         shelf.set('u:' .. user, shelf.number('u:' .. user) + units)
         for digest in string.gmatch(claims, '%x+') do
@@ -133,6 +162,6 @@ local function of_admitted(text)
   return table.concat(kept, '\n')
 end
 
-redis.call('XADD', KEYS[3], '*', 'kind', 'orders', 'sale', ARGV[1], 'body', of_admitted(ARGV[6]))
+redis.call('XADD', KEYS[3], '*', 'kind', 'orders', 'sale', ARGV[1], 'body', of_admitted(ARGV[7]))
 shelf.write('queued', string.format('%d', queued + admitted))
 return { shelf.flush(of_admitted(table.concat(ARGV, '\n', BUYERS + 1, PRODUCTS))), refusals }

@@ -8,7 +8,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{Admit, Concurrency, DropRule, Limit, List, Names, Off, Rate, SecretRef, Size, Span, Text, UrlOr};
+use super::values::{
+    Admit, Concurrency, DropRule, GuestHolds, Limit, List, Names, Off, Rate, SecretRef, Size, Span, Text, UrlOr,
+};
 use crate::domain::terms::Mode;
 
 /// A mapping that refuses unknown keys. Either every field has a default, after `=`, or none has.
@@ -172,6 +174,7 @@ section!(Limits {
     global: Limit = Limit(Some(Rate { interval_ns: 20_000, burst: 50_000 })),
     flood: Option<Limit> = None,
     ban: Span = Span::seconds(30),
+    guest_holds: GuestHolds = GuestHolds(Some(10)),
 });
 section!(
     #[derive(Clone, Copy)]
@@ -217,6 +220,7 @@ section!(Sale {
     turn: Option<Span>,
     #[serde(default)] entry: Entry,
     #[serde(default)] waitlist: bool,
+    #[serde(default)] guests: bool,
     draw: Option<Draw>,
     challenge: Option<Challenge>,
     #[serde(default)] eligibility: Eligibility,
@@ -269,6 +273,7 @@ section!(Product {
     price: Option<u64>,
     buckets: Option<u64>,
     name: Option<Text>,
+    #[serde(default)] skus: List<Text>,
 });
 
 macro_rules! choice {

@@ -56,6 +56,8 @@ pub struct Config {
     pub kafka: Option<services::Kafka>,
     /// The file's sales, then their practice twins.
     pub sales: Vec<Arc<Sale>>,
+    /// Some sale takes guests.
+    pub has_guests: bool,
     /// Of the shared rules.
     pub digest: String,
     pub hash: String,
@@ -161,7 +163,7 @@ impl Config {
         let policy = policy::Policy::build(&file, source)?;
         let redis = file.redis.as_ref().map(|redis| services::Redis::build(redis, &file, source));
         let memory = file.bounds.memory.map_or_else(memory::default_budget, |size| size.0);
-        let auth = auth::Auth::build(file.auth, source)?;
+        let auth = auth::Auth::build(file.auth, &file.sales, source)?;
         let mut config = Config {
             path: std::path::absolute(path)?,
             listen,
@@ -183,6 +185,7 @@ impl Config {
             memory,
             webhook: file.events.webhook.map(|webhook| services::Webhook::build(webhook, source)).transpose()?,
             kafka: file.events.kafka.map(|kafka| services::Kafka::build(kafka, source)).transpose()?,
+            has_guests: file.sales.iter().any(|sale| sale.guests),
             sales: build_sales(file.sales, file.timezone, !policy.test_accounts.is_empty(), source)?,
             policy,
             digest: String::new(),

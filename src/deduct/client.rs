@@ -83,7 +83,7 @@ impl Store {
         purchase: &Purchase,
     ) -> StoreResult<Outcome> {
         let outcome = match self.client() {
-            StoreClient::Redis(client) => client.buy(live, product, purchase, config.bounds.backlog).await?,
+            StoreClient::Redis(client) => client.buy(live, product, purchase, config).await?,
             StoreClient::Ledger { buy, .. } => {
                 let seen = live.view.followed(product, 0);
                 let outcome = buy.ask((live.sale.id.clone(), purchase.clone())).await??;

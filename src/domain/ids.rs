@@ -69,8 +69,14 @@ name!(
 );
 
 const ALIAS_PREFIX: &str = "erased:";
+pub const GUEST_PREFIX: &str = "guest:";
 
 impl UserId {
+    /// 72 random bits, which is as much as an id can have without an allocation.
+    pub fn new_guest() -> UserId {
+        UserId(compact_str::format_compact!("{GUEST_PREFIX}{}", hex::encode(random::<9>())))
+    }
+
     /// What stands in for an erased id. Without the key, nothing leads from one to the other.
     pub fn alias(key: &str, user: &str) -> UserId {
         let digest = Sha256::new().chain_update(key).chain_update([0]).chain_update(user).finalize();

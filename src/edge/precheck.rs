@@ -76,6 +76,11 @@ pub fn run<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
             exchange.end_at_api(gateway, rules, reply, Path::Gate, live.map(Arc::as_ref));
             Outcome::Reply(reply)
         }
+        Verdict::ReplyWithCookie(reply, cookie) => {
+            exchange.cookies.extend(HeaderValue::try_from(cookie).ok());
+            exchange.end(reply, Path::Gate, None);
+            Outcome::Reply(reply)
+        }
         Verdict::StoreRequest(request) => Outcome::Store(request),
         Verdict::UnknownSession(query) => Outcome::UnknownSession(query),
         Verdict::Asset(name) => match assets::find(name, &Wanted::of(fields())) {

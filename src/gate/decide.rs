@@ -40,6 +40,8 @@ pub struct RequestContext<'a> {
     /// The login is a rehearsal's, and verified.
     pub rehearsal: bool,
     pub tester: bool,
+    /// The caller may be signed in, and acts as the guest that they were before.
+    pub stays_guest: bool,
     pub charge: Cell<Option<Charge>>,
     /// The hash of the user, once their login is verified.
     pub user: Cell<Option<u64>>,
@@ -64,6 +66,7 @@ impl<'a> RequestContext<'a> {
             live: None,
             rehearsal: false,
             tester: false,
+            stays_guest: false,
             charge: Cell::new(None),
             user: Cell::new(None),
             session: Err(LoginFailure::Missing),
@@ -81,6 +84,7 @@ impl<'a> RequestContext<'a> {
             Route::Preflight => {
                 return Ok(Verdict::Reply(Reply { status: 204, kind: Kind::Preflight, ..Reply::of(Code::Ok) }));
             }
+            Route::Guest => return self.give_guest_id(body),
             Route::Api(call) => call,
         };
         self.rehearsal =
@@ -90,7 +94,7 @@ impl<'a> RequestContext<'a> {
         if call.action == Action::Sale {
             // The same for everyone, so a test account is not led to the practice stock.
             let live = self.live.insert(self.rules.live_sales.get(&*call.sale).ok_or(route::NOT_FOUND)?);
-            return Ok(Verdict::Reply(sale_info::sale(live, self.now, body)));
+            return Ok(Verdict::Reply(sale_info::sale(self.config, live, self.now, body)));
         }
         let live = self.find_sale(&call)?; // 2
         let product = call.product.as_deref().map(|id| product::find(live, id)).transpose()?;
@@ -99,6 +103,7 @@ impl<'a> RequestContext<'a> {
         {
             return Ok(Verdict::UnknownSession(Box::new(query)));
         }
+        self.stays_guest = self.goes_on_as_guest(live, product, call.action);
         match (call.action, product) {
             (Action::Buy { quantity: None }, _) if self.facts.has_data => Err(BODY_NOT_READ),
             (Action::Buy { quantity }, Some(product)) => self.buy(live, product, quantity.unwrap_or(1)),
@@ -135,7 +140,7 @@ impl<'a> RequestContext<'a> {
 
         let spender = (!caller.allowed)
             .then_some(Spender { user: limit_key, address: (!self.rehearsal).then_some(self.address) });
-        let claims = eligibility::digests(&live.sale, &caller)?;
+        let claims = self.claims(live, &caller)?;
         let purchase = Purchase {
             id: ticket.order,
             product: product.id.clone(),
@@ -164,7 +169,9 @@ impl<'a> RequestContext<'a> {
     fn other(&self, action: Action, live: &Arc<LiveSale>, product: Option<&Product>, body: &mut Vec<u8>) -> Step<'a> {
         match (action, product) {
             (Action::State, Some(product)) => Ok(Verdict::Reply(sale_info::state(live, product, self.now, body))),
-            (Action::Details, Some(product)) => Ok(Verdict::Reply(sale_info::details(live, product, body))),
+            (Action::Details, Some(product)) => {
+                Ok(Verdict::Reply(sale_info::details(self.config, live, product, body)))
+            }
             (Action::Draw, _) => sale_info::draw(live, body).map(Verdict::Reply),
             (Action::Place, _) => self.own_entry(live, body),
             (Action::Token, Some(product)) => self.token(live, product, body),
@@ -258,10 +265,6 @@ impl<'a> RequestContext<'a> {
             return Err(eligibility::NOT_ELIGIBLE);
         }
         eligibility::check(&live.sale, &caller, self.now).map(|()| caller)
-    }
-
-    pub(super) fn ids(&self, caller: &Caller<'_>) -> BuyerIds {
-        BuyerIds { guest: None, login: Some(caller.user.clone()) }
     }
 
     /// The proof that the sale asks for at this step, and what the caller sent for it.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Verdict;
 use super::checks::challenge::Scope;
-use super::checks::{eligibility, product};
+use super::checks::product;
 use super::decide::{RequestContext, Step};
 use super::entry_reply::OwnEntry;
 use super::limiter::Meter;
@@ -38,7 +38,7 @@ impl<'a> RequestContext<'a> {
         let may_join = self.now.wall < sale.entry.closes;
         let challenge = if may_join { self.challenge(live, Before::Entry)? } else { None };
         self.user_limit(&caller, Meter::Other)?;
-        let claims = if sale.terms.makes_offers() { eligibility::digests(sale, &caller)? } else { String::new() };
+        let claims = if sale.terms.makes_offers() { self.claims(live, &caller)? } else { String::new() };
         let entrant = Entrant { choices, claims, ..Entrant::new(&sale.id, &caller.user) };
         let job = Job::Enter { entrant, ids: self.ids(&caller), may_join };
         match challenge {

@@ -67,6 +67,8 @@ pub struct Gate {
 pub enum Verdict<'a> {
     /// Its body is in the buffer.
     Reply(Reply),
+    /// The same, with a value for `Set-Cookie`.
+    ReplyWithCookie(Reply, Vec<u8>),
     StoreRequest(StoreRequest),
     /// A file of the widget, by name.
     Asset(&'a str),

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::checks::product;
 use super::reply::{Json, Kind, Refusal, Reply, may_return};
+use crate::config::Config;
 use crate::config::file::ChallengeKind;
 use crate::config::money;
 use crate::config::sale::Proof;
@@ -19,7 +20,7 @@ use crate::live_sale::LiveSale;
 const MOST_PRODUCTS: usize = 100;
 
 /// All that a waiting buyer needs, in one reply that a CDN may keep for a second.
-pub fn sale(live: &LiveSale, now: Now, body: &mut Vec<u8>) -> Reply {
+pub fn sale(config: &Config, live: &LiveSale, now: Now, body: &mut Vec<u8>) -> Reply {
     let (terms, products, line) = (&live.sale.terms, live.sale.catalogue.products(), live.view.line());
     let (standing, next_wave) = (line.as_ref().map(|line| &line.standing), terms.next_wave(now.wall));
     let is_drawn = |standing: &Standing| match terms.mode {
@@ -32,7 +33,7 @@ pub fn sale(live: &LiveSale, now: Now, body: &mut Vec<u8>) -> Reply {
         standing => standing.map_or(0, |standing| standing.offered(&product.id)),
     };
     let json = Json::new(body, Code::Ok).value("sale", &live.sale.id);
-    let reply = write_terms(write_state(json, live, None, now), live)
+    let reply = write_terms(write_state(json, live, None, now), config, live)
         .number("per_user", terms.per_user)
         .flag("waitlist", terms.waitlist)
         .number("turn", Some(terms.turn / 1000))
@@ -61,8 +62,8 @@ pub fn state(live: &LiveSale, product: &Product, now: Now, body: &mut Vec<u8>) -
     write_state(Json::new(body, Code::Ok), live, Some(product), now).end()
 }
 
-pub fn details(live: &LiveSale, product: &Product, body: &mut Vec<u8>) -> Reply {
-    write_terms(write_product(Json::new(body, Code::Ok), product), live).end()
+pub fn details(config: &Config, live: &LiveSale, product: &Product, body: &mut Vec<u8>) -> Reply {
+    write_terms(write_product(Json::new(body, Code::Ok), product), config, live).end()
 }
 
 fn write_product<'b>(json: Json<'b>, product: &Product) -> Json<'b> {
@@ -81,11 +82,13 @@ fn write_state<'b>(json: Json<'b>, live: &LiveSale, product: Option<&Product>, n
         .time("next_wave", next_wave)
 }
 
-fn write_terms<'b>(json: Json<'b>, live: &LiveSale) -> Json<'b> {
+fn write_terms<'b>(json: Json<'b>, config: &Config, live: &LiveSale) -> Json<'b> {
     let sale = &live.sale;
     let json = json
         .value("currency", &sale.terms.currency)
         .number("currency_exponent", sale.terms.currency.as_deref().and_then(money::exponent))
+        .flag("guests", sale.guests)
+        .flag("logins", config.auth.checks_logins())
         .value("mode", sale.terms.mode);
     json.object("entry", Some(&sale.entry), |json, entry| {
         json.flag("required", entry.required).time("opens", entry.opens).time("closes", entry.closes)

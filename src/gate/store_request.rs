@@ -139,6 +139,7 @@ impl StoreRequest {
                 let refusal = Refusal::sold_out(Check::Store, may_return, sale.terms.next_wave(now.wall));
                 Ok(refusal.start(body).number("left", Some(left)).orders(&orders, test).end())
             }
+            Outcome::GuestLimit => Err(Refusal::new(Code::GuestLimit, Check::Store)),
             Outcome::Paused => Err(Refusal::new(Code::Paused, Check::Store)),
             Outcome::Unavailable => Err(UNKNOWN),
         }

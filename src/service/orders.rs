@@ -45,26 +45,22 @@ impl Service {
         ids: &BuyerIds,
         body: &mut Vec<u8>,
     ) -> Result<Reply, Refusal> {
-        let (live, mut orders) = (&request.live, Vec::new());
-        for user in ids.iter() {
-            orders.extend(self.sale_orders(live, user).await?);
-        }
-        orders.sort_by_key(|(_, order)| order.age_key());
+        let (live, orders) = (&request.live, self.orders_of_both(&request.live, ids).await?);
         let json = Json::new(body, Code::Ok).sale_orders(&orders, live.sale.id.is_practice());
         let json = if ids.login.is_none() { json.flag("guest", true) } else { json };
         Ok(end_with_account(json, &request.rules, live, ids.account()))
     }
 
     /// The value of `X-Drop-Orders`, or `None` if the user holds nothing. It waits for orders that are still queued.
-    pub async fn held_orders(&self, live: &Arc<LiveSale>, user: &UserId) -> Result<Option<String>, Refusal> {
+    pub async fn held_orders(&self, live: &Arc<LiveSale>, ids: &BuyerIds) -> Result<Option<String>, Refusal> {
         let started = Instant::now();
-        let mut orders = match self.sale_orders(live, user).await {
+        let mut orders = match self.orders_of_both(live, ids).await {
             Err(SALE_IS_GONE) => return Ok(None),
             found => found?,
         };
         while orders.iter().any(|(_, order)| order.status == Status::Queued) {
             tokio::time::sleep(Some(QUEUED_POLL).filter(|_| started.elapsed() < DEADLINE).ok_or(UNKNOWN)?).await;
-            orders = self.sale_orders(live, user).await?;
+            orders = self.orders_of_both(live, ids).await?;
         }
         let describe = |(product, order): &(&Product, Brief)| {
             let mut held = json!({
@@ -83,6 +79,17 @@ impl Service {
             .map(describe)
             .collect();
         Ok((!held.is_empty()).then(|| ascii_only(&json!(held).to_string())))
+    }
+
+    /// Oldest first.
+    async fn orders_of_both<'s>(
+        &self,
+        live: &'s Arc<LiveSale>,
+        ids: &BuyerIds,
+    ) -> Result<Vec<(&'s Product, Brief)>, Refusal> {
+        let mut orders = try_join_all(ids.iter().map(|user| self.sale_orders(live, user))).await?.concat();
+        orders.sort_by_key(|(_, order)| order.age_key());
+        Ok(orders)
     }
 
     pub(super) async fn sale_orders<'s>(

@@ -119,7 +119,8 @@ pub fn read_csv(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Re
     let first = products.len();
     let mut add = |Listing { id, stock, per_user, price, buckets, name }: Listing<'_>| {
         let (id, name) = (Text(unrounded(id)?.into()), name.map(|name| Text(name.into())));
-        products.push(Product::try_from(&file::Product { id, stock, per_user, price, buckets, name })?);
+        let written = file::Product { id, stock, per_user, price, buckets, name, skus: Default::default() };
+        products.push(Product::try_from(&written)?);
         Ok(())
     };
     let own = Table::find(text, &["id", "stock"]);

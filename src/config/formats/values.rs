@@ -200,6 +200,23 @@ from_yaml!(Admit, {"anyOf": [{"type": "string", "examples": ["auto", "600/min", 
     AutoOr::read(value, rate).ok_or_else(|| "expected `auto`, a rate such as 600/min, or `off`".into())
 });
 
+/// A number of orders, or `off`.
+#[derive(Clone, Copy)]
+pub struct GuestHolds(pub Option<usize>);
+
+/// Redis reads all the holds of an address that has this many.
+const MOST_GUEST_HOLDS: u64 = 1000;
+
+from_yaml!(
+    GuestHolds,
+    {"anyOf": [{"type": "integer", "minimum": 1, "maximum": MOST_GUEST_HOLDS}, {"enum": ["off", false]}]},
+    |value| match AutoOr::read(value, |value| value.as_u64().filter(|count| (1..=MOST_GUEST_HOLDS).contains(count))) {
+        Some(AutoOr::Fixed(count)) => Ok(GuestHolds(Some(count as usize))),
+        Some(AutoOr::Off) => Ok(GuestHolds(None)),
+        _ => Err(format!("expected a number from 1 to {MOST_GUEST_HOLDS}, or `off`")),
+    }
+);
+
 /// The word `off`.
 #[derive(Clone, Copy, Debug)]
 pub struct Off;

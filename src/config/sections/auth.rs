@@ -81,7 +81,12 @@ impl Auth {
         !self.secrets.is_empty() || !self.keys.is_empty() || self.jwks_url.is_some()
     }
 
-    pub(in crate::config) fn build(written: file::Auth, source: &mut Source) -> Result<Auth> {
+    /// Without logins, only guests can buy.
+    pub fn checks_logins(&self) -> bool {
+        self.checks_jwts() || self.session.is_some()
+    }
+
+    pub(in crate::config) fn build(written: file::Auth, sales: &[file::Sale], source: &mut Source) -> Result<Auth> {
         let mut keys = Vec::new();
         for path in &written.keys.0 {
             for block in pem::read(source, "auth.keys", path)? {
@@ -126,8 +131,9 @@ impl Auth {
         ensure!(!written.user_claim.is_empty(), "auth.user_claim: expected the name of a claim, such as sub");
         let has_key = !secrets.is_empty() || !keys.is_empty() || jwks_url.is_some();
         ensure!(
-            has_key || written.session.is_some(),
-            "auth: set `secret`, `keys`, `jwks` or `session`, so that logins can be checked"
+            has_key || written.session.is_some() || (written.cookie.is_none() && sales.iter().all(|sale| sale.guests)),
+            "auth: set `secret`, `keys`, `jwks` or `session`, so that logins can be checked; \
+             or leave it out, and give every sale `guests: true`"
         );
         ensure!(written.jwks_refresh.millis() >= 1000, "auth.jwks_refresh: must be at least 1s");
         Ok(Auth {

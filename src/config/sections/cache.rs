@@ -7,6 +7,8 @@ use crate::config::values::{Size, Span};
 
 /// The waiting room's cookie.
 pub const PASS_COOKIE: &str = "dropgate_room";
+/// A guest's id.
+pub const BUYER_COOKIE: &str = "dropgate_buyer";
 
 /// Campaign tags and click ids that scripts in the page read. `ref` and affiliates' ids are left out, since a shop's
 /// server reads those.
@@ -47,7 +49,7 @@ impl Cache {
             "cache.size: must be at most half of `bounds.memory`, which is {} MiB",
             memory >> 20
         );
-        let cookies = format!("{ANALYTICS_COOKIES} {PASS_COOKIE}");
+        let cookies = format!("{ANALYTICS_COOKIES} {PASS_COOKIE} {BUYER_COOKIE}");
         let ignored = |key, built_in: &str, added: &[String]| {
             let all = built_in.split_whitespace().chain(added.iter().map(String::as_str));
             let kept = Patterns::new("cache.keep", written.keep.0.iter().map(String::as_str))?;

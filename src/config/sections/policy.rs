@@ -37,6 +37,8 @@ pub struct Limits {
     pub ip_other: Option<Rate>,
     pub user_other: Option<Rate>,
     pub ban: Span,
+    /// The unpaid orders that the guests of one address may have in a sale.
+    pub guest_holds: Option<usize>,
 }
 
 impl Policy {
@@ -75,6 +77,7 @@ impl Policy {
                 ip_other: ip.map(|ip| ip.times(10)),
                 user_other: user.map(|_| OTHER_PER_USER),
                 ban: file.limits.ban,
+                guest_holds: file.limits.guest_holds.0,
             },
             shadowed: file.shadow.0.clone(),
         })

@@ -14,7 +14,7 @@ use crate::config::values::{DropRule, Secret, Span};
 use crate::config::{catalogue, money};
 use crate::domain::catalogue::{Catalogue, MOST_QUANTITY, Product};
 use crate::domain::entries::beacon;
-use crate::domain::ids::SaleId;
+use crate::domain::ids::{ProductId, SaleId};
 use crate::domain::layout::Layout;
 use crate::domain::terms::{Mode, Terms, WHOLE, Waves};
 use crate::domain::time::{ALWAYS, Millis, NEVER, Stamp};
@@ -28,6 +28,9 @@ pub struct Sale {
     pub id: SaleId,
     pub terms: Terms,
     pub catalogue: Arc<Catalogue>,
+    /// The products' further names in the shop's baskets.
+    skus: Arc<Skus>,
+    pub guests: bool,
     pub drop: DropRule,
     pub entry: Entry,
     pub challenge: Option<Challenge>,
@@ -37,6 +40,8 @@ pub struct Sale {
     /// Where to ask for the round of `draw.beacon`.
     pub relays: Vec<reqwest::Url>,
 }
+
+type Skus = foldhash::HashMap<String, ProductId>;
 
 pub struct Entry {
     pub required: bool,
@@ -114,6 +119,10 @@ impl Sale {
         ensure!(entry.opens < entry.closes, "{key}.entry.opens: must be before entries close");
 
         let catalogue = read_catalogue(&written, &key, encoding, source)?;
+        let skus = skus(&written.products, &catalogue, &key, source)?;
+        if written.guests {
+            check_guests(&written, mode, &key, source)?;
+        }
         let idle = [
             ("admit", written.admit.is_some() && mode != Mode::Queue),
             ("turn", written.turn.is_some() && mode == Mode::FirstCome && !waitlist),
@@ -172,11 +181,15 @@ impl Sale {
         let is_link = |url: &String| ["/", "http://", "https://"].iter().any(|start| url.starts_with(start));
         ensure!(written.checkout.iter().all(is_link), "{key}.checkout: must start with /, http:// or https://");
 
-        let challenge = written.challenge.map(|challenge| build_challenge(challenge, &entry, &key, source));
+        let guards_list = written.guests && waitlist;
+        let challenge =
+            written.challenge.map(|challenge| build_challenge(challenge, &entry, guards_list, &key, source));
         Ok(Sale {
             id,
             terms,
             catalogue: Arc::new(catalogue),
+            skus: Arc::new(skus),
+            guests: written.guests,
             drop: written.drop.unwrap_or(DropRule::Share(0.0)),
             challenge: challenge.transpose()?,
             entry,
@@ -205,6 +218,8 @@ impl Sale {
             },
             id,
             catalogue: self.catalogue.clone(),
+            skus: self.skus.clone(),
+            guests: self.guests,
             drop: self.drop,
             entry: Entry { required: false, opens: ALWAYS, closes: self.terms.closes, invited: None },
             challenge: None,
@@ -213,6 +228,10 @@ impl Sale {
             checkout: self.checkout.clone(),
             relays: Vec::new(),
         }
+    }
+
+    pub fn product_of(&self, sku: &str) -> Option<&ProductId> {
+        self.catalogue.find(sku).map(|product| &product.id).or_else(|| self.skus.get(sku))
     }
 
     pub fn proof_before(&self, step: Before) -> Option<&Proof> {
@@ -232,6 +251,44 @@ pub fn digest(sales: &[Arc<Sale>]) -> i64 {
 
 fn layout(sale: &SaleId, together: bool, catalogue: &Catalogue) -> Layout {
     Layout::new(sale, together, catalogue.products().iter().map(|product| (&product.id, product.buckets)))
+}
+
+fn skus(products: &[file::Product], catalogue: &Catalogue, key: &str, source: &mut Source) -> Result<Skus> {
+    let mut skus = Skus::default();
+    for written in products.iter().filter(|product| !product.skus.0.is_empty()) {
+        let Some(Product { id, .. }) = catalogue.find(&written.id.0) else { continue };
+        let (key, names): (_, Vec<&str>) =
+            (format!("{key}.products.{id}.skus"), written.skus.0.iter().map(|sku| sku.0.as_str()).collect());
+        for sku in &names {
+            ensure!(ProductId::new(sku).is_some(), "{key}: {sku:?} is not 1 to 128 bytes of plain text");
+            let named = skus.insert(sku.to_string(), id.clone()).or(catalogue.find(sku).map(|other| other.id.clone()));
+            if let Some(other) = named.filter(|other| other != id) {
+                bail!("{key}: `{sku}` already stands for `{other}`");
+            }
+        }
+        source.settings.insert(key, Setting::Shown(format!("{names:?}")));
+    }
+    Ok(skus)
+}
+
+/// Guests' ids cost nothing, and say nothing of who has them.
+fn check_guests(written: &file::Sale, mode: Mode, key: &str, source: &Source) -> Result<()> {
+    ensure!(
+        written.challenge.is_some() || (mode == Mode::FirstCome && !written.waitlist),
+        "{key}.challenge: a queue, a lottery or a waiting list with `guests` needs one, such as {{kind: pow}}, \
+         or one script could take every place"
+    );
+    let is_after_entry = written.challenge.as_ref().is_some_and(|challenge| challenge.before == Some(Before::Token));
+    ensure!(
+        !is_after_entry || (mode == Mode::FirstCome && !written.waitlist),
+        "{key}.challenge.before: with `guests` it must come before the entry, or one script could take every place"
+    );
+    for name in ["eligibility", "one_per", "entry.file"] {
+        let setting = format!("{key}.{name}");
+        let is_set = source.settings.keys().any(|written| written.starts_with(&setting));
+        ensure!(!is_set, "{setting}: asks who the buyer is, which no guest can show; remove it or `guests`");
+    }
+    Ok(())
 }
 
 /// Empty for a draw without a beacon.
@@ -291,10 +348,17 @@ fn read_catalogue(
     Catalogue::new(products).context(origin)
 }
 
-fn build_challenge(written: file::Challenge, entry: &Entry, key: &str, source: &mut Source) -> Result<Challenge> {
+fn build_challenge(
+    written: file::Challenge,
+    entry: &Entry,
+    guards_list: bool,
+    key: &str,
+    source: &mut Source,
+) -> Result<Challenge> {
     let key = format!("{key}.challenge");
-    let before = written.before.unwrap_or(if entry.required { Before::Entry } else { Before::Token });
-    ensure!(before == Before::Token || entry.required, "{key}.before: `entry` needs `entry.required: true`");
+    let has_entry = entry.required || guards_list;
+    let before = written.before.unwrap_or(if has_entry { Before::Entry } else { Before::Token });
+    ensure!(before == Before::Token || has_entry, "{key}.before: `entry` needs `entry.required: true`");
     let is_captcha = written.kind == ChallengeKind::Captcha;
     ensure!(!is_captcha || written.difficulty.is_none(), "{key}.difficulty: belongs to `kind: pow`");
     let for_captcha = written.site_key.is_some() || written.min_score.is_some() || !written.hostnames.0.is_empty();

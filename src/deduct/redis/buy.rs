@@ -19,6 +19,7 @@ pub struct Attempt {
     pub per_user: u32,
     pub buckets: u8,
     pub backlog: usize,
+    pub guest_holds: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -36,6 +37,7 @@ pub enum Answer {
 pub enum Refused {
     Paused,
     Limit,
+    GuestLimit,
     /// The buyer's bucket has too few units.
     Empty {
         left: i64,
@@ -51,7 +53,8 @@ pub enum Refused {
 /// The attempts are for one shelf. There are no answers while it is not open.
 pub async fn call(link: Arc<Link>, keys: [String; 4], attempts: Vec<Attempt>) -> Result<Vec<Answer>> {
     let (sale, batch) = (&attempts[0].live.sale, Batch::new(&attempts));
-    let limits = (MOST_ORDERS_PER_BUYER, sale.terms.per_user.unwrap_or(0), sale.terms.layout.together);
+    let (cap, guest_holds) = (sale.terms.per_user.unwrap_or(0), attempts[0].guest_holds.unwrap_or(0));
+    let limits = (MOST_ORDERS_PER_BUYER, cap, sale.terms.layout.together, guest_holds);
     let reply: Option<(String, Vec<redis::Value>)> =
         link.run(&BUY, &keys[..3], (sale.id.as_str(), attempts[0].backlog, limits, &batch)).await?;
     let Some((stocks, refusals)) = reply else { return Ok(Vec::new()) };
@@ -70,6 +73,7 @@ pub async fn call(link: Arc<Link>, keys: [String; 4], attempts: Vec<Attempt>) ->
         let why = match why.as_str() {
             "paused" => Refused::Paused,
             "limit" => Refused::Limit,
+            "guests" => Refused::GuestLimit,
             "empty" => Refused::Empty { left: figure },
             "wait" => Refused::Wait(Duration::from_millis(figure.unsigned_abs())),
             "full" => Refused::Backlog,

@@ -92,7 +92,7 @@ impl RedisClient {
         live: &Arc<LiveSale>,
         product: &Product,
         purchase: &Purchase,
-        backlog: usize,
+        config: &Config,
     ) -> StoreResult<Outcome> {
         let layout = &live.sale.terms.layout;
         let bucket = layout.home_bucket(&product.id, &purchase.user);
@@ -102,7 +102,9 @@ impl RedisClient {
         let mut refills = 0;
         loop {
             let Product { per_user, buckets, .. } = *product;
-            let attempt = Attempt { live: live.clone(), purchase: purchase.clone(), per_user, buckets, backlog };
+            let (backlog, guest_holds) = (config.bounds.backlog, config.policy.limits.guest_holds);
+            let attempt =
+                Attempt { live: live.clone(), purchase: purchase.clone(), per_user, buckets, backlog, guest_holds };
             let (why, mut orders, unpaid) = match self.partitions[partition].buy.ask(attempt).await?? {
                 Answer::Admitted(left) => {
                     left.into_iter().for_each(|left| live.view.show(product, bucket, seen, left));
@@ -121,6 +123,7 @@ impl RedisClient {
             match (why, total.take().filter(|total| total.left < units)) {
                 (Refused::Paused, _) => return Ok(Outcome::Paused),
                 (Refused::Limit, _) => return Ok(Outcome::LimitReached { orders }),
+                (Refused::GuestLimit, _) => return Ok(Outcome::GuestLimit),
                 (Refused::Wait(delay), _) => tokio::time::sleep(delay).await,
                 (Refused::Empty { .. }, Some(total)) => {
                     live.view.changed[partition].raise();

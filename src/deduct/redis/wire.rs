@@ -1,5 +1,6 @@
 //! The text forms that the Lua scripts read and write.
 
+use crate::domain::book::guest_address;
 use crate::domain::catalogue::MOST_QUANTITY;
 use crate::domain::entries::{Choices, Entrant, Entry};
 use crate::domain::ids::{OrderId, ProductId, SaleId, UserId};
@@ -159,7 +160,8 @@ fn parse_entrant(sale: &SaleId, line: &str) -> Option<Entrant> {
 }
 
 fn parse_claims(text: &str) -> Option<String> {
-    (text.len() <= 255 && text.bytes().all(|byte| byte == b',' || byte.is_ascii_hexdigit())).then(|| text.into())
+    let digests = guest_address(text).unwrap_or(text);
+    (text.len() <= 255 && digests.bytes().all(|byte| byte == b',' || byte.is_ascii_hexdigit())).then(|| text.into())
 }
 
 /// A product's field on a shelf, in units.

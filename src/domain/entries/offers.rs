@@ -155,7 +155,8 @@ impl Candidate {
             return Decision::Skip;
         }
         // A lottery gives each entrant one product, and they may have bought one that nobody was waiting for.
-        if is_banned || (terms.mode == Mode::Lottery && book.live(user).next().is_some()) {
+        let has_one = terms.mode == Mode::Lottery && book.live(user).next().is_some();
+        if is_banned || has_one || book.is_at_guest_limit(&self.claims) {
             return Decision::PassOver;
         }
         let in_sale = book.room_in_sale(terms, user, &self.claims);

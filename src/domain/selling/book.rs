@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::domain::ids::UserId;
+use crate::domain::ids::{OrderId, UserId};
 use crate::domain::order::{Brief, MOST_ORDERS_PER_BUYER, Offer, Order, Outcome, Purchase, Status};
 use crate::domain::stock::Stock;
 use crate::domain::terms::Terms;
@@ -14,15 +14,28 @@ pub struct Book {
     by_user: HashMap<UserId, Vec<usize>>,
     /// For each digest of a `one_per` claim, the user who last ordered with it.
     pub owners: HashMap<String, UserId>,
+    /// For each digest of an address, the unpaid orders of its guests.
+    pub guest_holds: HashMap<String, Vec<OrderId>>,
+    pub most_guest_holds: Option<usize>,
+}
+
+/// Starts the claims of a guest, which are the digest of their address.
+pub const ADDRESS_MARK: char = '@';
+
+pub fn guest_address(claims: &str) -> Option<&str> {
+    claims.strip_prefix(ADDRESS_MARK)
 }
 
 pub fn digests(claims: &str) -> impl Iterator<Item = &str> {
-    claims.split(',').filter(|digest| !digest.is_empty())
+    claims.split(',').filter(|digest| !digest.is_empty() && guest_address(digest).is_none())
 }
 
 impl Book {
     pub fn add(&mut self, order: Order, claims: &str) {
         self.owners.extend(digests(claims).map(|digest| (digest.to_owned(), order.user.clone())));
+        if let Some(address) = guest_address(claims) {
+            self.guest_holds.entry(address.into()).or_default().push(order.order);
+        }
         self.by_user.entry(order.user.clone()).or_default().push(self.orders.len());
         self.orders.push(order);
     }
@@ -42,6 +55,11 @@ impl Book {
             return 0;
         }
         terms.per_user.map_or(i64::MAX, |cap| i64::from(cap) - units(self.live(user)))
+    }
+
+    pub fn is_at_guest_limit(&self, claims: &str) -> bool {
+        let holds = guest_address(claims).and_then(|address| self.guest_holds.get(address));
+        holds.zip(self.most_guest_holds).is_some_and(|(holds, most)| holds.len() >= most)
     }
 
     /// How many more units the product's own limits allow the user.
@@ -77,7 +95,7 @@ impl Book {
         } else if product.available() < quantity {
             Some(Outcome::SoldOut { left: product.available(), may_return: product.held > 0, orders: orders() })
         } else {
-            None
+            self.is_at_guest_limit(&purchase.claims).then_some(Outcome::GuestLimit)
         }
     }
 }
@@ -89,7 +107,7 @@ fn units<'a>(orders: impl Iterator<Item = &'a Order>) -> i64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::ids::{OrderId, ProductId, SaleId};
+    use crate::domain::ids::{ProductId, SaleId};
     use crate::domain::layout::Layout;
     use crate::domain::terms::Mode;
 

@@ -72,7 +72,7 @@ pub struct Purchase {
     pub quantity: u32,
     /// The buyer's place in line, or 0.
     pub place: u64,
-    /// Digests of the `one_per` claims, in hex, separated by commas.
+    /// Digests of the `one_per` claims, in hex, separated by commas. For a guest, `@` and the digest of their address.
     pub claims: String,
 }
 
@@ -142,6 +142,8 @@ pub enum Outcome {
         may_return: bool,
         orders: Vec<Brief>,
     },
+    /// The guests at the buyer's address have as many unpaid orders as they may.
+    GuestLimit,
     Paused,
     Unavailable,
 }

@@ -158,7 +158,7 @@ impl Exchange {
             put("access-control-allow-methods", Fixed("GET, POST, DELETE"));
             put(
                 "access-control-allow-headers",
-                Fixed("Authorization, Content-Type, X-Drop-Token, X-Drop-Entry, X-Drop-Challenge"),
+                Fixed("Authorization, Content-Type, X-Drop-Token, X-Drop-Entry, X-Drop-Challenge, X-Drop-Buyer"),
             );
             put("access-control-max-age", Fixed("7200"));
         } else {

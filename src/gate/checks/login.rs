@@ -27,6 +27,7 @@ pub struct Caller<'a> {
 pub enum Login<'a> {
     Jwt(Jwt<'a>),
     Session(&'a Session),
+    Guest,
 }
 
 impl Login<'_> {
@@ -34,6 +35,7 @@ impl Login<'_> {
         match self {
             Login::Jwt(jwt) => jwt.with_claims(read),
             Login::Session(session) => read(&session.claims),
+            Login::Guest => read(b"{}"),
         }
     }
 }
@@ -58,7 +60,8 @@ impl<'a> RequestContext<'a> {
         let (code, check) = (refusal.code(), refusal.check());
         let claimed = || {
             let by_jwt = self.jwts().find_map(|jwt| self.claimed_user(&jwt).ok()).map(|user| stable_hash(&user));
-            by_jwt.or_else(|| self.session.as_ref().ok().map(|session| stable_hash(&session.user)))
+            let by_session = || self.session.as_ref().ok().map(|session| stable_hash(&session.user));
+            by_jwt.or_else(by_session).or_else(|| self.claimed_guest().map(stable_hash))
         };
         let user = self.user.get().or_else(|| matches!(check, Check::Window | Check::IpLimit).then(claimed)?);
         if let Some(user) = user.filter(|_| self.facts.method == "POST") {
@@ -84,7 +87,7 @@ impl<'a> RequestContext<'a> {
                 self.session = login;
                 is_api && facts.method == "GET" && self.session.as_ref().is_ok_and(|own| own.is_due(settings, self.now))
             }
-            None => self.verified().is_err(),
+            None => self.verified_login().is_err(),
         };
         is_wanted.then(|| SessionQuery { key, cookies: cookies.into(), bearer: bearer.into(), https: facts.https })
     }
@@ -101,11 +104,17 @@ impl<'a> RequestContext<'a> {
     }
 
     pub fn verified_user_if(&self, wanted: impl Fn(&str) -> bool) -> Option<UserId> {
-        self.claims_to_be(&wanted).then(|| self.verified().ok())?.map(|(_, user, _)| user).filter(|user| wanted(user))
+        let login = self.login_claims_to_be(&wanted).then(|| self.verified_login().ok()).flatten();
+        let guest = || self.claimed_guest().filter(|guest| wanted(guest)).and_then(|_| self.verified_guest());
+        login.map(|(_, user, _)| user).filter(|user| wanted(user)).or_else(guest)
     }
 
-    /// Believes a JWT's claims without checking its signature.
+    /// Believes a JWT's claims and a guest's id without checking their signatures.
     pub fn claims_to_be(&self, wanted: impl Fn(&str) -> bool) -> bool {
+        self.claimed_guest().is_some_and(&wanted) || self.login_claims_to_be(wanted)
+    }
+
+    pub(super) fn login_claims_to_be(&self, wanted: impl Fn(&str) -> bool) -> bool {
         self.jwts().filter_map(|jwt| self.claimed_user(&jwt).ok()).any(|user| wanted(&user))
             || self.session.as_ref().is_ok_and(|session| wanted(&session.user))
     }
@@ -115,9 +124,20 @@ impl<'a> RequestContext<'a> {
         facts.logins().filter_map(Jwt::split)
     }
 
-    /// The first login that is good, with its user and their hash. Otherwise, why the last one is not.
+    /// Who the caller acts as, with their hash: the user of their login, or else their guest.
     #[inline]
     pub fn verified(&self) -> Result<(Login<'_>, UserId, u64), LoginFailure> {
+        if self.stays_guest
+            && let Some(guest) = self.as_guest()
+        {
+            return Ok(guest);
+        }
+        self.verified_login().or_else(|failure| self.as_guest().ok_or(failure))
+    }
+
+    /// The first login that is good, with its user and their hash. Otherwise, why the last one is not.
+    #[inline]
+    pub(super) fn verified_login(&self) -> Result<(Login<'_>, UserId, u64), LoginFailure> {
         let mut failure = None;
         for token in self.facts.logins() {
             match self.verified_jwt(token) {
@@ -153,7 +173,7 @@ impl<'a> RequestContext<'a> {
     }
 
     /// A browser attaches cookies to requests that other sites make, but it also says who made them.
-    fn is_cross_site(&self) -> bool {
+    pub(super) fn is_cross_site(&self) -> bool {
         let is_ours =
             |origin: &[u8]| origin.strip_suffix(self.facts.host).is_some_and(|scheme| scheme.ends_with(b"://"));
         let foreign = match (self.facts.fetch_site, self.facts.origin) {

@@ -5,6 +5,7 @@ pub mod challenge;
 pub mod deny;
 pub mod eligibility;
 pub mod entry;
+pub mod guest;
 pub mod limits;
 pub mod login;
 pub mod product;

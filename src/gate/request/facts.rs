@@ -4,6 +4,8 @@ use std::net::IpAddr;
 
 use super::cookies::{self, LoginCookies, SessionCookies};
 use crate::config::Config;
+use crate::config::cache::BUYER_COOKIE;
+use crate::domain::ids::GUEST_PREFIX;
 
 /// Always has a port, and writes IPv6 without brackets.
 const CLOUDFRONT_ADDRESS: &str = "cloudfront-viewer-address";
@@ -27,6 +29,8 @@ pub struct Facts<'a> {
     pub bearer: Option<&'a [u8]>,
     pub login_cookies: LoginCookies<'a>,
     pub session_cookies: SessionCookies<'a>,
+    /// What is offered as a guest's id.
+    pub buyer: Option<&'a [u8]>,
     pub token: Option<&'a [u8]>,
     pub receipt: Option<&'a [u8]>,
     pub solution: Option<&'a [u8]>,
@@ -56,6 +60,7 @@ impl<'a> Facts<'a> {
             bearer: None,
             login_cookies: LoginCookies::default(),
             session_cookies: SessionCookies::default(),
+            buyer: None,
             token: None,
             receipt: None,
             solution: None,
@@ -73,6 +78,9 @@ impl<'a> Facts<'a> {
                 6 if is_named(name, "origin") => facts.origin = Some(value),
                 6 if is_named(name, "cookie") => {
                     config.auth.cookie.iter().for_each(|name| cookies.read(value, name));
+                    if config.has_guests && facts.buyer.is_none() {
+                        facts.buyer = cookies::cookie(value, BUYER_COOKIE);
+                    }
                     if let Some(session) = &config.auth.session {
                         for pair in cookies::pairs(value).filter(|pair| session.is_session(pair)) {
                             facts.session_cookies.push(pair);
@@ -82,8 +90,12 @@ impl<'a> Facts<'a> {
                 10 if is_named(name, "user-agent") => facts.agent = value,
                 12 if is_named(name, "x-drop-token") => facts.token = Some(value),
                 12 if is_named(name, "x-drop-entry") => facts.receipt = Some(value),
+                12 if is_named(name, "x-drop-buyer") => facts.buyer = Some(value),
                 12 if is_named(name, "content-type") => is_typed = true,
-                13 if is_named(name, "authorization") => facts.bearer = bearer(value),
+                13 if is_named(name, "authorization") => match bearer(value) {
+                    Some(id) if id.starts_with(GUEST_PREFIX.as_bytes()) => facts.buyer = Some(id),
+                    login => facts.bearer = login,
+                },
                 14 if is_named(name, "sec-fetch-site") => facts.fetch_site = Some(value),
                 14 if is_named(name, "content-length") => length = value,
                 16 if is_named(name, "x-drop-challenge") => facts.solution = Some(value),

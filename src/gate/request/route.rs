@@ -37,6 +37,7 @@ pub struct Call<'a> {
 pub enum Route<'a> {
     Site,
     Preflight,
+    Guest,
     Asset(&'a str),
     Api(Call<'a>),
 }
@@ -68,6 +69,7 @@ pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'
     });
     let reads = method == "GET" || method == "HEAD";
     let (sale, product, last) = match segments {
+        [Some("guest"), None, ..] if method == "POST" => return Ok(Route::Guest),
         [Some(name), None, ..] if reads => return Ok(Route::Asset(name)),
         [Some("sales"), Some(sale), Some("products"), product @ Some(_), last, None] => (sale, product, last),
         [Some("sales"), Some(sale), last, None, ..] => (sale, None, last),

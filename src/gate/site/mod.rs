@@ -17,7 +17,7 @@ use crate::config::cache::PASS_COOKIE;
 use crate::config::routes::Route;
 use crate::config::values::Admit;
 use crate::domain::codes::{Check, Code};
-use crate::domain::ids::{SaleId, UserId, stable_hash};
+use crate::domain::ids::{BuyerIds, SaleId, stable_hash};
 use crate::domain::time::Now;
 use crate::live_sale::LiveSale;
 use crate::named_enum;
@@ -145,12 +145,12 @@ impl Gate {
         facts: &'a Facts<'a>,
         sale: &SaleId,
         now: Now,
-    ) -> Result<Option<(Arc<LiveSale>, UserId, Permit)>, Refusal> {
+    ) -> Result<Option<(Arc<LiveSale>, BuyerIds, Permit)>, Refusal> {
         let mut request = RequestContext::new(self, rules, facts, now);
         request.recall_session();
-        let Some(user) = request.verified_user_if(|_| true) else { return Ok(None) };
-        let is_tester = rules.config.policy.test_accounts.contains(&user);
+        let Some(ids) = request.verified_ids() else { return Ok(None) };
+        let is_tester = ids.iter().any(|user| rules.config.policy.test_accounts.contains(user));
         let live = if is_tester { rules.live_sales.get(&sale.practice()) } else { rules.live_sales.get(sale) };
-        Ok(Some((live.ok_or(NOT_HOLDER)?.clone(), user, request.in_flight_behind_purchases()?)))
+        Ok(Some((live.ok_or(NOT_HOLDER)?.clone(), ids, request.in_flight_behind_purchases()?)))
     }
 }

@@ -8,7 +8,7 @@ use crate::domain::ids;
 use crate::ledger::db::error::AlreadyExists;
 use crate::ledger::db::{Db, Dialect, Int, Row, Text};
 
-const MIGRATIONS: [&str; 7] = [
+const MIGRATIONS: [&str; 8] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
     include_str!("migrations/3.sql"),
@@ -16,6 +16,7 @@ const MIGRATIONS: [&str; 7] = [
     include_str!("migrations/5.sql"),
     include_str!("migrations/6.sql"),
     include_str!("migrations/7.sql"),
+    include_str!("migrations/8.sql"),
 ];
 const META: &str = "CREATE TABLE IF NOT EXISTS meta (\n name {name} NOT NULL PRIMARY KEY,\n value BIGINT NOT NULL\n)";
 /// Starts the name of a row of `meta`, which ends in the number of the last log entry that was restored.
@@ -110,7 +111,7 @@ pub async fn try_writes(db: &mut Db) -> Result<()> {
         if !["stock_log", "parked", "revisions", "revision_parts"].contains(&table) {
             statements.push(format!("UPDATE {table} SET {0} = {0} WHERE 1 = 0", columns[0]));
         }
-        if ["parked", "revision_parts", "waiting"].contains(&table) {
+        if ["parked", "revision_parts", "waiting", "payers", "guest_holds"].contains(&table) {
             statements.push(format!("DELETE FROM {table} WHERE 1 = 0"));
         }
         db.script(&statements.join("; ")).await.with_context(|| format!("cannot write to the table `{table}`"))?;

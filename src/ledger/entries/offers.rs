@@ -8,7 +8,6 @@ use foldhash::{HashMap, HashSet};
 
 use super::waiting::{self, ANY_PRODUCT, List, Waiter};
 use crate::config::file::Shadowed;
-use crate::domain::book::Book;
 use crate::domain::entries::offers::{Candidate, Decision, Stage, Supply};
 use crate::domain::ids::{OrderId, ProductId, UserId};
 use crate::domain::order::{Offer, Order};
@@ -173,8 +172,7 @@ impl Writer<'_> {
             candidates.insert(candidate.entry.number, candidate);
         }
         let buyers: Vec<_> = candidates.values().map(|one| (&one.user, one.claims.as_str())).collect();
-        let mut book = Book::load(&mut self.db, &sale.id, &buyers).await?;
-        book.add_erased(&mut self.db, sale, &buyers).await?;
+        let mut book = self.load_book(sale, &buyers).await?;
         let banned = self.banned(buyers.iter().map(|(user, _)| *user).collect()).await?;
 
         let (known, mut passed) = (book.orders.len(), Vec::new());

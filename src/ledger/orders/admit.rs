@@ -3,7 +3,8 @@
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
-use crate::domain::book::{Book, digests};
+use super::guest_holds;
+use crate::domain::book::{Book, digests, guest_address};
 use crate::domain::ids::{OrderId, SaleId, UserId};
 use crate::domain::order::{Order, Outcome, Purchase, Status};
 use crate::domain::stock::Stock;
@@ -55,8 +56,7 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
     let ids = purchases.iter().map(|purchase| purchase.product.as_str()).collect();
     let mut products = Stock::some(&mut writer.db, &sale.id, ids).await?;
     let buyers: Vec<_> = purchases.iter().map(|purchase| (&purchase.user, purchase.claims.as_str())).collect();
-    let mut book = Book::load(&mut writer.db, &sale.id, &buyers).await?;
-    book.add_erased(&mut writer.db, &sale, &buyers).await?;
+    let mut book = writer.load_book(&sale, &buyers).await?;
     let mut used = used_ids(&mut writer.db, &purchases).await?;
     let banned = super::bans::banned(&mut writer.db, &buyers.iter().map(|(user, _)| *user).collect::<Vec<_>>()).await?;
     let known = book.orders.len();
@@ -130,6 +130,20 @@ async fn share_deadlines(writer: &mut Writer<'_>, sale: &mut SaleRow, book: &Boo
     writer.store_orders(&moved).await
 }
 
+impl Writer<'_> {
+    /// All that the limits of these buyers depend on. Each comes with their claims.
+    pub(crate) async fn load_book(&mut self, sale: &SaleRow, buyers: &[(&UserId, &str)]) -> Result<Book> {
+        let mut book = Book::load(&mut self.db, &sale.id, buyers).await?;
+        book.add_erased(&mut self.db, sale, buyers).await?;
+        book.most_guest_holds = self.ledger.config.load().as_ref().and_then(|config| config.policy.limits.guest_holds);
+        if book.most_guest_holds.is_some() {
+            let addresses = buyers.iter().filter_map(|(_, claims)| guest_address(claims)).collect();
+            book.guest_holds = guest_holds::load(&mut self.db, &sale.id, addresses).await?;
+        }
+        Ok(book)
+    }
+}
+
 impl Book {
     /// Reads the orders of these users, and of whoever last used one of their claims.
     pub(crate) async fn load(db: &mut Db, sale: &str, buyers: &[(&UserId, &str)]) -> Result<Book> {
@@ -146,10 +160,13 @@ impl Book {
         Ok(book)
     }
 
-    /// Stores the claims, and the orders after the first `known`.
+    /// Stores the claims, the guests' holds, and the orders after the first `known`.
     pub(crate) async fn store(&self, db: &mut Db, sale: &str, known: usize) -> Result<()> {
         let rows: Vec<_> = self.orders[known..].iter().map(Order::params).collect();
         db.insert(&format!("orders ({})", Order::COLUMNS), &rows, "").await?;
+        if self.most_guest_holds.is_some() {
+            guest_holds::store(db, sale, &self.guest_holds).await?;
+        }
         let claims: Vec<_> = self.owners.iter().map(|(digest, user)| [Text(sale), Text(digest), Text(user)]).collect();
         db.insert("claims (sale, digest, user_id)", &claims, &db.dialect.or_update("sale, digest", &["user_id"])).await
     }

@@ -3,6 +3,7 @@
 pub mod adjust;
 pub(crate) mod admit;
 pub(crate) mod bans;
+pub(crate) mod guest_holds;
 pub(crate) mod holds;
 pub mod queries;
 pub(crate) mod restocks;
@@ -10,11 +11,13 @@ pub mod settle;
 pub(crate) mod settler;
 
 use anyhow::Result;
+use foldhash::HashMap;
 
+use crate::domain::book::guest_address;
 use crate::domain::ids::{OrderId, ProductId, Reference, SaleId, UserId};
 use crate::domain::order::{Offer, Order, Status};
 use crate::domain::time::Stamp;
-use crate::ledger::db::{Int, Param, Row, Text};
+use crate::ledger::db::{Db, Int, Param, Row, Text};
 use crate::ledger::log::LoggedOrder;
 use crate::ledger::writer::Writer;
 
@@ -54,6 +57,15 @@ impl Order {
         rows.iter().map(read).collect()
     }
 
+    /// For each row, the orders that its `column` lists.
+    pub(crate) async fn listed_in(db: &mut Db, rows: &[Row], column: usize) -> Result<Vec<Vec<Order>>> {
+        let lists = rows.iter().map(|row| Ok(row.text(column)?.split_terminator(','))).collect::<Result<Vec<_>>>()?;
+        let ids = lists.iter().cloned().flatten().collect();
+        let orders = Order::from_rows(db.fetch_in(&Order::select("id IN"), &[], ids).await?)?;
+        let by_id: HashMap<&str, &Order> = orders.iter().map(|order| (order.order.as_str(), order)).collect();
+        Ok(lists.into_iter().map(|ids| ids.filter_map(|id| by_id.get(id).copied().cloned()).collect()).collect())
+    }
+
     pub(crate) fn params(&self) -> [Param<'_>; 16] {
         [
             Text(self.order.as_str()),
@@ -76,8 +88,15 @@ impl Order {
     }
 
     pub(crate) fn logged(&self, claims: &str) -> LoggedOrder {
+        // The log is kept for good, and needs no address.
+        let claims = if guest_address(claims).is_some() { "" } else { claims };
         LoggedOrder { brief: self.brief(), user: self.user.clone(), price: self.price, claims: claims.into() }
     }
+}
+
+/// As [`Order::listed_in`] reads them.
+pub(crate) fn join_ids(ids: impl Iterator<Item = OrderId>) -> String {
+    ids.map(|id| id.to_string()).collect::<Vec<_>>().join(",")
 }
 
 impl Writer<'_> {

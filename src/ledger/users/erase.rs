@@ -13,6 +13,7 @@ use crate::domain::ids::{self, OrderId, SaleId, UserId};
 use crate::domain::order::Order;
 use crate::ledger::db::{Db, Int, Row, Text};
 use crate::ledger::log::{self, LogEntry};
+use crate::ledger::orders::guest_holds;
 use crate::ledger::sales::SaleRow;
 use crate::ledger::writer::{Ledger, Writer};
 
@@ -123,6 +124,7 @@ impl Writer<'_> {
 
     /// Drops what only the limits of a running sale needed.
     pub(crate) async fn drop_digests_of_erased(&mut self, sale: &SaleRow) -> Result<()> {
+        guest_holds::clear(&mut self.db, &sale.id).await?;
         if sale.state.erasures.epoch > 0 {
             let sql = "DELETE FROM claims WHERE sale = ? AND user_id IN (SELECT alias FROM erased WHERE sale = ?)";
             self.db.execute(sql, &[Text(&sale.id), Text(&sale.id)]).await?;

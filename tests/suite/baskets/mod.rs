@@ -1,3 +1,5 @@
 //! Guests, a buyer's holds as one basket, and the checkout that pays them.
 
+mod guest_limit;
+mod guests;
 mod holds;

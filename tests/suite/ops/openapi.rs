@@ -40,6 +40,7 @@ fn sales() -> Value {
         {"id": "pow-token", "products": products, "challenge": {"kind": "pow"}},
         {"id": "pow-entry", "products": products, "challenge": {"kind": "pow"}, "entry": {"required": true}},
         {"id": "list", "products": products, "waitlist": true},
+        {"id": "open", "products": products, "guests": true},
         {"id": "unlucky", "products": [{"id": PRODUCT, "stock": 1}], "drop": 1},
     ])
 }
@@ -66,6 +67,9 @@ async fn play_buyers(node: &Node, recorder: &mut Recorder) -> [String; 2] {
     let released = ann.sale("list").hold().await;
     recorder.expect(200, ann.sale("list").sale_request(Method::DELETE, &format!("/orders/{released}"))).await;
     recorder.expect(200, ann.sale("list").sale_request(Method::DELETE, "/entry")).await;
+
+    recorder.expect(200, node.http.post(node.url("/drop/guest"))).await;
+    recorder.expect(200, node.guest().await.sale("open").sale_request(Method::GET, "/orders")).await;
 
     let unlucky = ann.sale("unlucky");
     recorder.expect(429, unlucky.buy_request(&unlucky.token().await)).await;
