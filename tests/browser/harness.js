@@ -18,6 +18,10 @@ const BINARY = path.resolve(process.env.DROPGATE_BIN ?? "target/debug/dropgate")
 
 export const inSeconds = (seconds) => new Date(Date.now() + seconds * 1000).toISOString();
 
+export const sizes = (...stocks) => stocks.map((stock, at) => ({ id: `s${41 + at}`, name: `EU ${41 + at}`, stock, price: 15_900 }));
+/** For `visit`: one element for the whole sale. */
+export const WHOLE = { products: [""] };
+
 /** Waits until `check` gives something true, and returns it. */
 export async function until(what, check) {
   for (const deadline = Date.now() + TIMEOUT_MS; Date.now() < deadline; await sleep(50)) {
@@ -250,9 +254,9 @@ export class Gateway {
     return reloaded;
   }
 
-  jwt(user) {
+  jwt(user, claims = {}) {
     const encode = (value) => Buffer.from(JSON.stringify(value)).toString("base64url");
-    const signed = `${encode({ alg: "HS256", typ: "JWT" })}.${encode({ sub: user, exp: Math.floor(Date.now() / 1000) + 3600 })}`;
+    const signed = `${encode({ alg: "HS256", typ: "JWT" })}.${encode({ ...claims, sub: user, exp: Math.floor(Date.now() / 1000) + 3600 })}`;
     return `${signed}.${createHmac("sha256", this.#secret).update(signed).digest("base64url")}`;
   }
 
@@ -285,8 +289,25 @@ export class Gateway {
     return (await this.post(user, `${route}/buy`, { "X-Drop-Token": token })).order;
   }
 
-  signIn(page, user) {
-    return page.context().addCookies([{ name: "session", value: this.jwt(user), url: this.url }]);
+  /** Pays, cancels or refunds a buyer's newest order. */
+  async settle(sale, buyer, step) {
+    const { order } = await until("the ledger has the order", async () => (await this.orders(sale)).findLast(({ user }) => user === buyer));
+    await this.admin("POST", `/orders/${order}/${step}`);
+  }
+
+  async sale(id) {
+    return (await fetch(`${this.url}/drop/sales/${id}`)).json();
+  }
+
+  /** Opens a queue or a lottery now that its buyers have entered, however long that took, and waits for the draw. */
+  async draw(id, ...gates) {
+    await this.change(id, { opens: inSeconds(1) });
+    await this.#everyGatewaySays(id, ({ drawn }) => drawn);
+    await Promise.all(gates.map((gate) => gate.wake()));
+  }
+
+  signIn(page, user, claims) {
+    return page.context().addCookies([{ name: "session", value: this.jwt(user, claims), url: this.url }]);
   }
 
   /** Opens the shop's page as `user`. `prepare` runs before it loads. */
@@ -331,7 +352,10 @@ export function widget(element) {
     press: (name) => element.getByRole("button", { name }).click(),
     shows: (text) => element.getByText(text).first().waitFor(),
     choose: (name) => part("option").filter({ hasText: name }).locator("input").click(),
-    orders: async () => (await part("order-row").allInnerTexts()).map((row) => row.replace("\n", ": ")),
+    orders: () => part("order-row").evaluateAll((rows) => rows.map((row) => ["item", "status"].map((name) => row.querySelector(`[part="order-${name}"]`).textContent).join(": "))),
+    async release(name) {
+      for (const label of ["Release", "Yes, release"]) await element.getByRole("button", { name: `${label} ${name}`, exact: true }).click();
+    },
     /** As when its tab is shown again. */
     wake: () => element.evaluate(() => document.dispatchEvent(new Event("visibilitychange"))),
     /** Buys, and clicks again only if a starved machine made the token request time out. */

@@ -3,25 +3,12 @@ import assert from "node:assert/strict";
 import fs from "node:fs";
 import path from "node:path";
 import { describe, it } from "node:test";
-import { assertAccessible, freePorts, inSeconds, launch, program, shopForSuite, until, widget } from "./harness.js";
-
-const WHOLE = { products: [""] };
-const sizes = (...stocks) => stocks.map((stock, at) => ({ id: `s${41 + at}`, name: `EU ${41 + at}`, stock, price: 15_900 }));
+import { WHOLE, assertAccessible, freePorts, inSeconds, launch, program, shopForSuite, sizes, until, widget } from "./harness.js";
 
 describe("a sale's widgets", { concurrency: 4 }, () => {
   const { gateway, visit } = shopForSuite();
 
-  async function settle(sale, buyer, step) {
-    const { order } = (await gateway.orders(sale)).find(({ user }) => user === buyer);
-    await gateway.admin("POST", `/orders/${order}/${step}`);
-  }
   const duplicate = async (page) => widget((await page.duplicate()).locator("drop-gate"));
-
-  /** Opens a sale now that its buyers have entered, however long that took. */
-  async function open(sale, ...gates) {
-    await gateway.change(sale, { opens: inSeconds(2) });
-    await Promise.all(gates.map((gate) => gate.wake()));
-  }
 
   it("show what is left of each size, and agree on the order and the limit", async () => {
     await gateway.addSale({ id: "sizes", per_user: 1, products: sizes(1, 2, 3) });
@@ -40,7 +27,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await s42.reaches("held");
     await s43.reaches("limit");
     assert.deepEqual(await whole.orders(), ["1 × EU 42: To be paid"]);
-    await settle("sizes", "chooser", "cancel");
+    await gateway.settle("sizes", "chooser", "cancel");
     await s43.reaches("open");
     assert.deepEqual(await whole.orders(), ["1 × EU 42: Cancelled"]);
     await page.finish();
@@ -93,7 +80,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     const { page, gate } = await visit("halted", "lucky");
     await gate.press("Enter the draw");
     await gate.reaches("entered");
-    await open("halted", gate);
+    await gateway.draw("halted", gate);
     await gate.reaches("turn");
     await gateway.admin("POST", "/sales/halted/pause");
     await until("the sale is paused", async () => (await (await fetch(`${gateway.url}/drop/sales/halted`)).json()).state === "paused");
@@ -109,7 +96,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     const { page, gate } = await visit("limit", "twice", { attributes: { cooldown: "0" } });
     await gate.reaches("open");
     await gateway.buy("twice", "limit");
-    await settle("limit", "twice", "pay");
+    await gateway.settle("limit", "twice", "pay");
     // The first press may meet the limit on requests.
     await until("the purchase is refused", async () => {
       await gate.part("button").evaluate((button) => button.click());
@@ -122,7 +109,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
   it("list every order, and tell of one that expired after another was paid", async () => {
     await gateway.addSale({ id: "three" }, { name: "Cap", stock: 5, per_user: 3 });
     await gateway.buy("regular", "three");
-    await settle("three", "regular", "pay");
+    await gateway.settle("three", "regular", "pay");
     await gateway.change("three", { pay_within: "2s" });
     const { page, gate } = await visit("three", "regular");
     await until("there is a second order", async () => {
@@ -182,7 +169,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await Promise.all(gates.map((gate) => gate.reaches("enter")));
     await phone.gate.press("Join the queue");
     await gates[1].reaches("entered");
-    await open("watch", ...gates);
+    await gateway.draw("watch", ...gates);
     for (const gate of gates) {
       await gate.reaches("turn");
       await gate.shows("Your turn ends in");
@@ -207,8 +194,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await gateway.addSale({ id: "missed", mode: "queue", opens: inSeconds(3600), closes: inSeconds(7200), turn: "1s", admit: "1/min" }, { stock: 5 });
     const { page, gate } = await visit("missed", "sleeper");
     await gate.reaches("enter");
-    await open("missed");
-    await until("the queue has opened", async () => (await (await fetch(`${gateway.url}/drop/sales/missed`)).json()).drawn);
+    await gateway.draw("missed");
     // The second entrant waits behind the first, so there is no second round.
     for (const user of ["sleeper", "behind"]) await gateway.post(user, "missed/entry");
     await gate.wake();
@@ -251,7 +237,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await gate.reaches("standby");
     // However late the list of orders comes, the winner is not told "sold out".
     await page.route(/\/orders$/, (route) => route.abort());
-    await settle("list", "unsure", "cancel");
+    await gateway.settle("list", "unsure", "cancel");
     await gate.reaches("confirming");
     await page.unroute(/\/orders$/);
     await gate.shows("One came back for you");
@@ -276,7 +262,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await other.press("Save my choices");
     await s46.press("Add to my choices");
     for (const gate of [whole, other]) await gate.shows("Entry no. 1 · 2 × EU 43 › EU 44 › EU 46");
-    await open("ranks", whole);
+    await gateway.draw("ranks", whole);
     await whole.shows("You won");
     assert.deepEqual(await whole.orders(), ["2 × EU 43: To be paid"]);
     await s46.reaches("limit");
@@ -288,7 +274,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     const entrants = await Promise.all(["a", "b", "c"].map((user) => visit("outcomes", `entrant-${user}`)));
     const gates = entrants.map(({ gate }) => gate);
     await Promise.all(gates.map((gate) => gate.press("Enter the draw").then(() => gate.reaches("entered"))));
-    await open("outcomes", ...gates);
+    await gateway.draw("outcomes", ...gates);
     const states = await Promise.all(gates.map((gate) => gate.reaches("turn", "standby")));
     assert.deepEqual([...states].sort(), ["standby", "standby", "turn"]);
     const places = await Promise.all(gates.map((gate, at) => (states[at] === "turn" ? "1" : gate.part("value").textContent())));
@@ -296,7 +282,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
 
     await first.reaches("lapsed");
     await second.win("Confirm my order");
-    await settle("outcomes", `entrant-${"abc"[gates.indexOf(second)]}`, "pay");
+    await gateway.settle("outcomes", `entrant-${"abc"[gates.indexOf(second)]}`, "pay");
     await second.reaches("paid");
     await third.reaches("lost");
     await gateway.change("outcomes", { closes: inSeconds(0) });
@@ -313,7 +299,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await gate.press("Enter the draw");
     await gate.press("Check this draw");
     await gate.shows(/has not been made yet.*[0-9a-f]{64}.*trust it not to steer/);
-    await open("audit", gate);
+    await gateway.draw("audit", gate);
     await gate.reaches("turn", "standby");
     assert.equal(page.sent("GET", /draw\.js$/).length, 0);
     await gate.press("Check this draw");
@@ -369,8 +355,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     t.after(() => nginx.stop());
     await until("nginx answers", () => fetch(cdn).catch(() => false));
     await gateway.addSale({ id: "long", mode: "queue", opens: inSeconds(3600), admit: "1/min" }, { stock: 50 });
-    await open("long");
-    await until("the queue has opened", async () => (await (await fetch(`${gateway.url}/drop/sales/long`)).json()).drawn);
+    await gateway.draw("long");
     for (let n = 0; n < 30; n += 1) await gateway.post(`early-${n}`, "long/entry");
 
     const { page, gate } = await visit("long", "waiter", { ...WHOLE, site: cdn, prepare: (page) => page.clock.install() });
