@@ -37,19 +37,20 @@ pub async fn guard(
     };
     caller.require_one_of(spec.scopes)?;
     let body = input::check(&spec, &head.uri, body).await?;
-    let needs_ledger = match spec.needs_ledger {
+    let needs_ledger = || match spec.needs_ledger {
         NeedsLedger::Never => false,
         NeedsLedger::WithParameters => head.uri.query().is_some_and(|query| !query.is_empty()),
+        NeedsLedger::If(is_needed) => is_needed(&admin.gateway.rules.load(), &body),
         NeedsLedger::Always => true,
     };
-    if needs_ledger && admin.gateway.service.store.ledger().is_none() {
+    if admin.gateway.service.store.ledger().is_none() && needs_ledger() {
         return Ok(relay::forward(&admin.gateway.service.channel, caller, arrived_at, &head, &body).await?);
     }
 
     let (who, query) = (caller.name.clone(), head.uri.query().unwrap_or_default().to_owned());
     head.extensions.insert(caller);
     let running = next.run(Request::from_parts(head, body.clone().into()));
-    if spec.method == Method::GET || query.split('&').any(|pair| pair == "dry_run=true") {
+    if !spec.is_recorded || query.split('&').any(|pair| pair == "dry_run=true") {
         return Ok(running.await);
     }
     // The record of an erasure must not keep the id.

@@ -1,13 +1,15 @@
 //! Every call of the operator API, with the scopes that may make it. A new call gets a row here and an entry in
-//! `conf/openapi.json`; a test holds the two together. Every call but a GET is recorded in the history.
+//! `conf/openapi.json`; a test holds the two together. Every call but a GET is recorded in the history,
+//! unless its row says otherwise.
 
 use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{self, MethodRouter};
 
 use super::Admin;
-use super::calls::{bans, export, orders, process, rules, sales, status, users};
+use super::calls::{bans, checkouts, export, orders, process, rules, sales, status, users};
 use crate::config::file::Scope::{self, Checkout, Operate, Read, Support};
+use crate::gate::Rules;
 
 pub fn table() -> Vec<Route> {
     vec![
@@ -19,6 +21,14 @@ pub fn table() -> Vec<Route> {
         post("/orders/{id}/extend", &[Checkout, Support], orders::extend).parameters(&["by", "reference"]).on_ledger(),
         post("/orders/{id}/cancel", &[Checkout, Support], orders::cancel).on_ledger(),
         post("/orders/{id}/refund", &[Support], orders::refund).parameters(&["quantity", "reference"]).on_ledger(),
+        // The ledger keeps each checkout itself. The history would keep its `key` as it was sent.
+        post("/checkouts", &[Checkout], checkouts::check_out)
+            .fields(&["reference", "user", "buyer", "key", "lines", "dry_run"])
+            .on_ledger_if(checkouts::has_sale_lines)
+            .unrecorded(),
+        post("/checkouts/{reference}/refund", &[Checkout], checkouts::refund)
+            .fields(&["reference", "lines"])
+            .on_ledger(),
         // A sale can be paused through Redis alone, but a product only in the ledger.
         post("/sales/{sale}/pause", &[Operate], sales::set_paused::<true>).parameters(&["product"]).on_ledger_if_any(),
         post("/sales/{sale}/resume", &[Operate], sales::set_paused::<false>)
@@ -57,12 +67,15 @@ pub struct Spec {
     pub parameters: &'static [&'static str],
     pub fields: &'static [&'static str],
     pub needs_ledger: NeedsLedger,
+    pub is_recorded: bool,
 }
 
 #[derive(Clone, Copy)]
 pub enum NeedsLedger {
     Never,
     WithParameters,
+    /// Decided by the call's body.
+    If(fn(&Rules, &[u8]) -> bool),
     Always,
 }
 
@@ -81,8 +94,17 @@ fn delete<T: 'static>(path: &'static str, scopes: &'static [Scope], handler: imp
 
 impl Route {
     fn new(method: Method, path: &'static str, scopes: &'static [Scope], handler: MethodRouter<Admin>) -> Route {
+        let is_recorded = method != Method::GET;
         Route {
-            spec: Spec { method, path, scopes, parameters: &[], fields: &[], needs_ledger: NeedsLedger::Never },
+            spec: Spec {
+                method,
+                path,
+                scopes,
+                parameters: &[],
+                fields: &[],
+                is_recorded,
+                needs_ledger: NeedsLedger::Never,
+            },
             handler,
         }
     }
@@ -101,6 +123,17 @@ impl Route {
     /// The same, if the call has any parameter.
     fn on_ledger_if_any(mut self) -> Route {
         self.spec.needs_ledger = NeedsLedger::WithParameters;
+        self
+    }
+
+    /// The same, if `is_needed` says so of the call's body.
+    fn on_ledger_if(mut self, is_needed: fn(&Rules, &[u8]) -> bool) -> Route {
+        self.spec.needs_ledger = NeedsLedger::If(is_needed);
+        self
+    }
+
+    fn unrecorded(mut self) -> Route {
+        self.spec.is_recorded = false;
         self
     }
 

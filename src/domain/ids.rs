@@ -134,6 +134,13 @@ impl OrderId {
         OrderId(hex_digits(u128::from(now.unsigned_abs()) << 80 | bits))
     }
 
+    /// The id of the one order that may replace this one. It has the same time.
+    pub fn replacement(&self) -> OrderId {
+        let mut id = *self;
+        let _ = hex::encode_to_slice(&Sha256::digest(self.0)[..10], &mut id.0[12..]);
+        id
+    }
+
     pub fn parse(text: impl AsRef<[u8]>) -> Option<OrderId> {
         let digits: [u8; 32] = text.as_ref().try_into().ok()?;
         // No branches, as those on random digits cannot be predicted.

@@ -16,4 +16,4 @@ pub mod time;
 pub mod view;
 
 pub use self::load::{arrivals, concurrency, memory};
-pub use self::selling::{adjustment, bans, book, order, outage, stock};
+pub use self::selling::{adjustment, bans, book, checkout, order, outage, stock};

@@ -1,6 +1,7 @@
 //! The SQL ledger, which alone decides who holds an order.
 
 pub mod backup;
+pub mod checkouts;
 mod db;
 pub mod entries;
 pub mod history;

@@ -1,6 +1,7 @@
 //! The handlers of the operator API. `routes.rs` says which path leads to each, and who may call it.
 
 pub mod bans;
+pub mod checkouts;
 pub mod entries;
 pub mod export;
 pub mod orders;

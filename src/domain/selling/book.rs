@@ -1,6 +1,7 @@
 //! Some buyers' orders in one sale, and the limits that follow from them.
 
 use foldhash::HashMap;
+use sha2::{Digest, Sha256};
 
 use crate::domain::ids::{OrderId, UserId};
 use crate::domain::order::{Brief, MOST_ORDERS_PER_BUYER, Offer, Order, Outcome, Purchase, Status};
@@ -26,6 +27,11 @@ pub fn guest_address(claims: &str) -> Option<&str> {
     claims.strip_prefix(ADDRESS_MARK)
 }
 
+/// What is stored in place of a value that names a person. It differs from sale to sale.
+pub fn digest(sale: &str, kind: &str, value: &str) -> String {
+    hex::encode(&Sha256::digest(format!("{sale}\n{kind}\n{value}"))[..16])
+}
+
 pub fn digests(claims: &str) -> impl Iterator<Item = &str> {
     claims.split(',').filter(|digest| !digest.is_empty() && guest_address(digest).is_none())
 }
@@ -38,6 +44,15 @@ impl Book {
         }
         self.by_user.entry(order.user.clone()).or_default().push(self.orders.len());
         self.orders.push(order);
+    }
+
+    /// Puts an order in the place of its earlier self, if it has one.
+    pub fn put(&mut self, order: Order) {
+        let mut own = self.by_user.get(&order.user).into_iter().flatten().copied();
+        match own.find(|at| self.orders[*at].order == order.order) {
+            Some(at) => self.orders[at] = order,
+            None => self.add(order, ""),
+        }
     }
 
     pub fn of(&self, user: &UserId) -> impl Iterator<Item = &Order> + use<'_> {

@@ -3,6 +3,7 @@
 pub mod adjustment;
 pub mod bans;
 pub mod book;
+pub mod checkout;
 pub mod order;
 pub mod outage;
 pub mod stock;

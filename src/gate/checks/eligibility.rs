@@ -1,9 +1,8 @@
 //! Step 5, continued: what a sale demands of the caller's claims.
 
-use sha2::{Digest, Sha256};
-
 use super::login::Caller;
 use crate::config::Sale;
+use crate::domain::book;
 use crate::domain::codes::{Check, Code};
 use crate::domain::time::{Millis, Now};
 use crate::gate::auth::claims::Claim;
@@ -36,10 +35,7 @@ pub fn check(sale: &Sale, caller: &Caller<'_>, now: Now) -> Result<(), Refusal> 
 /// The digests of the caller's `one_per` claims, so that no phone number is stored.
 pub fn digests(sale: &Sale, caller: &Caller<'_>) -> Result<String, Refusal> {
     let digest = |name: &String| {
-        caller.login.with_claims(|json| {
-            let named = format!("{}\n{name}\n{}", sale.id, Claim::find(json, name).text()?.trim());
-            Some(hex::encode(&Sha256::digest(named)[..16]))
-        })
+        caller.login.with_claims(|json| Some(book::digest(&sale.id, name, Claim::find(json, name).text()?.trim())))
     };
     sale.one_per.iter().map(digest).collect::<Option<Vec<_>>>().map(|digests| digests.join(",")).ok_or(NOT_ELIGIBLE)
 }

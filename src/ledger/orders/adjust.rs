@@ -50,7 +50,7 @@ pub(crate) async fn of_orders(db: &mut Db, orders: Vec<&str>) -> Result<HashMap<
 }
 
 impl Writer<'_> {
-    async fn adjust(&mut self, Ask { order: id, request, asked_at }: &Ask) -> Result<Option<Adjusted>> {
+    pub(crate) async fn adjust(&mut self, Ask { order: id, request, asked_at }: &Ask) -> Result<Option<Adjusted>> {
         let found = self.db.fetch(&Order::select("id = ?"), &[Text(id.as_str())]).await?;
         let Some(mut order) = Order::from_rows(found)?.pop() else { return Ok(None) };
         if order.is_overdue(self.hold_time(*asked_at)) {

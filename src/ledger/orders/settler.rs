@@ -1,4 +1,4 @@
-//! Batches payments, cancellations, extensions and refunds, and remembers when each arrived.
+//! Batches payments, checkouts, cancellations, extensions and refunds, and remembers when each arrived.
 //!
 //! A payment that came in time must not lose its order while it waits behind the crowd for the write lock.
 
@@ -10,10 +10,13 @@ use parking_lot::Mutex;
 use crate::batch::Batcher;
 use crate::clock;
 use crate::domain::adjustment::Request;
+use crate::domain::checkout::Basket;
 use crate::domain::ids::{OrderId, Reference};
 use crate::domain::order::{Order, Status};
 use crate::domain::store_error::StoreResult;
 use crate::domain::time::Millis;
+use crate::ledger::checkouts::CheckoutResult;
+use crate::ledger::checkouts::refund::{Refund, RefundResult};
 use crate::ledger::orders::adjust::{Adjusted, Ask};
 use crate::ledger::orders::settle::Step;
 use crate::ledger::writer::Ledger;
@@ -50,6 +53,8 @@ pub struct Settler {
     ledger: Arc<Ledger>,
     batcher: Batcher<Step, Option<Order>>,
     adjuster: Batcher<Ask, Option<Adjusted>>,
+    checkouts: Batcher<Basket, CheckoutResult>,
+    refunds: Batcher<Refund, RefundResult>,
 }
 
 impl Settler {
@@ -57,7 +62,10 @@ impl Settler {
         let batcher = Batcher::on(ledger.clone(), 2048, |ledger, steps| async move { ledger.settle(&steps).await });
         // Each of these takes several statements, so a batch is smaller.
         let adjuster = Batcher::on(ledger.clone(), 64, |ledger, asks| async move { ledger.adjust(&asks).await });
-        Settler { ledger, batcher, adjuster }
+        let refunds =
+            Batcher::on(ledger.clone(), 64, |ledger, asks| async move { ledger.refund_checkouts(&asks).await });
+        let checkouts = Batcher::on(ledger.clone(), 1024, |ledger, asks| async move { ledger.check_out(&asks).await });
+        Settler { ledger, batcher, adjuster, checkouts, refunds }
     }
 
     /// The order's status afterwards, or `None` if it is not in the ledger.
@@ -75,6 +83,15 @@ impl Settler {
     ) -> StoreResult<Option<Order>> {
         let _arrival = self.ledger.arrivals.add(asked_at);
         self.batcher.ask(Step { order, wanted, reference, asked_at }).await
+    }
+
+    pub async fn check_out(&self, basket: Basket, asked_at: Millis) -> StoreResult<CheckoutResult> {
+        let _arrival = self.ledger.arrivals.add(asked_at);
+        self.checkouts.ask(basket).await
+    }
+
+    pub async fn refund_checkout(&self, refund: Refund) -> StoreResult<RefundResult> {
+        self.refunds.ask(refund).await
     }
 
     pub async fn adjust(&self, order: OrderId, request: Request, asked_at: Millis) -> StoreResult<Option<Adjusted>> {

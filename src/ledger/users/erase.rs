@@ -11,6 +11,7 @@ use super::ACTION_ON_USER;
 use crate::domain::book::{Book, digests};
 use crate::domain::ids::{self, OrderId, SaleId, UserId};
 use crate::domain::order::Order;
+use crate::ledger::checkouts::payers;
 use crate::ledger::db::{Db, Int, Row, Text};
 use crate::ledger::log::{self, LogEntry};
 use crate::ledger::orders::guest_holds;
@@ -67,6 +68,7 @@ impl Ledger {
         if let Some(order) = Order::from_rows(held)?.pop() {
             return writer.commit().await.map(|()| Err(order.order));
         }
+        payers::erase(&mut writer.db, user).await?;
         let orders = rows_by_sale(&mut writer.db, ORDERS_BY_SALE, user).await?;
         let entries = rows_by_sale(&mut writer.db, "SELECT sale, number FROM entries WHERE user_id = ?", user).await?;
         for id in orders.keys().chain(entries.keys().filter(|id| !orders.contains_key(*id))) {
@@ -125,6 +127,7 @@ impl Writer<'_> {
     /// Drops what only the limits of a running sale needed.
     pub(crate) async fn drop_digests_of_erased(&mut self, sale: &SaleRow) -> Result<()> {
         guest_holds::clear(&mut self.db, &sale.id).await?;
+        payers::drop_erased(&mut self.db, &sale.id).await?;
         if sale.state.erasures.epoch > 0 {
             let sql = "DELETE FROM claims WHERE sale = ? AND user_id IN (SELECT alias FROM erased WHERE sale = ?)";
             self.db.execute(sql, &[Text(&sale.id), Text(&sale.id)]).await?;

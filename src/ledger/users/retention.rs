@@ -7,6 +7,7 @@ use super::ACTION_ON_USER;
 use crate::domain::book::digests;
 use crate::domain::ids::{self, SaleId, UserId};
 use crate::domain::time::Millis;
+use crate::ledger::checkouts::payers;
 use crate::ledger::db::{Db, Int, Row, Text};
 use crate::ledger::log::LogEntry;
 use crate::ledger::sales::SaleRow;
@@ -66,8 +67,11 @@ impl Ledger {
 }
 
 impl Writer<'_> {
-    /// The log first, which leads to every order and claim, and then the entries.
+    /// The payers first, then the log, which leads to every order and claim, and then the entries.
     async fn erase_batch(&mut self, mut sale: SaleRow) -> Result<bool> {
+        if payers::drop_some(&mut self.db, &sale.id, BATCH).await? {
+            return Ok(true);
+        }
         let (id, state) = (&sale.id, &mut sale.state);
         let done = &mut state.erasures;
         let key = done.key.take().unwrap_or_else(|| hex::encode(ids::random::<32>()));

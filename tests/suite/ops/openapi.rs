@@ -121,6 +121,12 @@ async fn play_operator(node: &Node, recorder: &mut Recorder, [first, second]: [S
         recorder.expect(404, get(&format!("/sales/absent/{tail}"))).await;
     }
     recorder.expect(400, get("/sales/launch/orders?format=xml")).await;
+    node.buyer("di").sale("open").hold().await;
+    for (status, user) in [(409, "nobody"), (200, "di")] {
+        let basket = json!({"reference": "r", "user": user, "lines": [{"sku": PRODUCT, "quantity": 1}]});
+        recorder.expect(status, post("/checkouts").json(&basket)).await;
+    }
+    recorder.expect(200, post("/checkouts/r/refund")).await;
     for step in ["ban", "unban"] {
         recorder.expect(200, post(&format!("/users/bot/{step}"))).await;
     }
