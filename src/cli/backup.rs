@@ -5,12 +5,12 @@ use std::path::{Path, absolute};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::say;
-use crate::config::Config;
 use crate::config::database::Database;
+use crate::config::{Config, Secrets};
 use crate::ledger::backup;
 
 pub async fn back_up(config: &Path, to: &Path) -> Result<()> {
-    let Database::Sqlite(ledger) = Config::load(config)?.database else {
+    let Database::Sqlite(ledger) = Config::load_with(config, Secrets::OfWorker)?.0.database else {
         bail!("the ledger is on a server; back it up with `pg_dump` or `mysqldump --single-transaction`");
     };
     backup::back_up(&ledger, &absolute(to)?).await?;
@@ -18,7 +18,7 @@ pub async fn back_up(config: &Path, to: &Path) -> Result<()> {
 }
 
 pub async fn restore(config: &Path, from: Option<&Path>) -> Result<()> {
-    let database = Config::load(config)?.database;
+    let database = Config::load_with(config, Secrets::OfWorker)?.0.database;
     let Database::Sqlite(ledger) = &database else {
         ensure!(
             from.is_none(),

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 
 use super::{ConfigFile, say};
 use crate::clock;
-use crate::config::Config;
+use crate::config::{Config, Secrets};
 use crate::domain::view::View;
 use crate::gate::auth::failure::explain;
 use crate::gate::auth::jwt::Jwt;
@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let config = Arc::new(Config::load(&args.file.config)?);
+    let config = Arc::new(Config::load_with(&args.file.config, Secrets::OfGateway)?.0);
     let text = if args.login == "-" { std::io::read_to_string(std::io::stdin())? } else { args.login };
     let (name, value) = as_header(&config, text.trim().trim_matches('"'));
     let (gate, rules) =

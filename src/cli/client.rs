@@ -34,6 +34,7 @@ impl Operator {
         // The certificate need not name the listener's address, so the one in the file is pinned.
         let http = match access.certificate.clone() {
             Some(certificate) => http.tls_backend_preconfigured(tls::pinned(certificate)?),
+            None if access.url.as_ref().is_some_and(|url| url.scheme() == "https") => http,
             None => http.tls_certs_only([]),
         };
         Ok(Operator { http: http.build()?, access })
@@ -41,15 +42,25 @@ impl Operator {
 
     /// The same calls, to another process of the deployment.
     pub fn at(mut self, address: Option<SocketAddr>) -> Operator {
-        self.access.address = address.unwrap_or(self.access.address);
+        if let Some(address) = address {
+            (self.access.address, self.access.url) = (address, None);
+        }
         self
+    }
+
+    /// It ends with no slash, and holds no password.
+    fn base_url(&self) -> String {
+        let scheme = if self.access.certificate.is_some() { "https" } else { "http" };
+        match &self.access.url {
+            Some(url) => url.origin().ascii_serialization() + url.path().trim_end_matches('/'),
+            None => format!("{scheme}://{}", reachable(self.access.address)),
+        }
     }
 
     /// Each part of `path` is one segment, whatever it holds.
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
         let segments = path.iter().map(|part| percent_encoding::utf8_percent_encode(part, SEGMENT).to_string());
-        let scheme = if self.access.certificate.is_some() { "https" } else { "http" };
-        let url = format!("{scheme}://{}/{}", reachable(self.access.address), segments.collect::<Vec<_>>().join("/"));
+        let url = format!("{}/{}", self.base_url(), segments.collect::<Vec<_>>().join("/"));
         self.http.request(method, url).bearer_auth(self.access.token.reveal())
     }
 
@@ -61,7 +72,7 @@ impl Operator {
             format!(
                 "cannot reach the operator API at {}; is Dropgate running, and on this `admin.listen`? \
                  After a change to `admin.tls`, send it SIGHUP",
-                self.access.address
+                self.base_url()
             )
         })
     }

@@ -18,6 +18,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::config::Secrets;
 use crate::runtime::{self, Role};
 
 /// A flash-sale gateway: refuses hopeless requests at the edge and turns the rest into orders.
@@ -52,7 +53,16 @@ enum Command {
         role: Role,
     },
     /// Validate the configuration and change nothing
-    Check(ConfigFile),
+    Check {
+        #[command(flatten)]
+        file: ConfigFile,
+        /// Read only the secrets of this role
+        #[arg(long, value_enum, default_value = "all")]
+        role: Role,
+        /// Read no secret and no private key, as in CI. The file may also hold only the fleet's rules
+        #[arg(long, conflicts_with = "role")]
+        no_secrets: bool,
+    },
     /// Say whether a token or a cookie would be accepted, and as whom
     CheckLogin(check_login::Args),
     /// Print a login token for trying things (shared-secret auth only)
@@ -106,7 +116,9 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Demo(args) => demo::run(args),
         Command::Init { dir } => setup::init(&dir),
         Command::Run { file, role } => runtime::run(&file.config, role, runtime::Upgrades::Allowed, || ()),
-        Command::Check(file) => setup::check(&file.config),
+        Command::Check { file, role, no_secrets } => {
+            setup::check(&file.config, if no_secrets { Secrets::None } else { role.secrets() })
+        }
         Command::CheckLogin(args) => block_on(check_login::run(args)),
         Command::Jwt(args) => setup::jwt(args),
         Command::Backup { file, to } => block_on(backup::back_up(&file.config, &to)),

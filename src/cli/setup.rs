@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::{ConfigFile, say};
 use crate::clock;
 use crate::config::values::Span;
-use crate::config::{Config, Sale, money};
+use crate::config::{Config, Sale, Secrets, money};
 use crate::domain::ids::{self, UserId};
 use crate::domain::time::Stamp;
 
@@ -36,9 +36,16 @@ pub fn init(dir: &Path) -> Result<()> {
     say(format_args!("Wrote {0} and its secrets. Start it with: dropgate run -c {0}", config.display()))
 }
 
-pub fn check(path: &Path) -> Result<()> {
-    let config = Config::load(path)?;
-    say(format_args!("{} is valid (rules {}).", path.display(), config.hash))?;
+pub fn check(path: &Path, secrets: Secrets) -> Result<()> {
+    let is_only_rules = secrets == Secrets::None && Config::is_rules_file(path);
+    let (config, rules) = if is_only_rules { Config::load_rules(path) } else { Config::load_with(path, secrets) }?;
+    match secrets {
+        Secrets::None => say(format_args!("{} is valid; its secrets were not read.", path.display()))?,
+        _ => say(format_args!("{} is valid (rules {}).", path.display(), config.hash))?,
+    }
+    if rules.follows_fleet {
+        say("  It has no `sales`, so its process follows the fleet's rules.")?;
+    }
     for sale in config.sales.iter().filter(|sale| !sale.id.is_practice()) {
         let time = |at, unset: &str| Stamp(at).text().map_or(unset.into(), |_| Stamp(at).to_string());
         let (products, units) = (sale.catalogue.products().len(), sale.catalogue.total_stock);
@@ -99,7 +106,7 @@ fn claim(text: &str) -> Result<(String, Value), &'static str> {
 }
 
 pub fn jwt(args: JwtArgs) -> Result<()> {
-    let auth = Config::load(&args.file.config)?.auth;
+    let auth = Config::load_with(&args.file.config, Secrets::OfGateway)?.0.auth;
     let secret =
         auth.secrets.first().context("`jwt` needs `auth.secret`; with public keys, only the shop can sign logins")?;
     let user = UserId::new(&args.user).context("a user id is 1 to 255 bytes of plain text")?;

@@ -10,8 +10,8 @@ use super::source::Setting;
 use super::{Config, Sale};
 use crate::domain::catalogue::Product;
 
-/// Local settings that are expected to differ between the machines of one fleet.
-const PER_MACHINE: [&str; 8] = ["listen", "admin", "threads", "data_dir", "ledger", "redis", "log", "origin"];
+/// Local settings that are expected to differ between the machines of one fleet, or that gateways do not read.
+const PER_MACHINE: [&str; 9] = ["events", "listen", "admin", "threads", "data_dir", "ledger", "redis", "log", "origin"];
 const MOST_PRODUCT_LINES: usize = 20;
 const LONGEST_VALUE: usize = 120;
 

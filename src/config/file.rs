@@ -58,6 +58,7 @@ section!(
         site: Site = Site::default(),
         cache: Cache = Cache::default(),
         auth: Auth = Auth::default(),
+        captchas: Vec<CaptchaSecret> = Vec::new(),
         cors: Cors = Cors::default(),
         test_accounts: List<Text> = List::default(),
         trusted_proxies: List<String> = List::default(),
@@ -159,6 +160,7 @@ section!(Auth {
     leeway: Span = Span::seconds(5),
 });
 section!(Session { url: String, #[serde(default)] cookie: List<String>, host: Option<String>, ttl: Option<Span> });
+section!(CaptchaSecret { site_key: String, verify_url: String, secret: SecretRef });
 section!(Cors { origins: List<String> = List::default() });
 section!(Deny {
     ips: List<String> = List::default(),
@@ -186,6 +188,7 @@ section!(
         origin_connect: Span = Span::seconds(2),
         origin: Span = Span::seconds(30),
         drain: Span = Span::seconds(5),
+        shutdown_delay: Span = Span::seconds(0),
     }
 );
 section!(

@@ -3,6 +3,8 @@
 mod changes;
 pub mod file;
 mod formats;
+mod roles;
+mod rules_file;
 mod safeguards;
 mod sections;
 pub mod shared;
@@ -18,6 +20,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 pub use self::admin::Admin;
 use self::formats::{catalogue, pem, table, yaml};
 pub use self::formats::{keys, lists, money, template, values};
+pub use self::roles::Secrets;
+pub use self::rules_file::FileRules;
 pub use self::sale::Sale;
 use self::sections::memory;
 pub use self::sections::{admin, auth, cache, database, folder, https, origin, policy, routes, sale, services, site};
@@ -38,6 +42,8 @@ pub struct Config {
     pub data_dir: PathBuf,
     pub database: database::Database,
     pub redis: Option<services::Redis>,
+    /// With SQLite and no Redis there is no fleet: one process serves, and its file decides.
+    pub is_sole: bool,
     /// The one that signs, then those still accepted.
     pub secrets: Vec<Secret>,
     pub token_ttl: Span,
@@ -71,6 +77,13 @@ pub struct Config {
 struct Local {
     part: LocalPart,
     files: BTreeMap<PathBuf, Vec<u8>>,
+    secrets: Secrets,
+}
+
+impl Local {
+    fn new(part: LocalPart, files: BTreeMap<PathBuf, Vec<u8>>, secrets: Secrets) -> Arc<Local> {
+        Arc::new(Local { part, files, secrets })
+    }
 }
 
 pub struct Listen {
@@ -87,33 +100,29 @@ pub struct Listen {
 impl Config {
     /// Shown with `{:#}`, an error names the file, the key and the cause.
     pub fn load(path: &Path) -> Result<Config> {
-        Config::read(path).map(|(config, _)| config)
+        Config::load_with(path, Secrets::All).map(|(config, _)| config)
     }
 
-    /// Also returns the shared rules, as the body of a revision.
-    pub fn load_with_body(path: &Path) -> Result<(Config, String)> {
-        let (config, shared) = Config::read(path)?;
-        Ok((config, shared.to_body().with_context(|| path.display().to_string())?))
+    pub fn load_with(path: &Path, secrets: Secrets) -> Result<(Config, FileRules)> {
+        let read = || {
+            let mut yaml = yaml::read(path)?.complete()?;
+            shared::complete_captchas(&mut yaml);
+            let (mut source, (part, mut shared)) = (Source::new(path, &yaml, secrets)?, shared::split(yaml.clone()));
+            let config = Config::build(path, yaml, &mut source, |files| Local::new(part, files, secrets))?;
+            shared.files = std::mem::take(&mut source.contents.shared);
+            let rules = FileRules::new(&config, &shared, &source)?;
+            anyhow::Ok((config, rules))
+        };
+        read().with_context(|| path.display().to_string())
     }
 
     /// These local settings with a revision's rules. The file is not read again, as it may be in the middle of an edit.
     pub fn with_rules(&self, body: &str) -> Result<Config> {
         let shared = SharedPart::parse(body)?;
         let yaml = self.local.part.join(&shared)?;
-        let mut source = Source::new(&self.path, &yaml)?;
+        let mut source = Source::new(&self.path, &yaml, self.local.secrets)?;
         source.contents = Contents { local: self.local.files.clone(), shared: shared.files, is_from_revision: true };
         Config::build(&self.path, yaml, &mut source, |_| self.local.clone())
-    }
-
-    fn read(path: &Path) -> Result<(Config, SharedPart)> {
-        let read = || {
-            let yaml = yaml::read(path)?.complete()?;
-            let (mut source, (part, mut shared)) = (Source::new(path, &yaml)?, shared::split(yaml.clone()));
-            let config = Config::build(path, yaml, &mut source, |files| Arc::new(Local { part, files }))?;
-            shared.files = source.contents.shared;
-            anyhow::Ok((config, shared))
-        };
-        read().with_context(|| path.display().to_string())
     }
 
     /// Without their practice twins.
@@ -150,13 +159,19 @@ impl Config {
         let mut secrets = vec![source.secret("secret", file.secret.as_ref().context("secret: required")?, 32)?];
         secrets.extend(source.secrets("previous_secrets", &file.previous_secrets.0, 32)?);
         let database = database::Database::build(file.ledger.as_ref(), &file.data_dir, source)?;
+        let is_sole = file.redis.is_none() && matches!(database, database::Database::Sqlite(_));
+        for captcha in &file.captchas {
+            http_url(&captcha.verify_url).context("captchas.verify_url")?;
+            source.secret("captchas", &captcha.secret, 1)?;
+            source.hide("captchas", format!("{} {}", captcha.site_key, captcha.verify_url).as_bytes());
+        }
         let https = file.listen.https.as_ref();
         let listen = Listen {
             http: file.listen.http.or(https.is_none().then(|| ([127, 0, 0, 1], 8080).into())),
             https: https.map(|https| https.address),
             https_public_port: https.and_then(|https| https.public_port).map(u16::from),
             certificates: https.map(|https| https::certificates(https, source)).transpose()?.unwrap_or_default(),
-            acme: https::Acme::build(&file, &database, source)?,
+            acme: https::Acme::build(&file, is_sole, source)?,
             redirect: file.listen.redirect,
             proxy_protocol: file.listen.proxy_protocol,
         };
@@ -172,6 +187,7 @@ impl Config {
             threads: file.threads.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
             data_dir: source.path(&file.data_dir),
             database,
+            is_sole,
             secrets,
             token_ttl: file.token_ttl,
             retention: file.retention,
@@ -249,6 +265,11 @@ fn build_sales(
     let practised = |sale: &&Sale| has_testers || sale.catalogue.products().len() <= MOST_PRODUCTS_WITH_FREE_PRACTICE;
     let twins: Vec<Sale> = sales.iter().filter(practised).map(Sale::practice).collect();
     Ok(sales.into_iter().chain(twins).map(Arc::new).collect())
+}
+
+/// Whether the setting `key` is one of `sections`, or lies within one.
+fn is_under(sections: &[&str], key: &str) -> bool {
+    sections.iter().filter_map(|section| key.strip_prefix(section)).any(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 /// The error does not quote the URL, which may hold a password.

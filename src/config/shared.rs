@@ -31,10 +31,8 @@ const MOST_BYTES: usize = 256 << 20;
 
 /// `key` is a setting's full name, such as `sales.launch.opens`.
 pub fn is_shared(key: &str) -> bool {
-    let is_under =
-        |section: &&str| key.strip_prefix(section).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
     let is_captchas = |name: &&str| key.strip_suffix(name).is_some_and(|rest| rest.ends_with(".challenge."));
-    SHARED.iter().any(is_under) && !LOCAL_IN_CAPTCHA.iter().any(is_captchas)
+    super::is_under(&SHARED, key) && !LOCAL_IN_CAPTCHA.iter().any(is_captchas)
 }
 
 /// A revision's body.
@@ -49,12 +47,12 @@ pub(super) struct SharedPart {
 
 pub(super) struct LocalPart {
     settings: Value,
-    /// Each captcha as written, with its sale's id.
+    /// Each captcha as written, with its sale's id. Those under `captchas` have none.
     captchas: Vec<(Value, Mapping)>,
 }
 
 pub(super) fn split(mut settings: Value) -> (LocalPart, SharedPart) {
-    let mut captchas = Vec::new();
+    let mut captchas: Vec<_> = listed_captchas(&settings).into_iter().map(|listed| (Value::Null, listed)).collect();
     for (sale, captcha) in captchas_in(&mut settings) {
         captchas.push((sale, captcha.clone()));
         LOCAL_IN_CAPTCHA.iter().for_each(|name| _ = captcha.remove(name));
@@ -67,7 +65,26 @@ pub(super) fn split(mut settings: Value) -> (LocalPart, SharedPart) {
     (LocalPart { settings, captchas }, SharedPart { format: FORMAT, settings: shared, files: BTreeMap::new() })
 }
 
+/// A sale's captcha may leave its local settings to the entry of `captchas` that has its `site_key`.
+pub(super) fn complete_captchas(settings: &mut Value) {
+    let listed = listed_captchas(settings);
+    for (_, captcha) in captchas_in(settings) {
+        let Some(own) = listed.iter().find(|own| own.get("site_key") == captcha.get("site_key")) else { continue };
+        for (name, value) in LOCAL_IN_CAPTCHA.into_iter().filter_map(|name| Some((name, own.get(name)?))) {
+            captcha.entry(name.into()).or_insert(value.clone());
+        }
+    }
+}
+
+fn listed_captchas(settings: &Value) -> Vec<Mapping> {
+    settings["captchas"].as_sequence().into_iter().flatten().filter_map(Value::as_mapping).cloned().collect()
+}
+
 impl SharedPart {
+    pub fn has_sales(&self) -> bool {
+        self.settings.contains_key("sales")
+    }
+
     pub fn parse(body: &str) -> Result<SharedPart> {
         let part: SharedPart = serde_json::from_str(body).context("the revision cannot be read")?;
         ensure!(part.format == FORMAT, "the revision is from a later release; upgrade Dropgate");
@@ -82,6 +99,11 @@ impl SharedPart {
 }
 
 impl LocalPart {
+    pub fn is_empty(&self) -> bool {
+        let is_empty = |section: &Value| section.as_mapping().is_some_and(Mapping::is_empty);
+        self.settings.as_mapping().is_some_and(|sections| sections.values().all(is_empty))
+    }
+
     /// The settings as if one file held both parts.
     pub fn join(&self, shared: &SharedPart) -> Result<Value> {
         let mut settings = self.settings.clone();

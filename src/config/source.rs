@@ -9,6 +9,7 @@ use encoding_rs::Encoding;
 use serde_yaml::Value;
 use sha2::{Digest, Sha256};
 
+use super::roles::{Secrets, stand_in};
 use super::shared::is_shared;
 use super::values::{Secret, SecretRef};
 
@@ -23,6 +24,7 @@ pub type Settings = BTreeMap<String, Setting>;
 
 pub struct Source {
     folder: PathBuf,
+    pub readable: Secrets,
     pub settings: Settings,
     pub unused: Vec<String>,
     /// Every file that was read, and the key that named it.
@@ -42,10 +44,11 @@ pub struct Contents {
 }
 
 impl Source {
-    pub fn new(file: &Path, yaml: &Value) -> Result<Source> {
+    pub fn new(file: &Path, yaml: &Value, readable: Secrets) -> Result<Source> {
         let folder = std::path::absolute(file)?.parent().map(Path::to_path_buf).unwrap_or_default();
         let mut source = Source {
             folder,
+            readable,
             settings: Settings::new(),
             unused: Vec::new(),
             files: Vec::new(),
@@ -145,6 +148,10 @@ impl Source {
                 bail!("{key}: variables are not expanded in this file; write `{{env: NAME}}` to read one")
             }
             SecretRef::Inline(text) => text.clone(),
+            _ if !self.readable.include(key) => {
+                self.hide(key, b"");
+                return Ok(stand_in(key));
+            }
             SecretRef::File(path) => self.local_text(key, path).context(key.to_owned())?,
             SecretRef::Env(name) => {
                 std::env::var(name).map_err(|_| anyhow!("{key}: the environment variable {name} is not set"))?

@@ -45,7 +45,7 @@ impl Control {
                 Command::Reload { options, done } => {
                     systemd::notify_reloading();
                     let result = rulebook.reload(gateway, &options).await;
-                    stop.allow_for(gateway.rules.load().config.timeouts.drain.0);
+                    stop.allow_for(&gateway.rules.load().config.timeouts);
                     systemd::notify(&[NotifyState::Ready]);
                     self.finish(result, done, "SIGHUP", "POST /reload");
                 }

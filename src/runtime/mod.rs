@@ -27,7 +27,7 @@ use self::stop::Stop;
 use self::systemd::Watchdog;
 use self::upgrade::{Predecessor, Successor};
 use crate::admin::{self, Api, Fleet};
-use crate::config::Config;
+use crate::config::{Config, Secrets};
 use crate::deduct::Store;
 use crate::domain::view::RESTOCK_DELAY;
 use crate::edge::origins::Origins;
@@ -52,6 +52,10 @@ pub enum Role {
 impl Role {
     fn name(self) -> &'static str {
         ["all", "gateway", "worker"][self as usize]
+    }
+
+    pub fn secrets(self) -> Secrets {
+        [Secrets::All, Secrets::OfGateway, Secrets::OfWorker][self as usize]
     }
 }
 
@@ -85,7 +89,7 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     let (hangup, user2) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
     let successor = Successor::new(path, role)?;
     let mut predecessor = Predecessor::find()?;
-    let (config, body) = Config::load_with_body(path)?;
+    let (config, rules) = Config::load_with(path, role.secrets())?;
     log::init(config.log.format == crate::config::file::LogFormat::Json);
     ensure!(
         role == Role::All || config.redis.is_some(),
@@ -95,8 +99,8 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     );
     let listeners = Listeners::open(&config, role, predecessor.as_mut().map(Predecessor::sockets).unwrap_or_default())?;
 
-    let (fleet, drain) = (Fleet::new(&config, role.name()), config.timeouts.drain.0);
-    let mut rulebook = Rulebook::new(&config, body, role, fleet.clone());
+    let (fleet, timeouts) = (Fleet::new(&config, role.name()), config.timeouts);
+    let mut rulebook = Rulebook::new(&config, rules.body.to_string(), role, fleet.clone());
     let Some(gateway) =
         stop.or(start(Arc::new(config), role, &mut rulebook, predecessor.is_some())).await.transpose()?
     else {
@@ -104,7 +108,7 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
         return Ok(());
     };
 
-    stop.allow_for(drain);
+    stop.allow_for(&timeouts);
     let threads = Threads::start(gateway, &listeners.public)?;
     let (commands, commanded) = mpsc::channel(WAITING_COMMANDS);
     let api = Api::new(gateway, fleet.clone(), commands);

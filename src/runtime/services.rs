@@ -22,7 +22,7 @@ use crate::worker::sinks::Sink;
 const WAIT_FOR_STOCK: Duration = Duration::from_secs(3);
 
 pub struct Services {
-    role: Role,
+    pub role: Role,
     /// The worker's tasks run, or the role has none.
     is_joined: bool,
     outboxes: Vec<Task>,

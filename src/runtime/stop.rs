@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
+use crate::config::file::Timeouts;
+use crate::health;
 use crate::telemetry::log;
 
 /// What a stop may take beyond `timeouts.drain`.
@@ -15,7 +17,8 @@ pub const MARGIN: Duration = Duration::from_secs(3);
 
 pub struct Stop {
     asked: watch::Receiver<bool>,
-    drain: Arc<Mutex<Duration>>,
+    /// `timeouts.shutdown_delay` and `timeouts.drain`.
+    spans: Arc<Mutex<(Duration, Duration)>>,
 }
 
 impl Stop {
@@ -25,15 +28,23 @@ impl Stop {
             let _on_that_runtime = runtime.enter();
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?)
         };
-        let ((ask, asked), drain) = (watch::channel(false), Arc::new(Mutex::new(Duration::ZERO)));
-        let stop = Stop { asked, drain: drain.clone() };
+        let ((ask, asked), spans) = (watch::channel(false), Arc::default());
+        let stop = Stop { asked, spans: Arc::clone(&spans) };
         let watch = async move {
-            tokio::select! {
-                _ = terminate.recv() => {}
-                _ = interrupt.recv() => {}
+            let is_interrupt = tokio::select! {
+                _ = terminate.recv() => false,
+                _ = interrupt.recv() => true,
                 () = ask.closed() => return,
+            };
+            let (delay, drain) = *spans.lock();
+            let limit = drain.saturating_add(MARGIN);
+            // A load balancer goes on sending until it has seen the probe fail.
+            if !is_interrupt && !delay.is_zero() {
+                tracing::info!("serving for another {delay:?}, with /readyz at 503");
+                health::report("process", "it is stopping");
+                super::systemd::notify_stopping(delay.saturating_add(limit));
+                let _ = tokio::time::timeout(delay, interrupt.recv()).await;
             }
-            let limit = drain.lock().saturating_add(MARGIN);
             ask.send_replace(true);
             if tokio::time::timeout(limit, ask.closed()).await.is_err() {
                 tracing::error!("the process has not stopped in {limit:?}, and ends now");
@@ -45,8 +56,8 @@ impl Stop {
         Ok(stop)
     }
 
-    pub fn allow_for(&self, drain: Duration) {
-        *self.drain.lock() = drain;
+    pub fn allow_for(&self, timeouts: &Timeouts) {
+        *self.spans.lock() = (timeouts.shutdown_delay.0, timeouts.drain.0);
     }
 
     /// Drops `work`, and gives `None`, once the process is told to stop.

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
 };
@@ -51,6 +51,10 @@ impl Successor {
     }
 
     async fn spawn(&self, listeners: &Listeners) -> Result<u32> {
+        ensure!(
+            std::process::id() != 1,
+            "this is process 1, and its end would stop the container; roll out a new image instead"
+        );
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         let sockets: Vec<_> = listeners.all().map(AsFd::as_fd).collect();
         let mut room = [MaybeUninit::uninit(); ROOM];

@@ -12,10 +12,12 @@ use serde_yaml::Value;
 use crate::config::file::{self, Scope};
 use crate::config::source::Source;
 use crate::config::values::{Secret, SecretRef};
-use crate::config::{https, pem, yaml};
+use crate::config::{Secrets, https, pem, yaml};
 
 /// The commands present the token in this variable, if it is set.
 pub const TOKEN_VARIABLE: &str = "DROPGATE_TOKEN";
+/// The commands call the admin port at this URL, if it is set, and then need no file.
+const URL_VARIABLE: &str = "DROPGATE_ADMIN";
 /// The name under which the history shows `admin.token`.
 const MAIN_TOKEN_NAME: &str = "admin";
 const LEAST_TOKEN_BYTES: usize = 16;
@@ -59,8 +61,8 @@ impl Admin {
             source.hide(&key, format!("{:?}", scopes.0).as_bytes());
             tokens.push(Token { name: name.clone(), secret, scopes: scopes.0.clone() });
         }
-        let certificate =
-            written.tls.as_ref().map(|tls| https::certified_key(source, "admin.tls", &tls.cert, &tls.key));
+        let tls = written.tls.as_ref().filter(|_| source.readable.include("admin.tls"));
+        let certificate = tls.map(|tls| https::certified_key(source, "admin.tls", &tls.cert, &tls.key));
         Ok(Admin { listen: written.listen, tokens, certificate: certificate.transpose()?.map(Arc::new) })
     }
 
@@ -73,6 +75,8 @@ impl Admin {
 /// What a command needs to call the running process.
 pub struct Access {
     pub address: SocketAddr,
+    /// Takes the place of `address`.
+    pub url: Option<reqwest::Url>,
     pub token: Secret,
     pub certificate: Option<CertificateDer<'static>>,
 }
@@ -86,9 +90,14 @@ impl Access {
             #[serde(default)]
             admin: file::Admin,
         }
+        let url = std::env::var(URL_VARIABLE).ok().map(|url| crate::config::http_url(&url).context(URL_VARIABLE));
+        let url = url.transpose()?;
         let load = || {
-            let Part { admin } = yaml::typed(yaml::read(path)?.settings)?;
-            let source = &mut Source::new(path, &Value::Null)?;
+            let Part { admin } = match url {
+                Some(_) if !path.exists() => Part { admin: file::Admin::default() },
+                _ => yaml::typed(yaml::read(path)?.settings)?,
+            };
+            let source = &mut Source::new(path, &Value::Null, Secrets::All)?;
             let (key, token) = match std::env::var_os(TOKEN_VARIABLE) {
                 Some(_) => (TOKEN_VARIABLE, Some(SecretRef::Env(TOKEN_VARIABLE.into()))),
                 None => ("admin.token", admin.token),
@@ -97,6 +106,7 @@ impl Access {
             let chain = admin.tls.map(|tls| pem::certificates(source, "admin.tls.cert", &tls.cert)).transpose()?;
             anyhow::Ok(Access {
                 address: admin.listen,
+                url,
                 token: source.secret(key, &token, LEAST_TOKEN_BYTES)?,
                 certificate: chain.and_then(|chain| chain.into_iter().next()),
             })

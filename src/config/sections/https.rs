@@ -8,7 +8,6 @@ use rustls::pki_types::{CertificateDer, DnsName, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use sha2::{Digest, Sha256};
 
-use crate::config::database::Database;
 use crate::config::source::Source;
 use crate::config::{file, pem};
 
@@ -29,11 +28,7 @@ pub struct Acme {
 }
 
 impl Acme {
-    pub(in crate::config) fn build(
-        file: &file::File,
-        database: &Database,
-        source: &mut Source,
-    ) -> Result<Option<Acme>> {
+    pub(in crate::config) fn build(file: &file::File, is_sole: bool, source: &mut Source) -> Result<Option<Acme>> {
         const KEY: &str = "listen.https.acme";
         let Some(written) = file.listen.https.as_ref().and_then(|https| https.acme.as_ref()) else { return Ok(None) };
         let mut domains = Vec::new();
@@ -59,7 +54,7 @@ impl Acme {
             ensure!(count == 1, "{KEY}.ca: {} holds {count} certificates; keep only the root", path.display());
         }
         ensure!(
-            written.storage.is_some() || (file.redis.is_none() && matches!(database, Database::Sqlite(_))),
+            written.storage.is_some() || is_sole,
             "{KEY}: with `redis` or a database server there may be several gateways, and each would fail the others' \
              challenges; set `{KEY}.storage` to a folder that all of them share, or to any folder if there is only one"
         );
@@ -84,10 +79,12 @@ pub(in crate::config) fn certificates(https: &file::Https, source: &mut Source) 
         (_, _, Some(_)) => bail!("listen.https: `acme` replaces `cert` and `key`; list other certificates in `more`"),
         _ => bail!("listen.https: needs `cert` and `key`, or `acme`"),
     };
+    let is_read = source.readable.include("listen.https");
     let more = https.more.iter().map(|pair| ("listen.https.more", &pair.cert, &pair.key));
     default
         .into_iter()
         .chain(more)
+        .filter(|_| is_read)
         .map(|(section, cert, key)| certified_key(source, section, cert, key).map(Arc::new))
         .collect()
 }

@@ -72,7 +72,8 @@ impl Redis {
         };
         ensure!(!prefix.contains(['{', '}']), "redis_prefix: braces would change how Redis Cluster places keys");
         let ca_pem = ca.map(|path| source.text("redis_ca", path)).transpose()?;
-        let client = file.redis_client.as_ref().map(|pair| ClientCertificate::build(pair, source)).transpose()?;
+        let client = file.redis_client.as_ref().filter(|_| source.readable.include("redis_client"));
+        let client = client.map(|pair| ClientCertificate::build(pair, source)).transpose()?;
         Ok(Redis { servers, ca_pem, client, prefix: prefix.into() })
     }
 }

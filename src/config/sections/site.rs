@@ -9,6 +9,7 @@ use http::{HeaderMap, HeaderValue};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
+use crate::config::Secrets;
 use crate::config::folder::{Folder, check_missing_pages};
 use crate::config::origin::{self, Origin};
 use crate::config::routes::{Route, Routes};
@@ -86,7 +87,10 @@ impl Site {
         let mut headers = origin::headers(&written.headers).context("site.headers")?;
         let main = Some(Arc::new(main)).filter(|main| !main.urls.is_empty());
         let routes = Routes::build(Route::root(main, folder.is_some(), headers.clone()), written.routes, sales)?;
-        check_missing_pages(folder.as_ref(), &routes)?;
+        // Rules that travel by themselves are also read where there is no folder.
+        if folder.is_some() || !(source.contents.is_from_revision || source.readable == Secrets::None) {
+            check_missing_pages(folder.as_ref(), &routes)?;
+        }
         // Our pages are never cached, and have their styles and scripts inline.
         ["cache-control", "content-security-policy", "content-type"]
             .into_iter()

@@ -47,8 +47,8 @@ impl Rulebook {
 
     async fn try_reload(&mut self, gateway: &'static Gateway, options: &Options) -> Result<Applied> {
         let (store, running) = (&gateway.service.store, gateway.rules.load().config.clone());
-        let path = running.path.clone();
-        let (file, body) = tokio::task::spawn_blocking(move || Config::load_with_body(&path)).await??;
+        let (path, secrets) = (running.path.clone(), self.services.role.secrets());
+        let (file, rules) = tokio::task::spawn_blocking(move || Config::load_with(&path, secrets)).await??;
         let (file, path) = (Arc::new(file), running.path.display().to_string());
         file.check_needs_no_restart(&running).context(path.clone())?;
         ensure!(gateway.cache.has_room_for(&file), "cache.max_object: raising it this far needs a restart");
@@ -71,7 +71,7 @@ impl Rulebook {
 
         let (digest, base) = (file.digest.clone(), self.saved.base.clone());
         let proposal =
-            self.proposal(Change::File { body: body.into(), digest, base, occasion: Occasion::Reload }, options);
+            self.proposal(Change::File { body: rules.body, digest, base, occasion: Occasion::Reload }, options);
         let verdict =
             match remote::propose(store, &self.fleet.channel, &[file.clone(), running.clone()], &proposal).await {
                 Ok(verdict) => Some(verdict),

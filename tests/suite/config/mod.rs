@@ -6,6 +6,7 @@ mod exports;
 mod files;
 mod mistakes;
 mod reload;
+mod roles;
 
 use crate::harness::*;
 
