@@ -7,22 +7,22 @@ use pingora::http::ResponseHeader;
 
 use super::reply::encodings::{Effort, Encodings, Wanted, compress};
 use super::reply::prepared::PreparedReply;
-use crate::web::{self, Asset};
-
-const NAMES: [&str; 5] = ["dropgate.js", "dropgate.css", "pow.js", "check.js", "draw.js"];
+use crate::web::{JSON, WIDGET};
 
 static PREPARED: LazyLock<Vec<Option<Encodings>>> =
-    LazyLock::new(|| NAMES.iter().map(|name| prepare(web::widget(name)?).ok()).collect());
+    LazyLock::new(|| WIDGET.iter().map(|(_, content_type, text)| prepare(content_type, text).ok()).collect());
 
-fn prepare(asset: Asset) -> pingora::Result<Encodings> {
-    let body = bytes::Bytes::from(asset.text);
+fn prepare(content_type: &'static str, text: &'static str) -> pingora::Result<Encodings> {
+    let body = bytes::Bytes::from(text);
     let mut reply = ResponseHeader::build(200, Some(6))?;
-    reply.insert_header(header::CONTENT_TYPE, asset.content_type)?;
+    reply.insert_header(header::CONTENT_TYPE, content_type)?;
     reply.insert_header(header::CACHE_CONTROL, "public, max-age=300")?;
     reply.insert_header(header::ETAG, format!("\"{:08x}\"", crc32(&body)))?;
     // Public, and cached without regard to who asked.
     reply.insert_header(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*")?;
-    let compressed = compress(&body, Effort::Most).map(|each| each.map(Into::into));
+    // The most effort for every language would add a fifth of a second to each start.
+    let effort = if content_type == JSON { Effort::Usual } else { Effort::Most };
+    let compressed = compress(&body, effort).map(|each| each.map(Into::into));
     Ok(Encodings::new(reply, body, compressed))
 }
 
@@ -38,7 +38,7 @@ pub fn prepare_all() {
 }
 
 pub fn find(name: &str, wanted: &Wanted<'_>) -> Option<PreparedReply> {
-    let file = PREPARED[NAMES.iter().position(|known| *known == name)?].as_ref()?;
+    let file = PREPARED[WIDGET.iter().position(|(known, ..)| *known == name)?].as_ref()?;
     // A range or another unusual condition may always be answered with the whole file.
     Some(file.answer(wanted).unwrap_or_else(|| file.whole(wanted)))
 }

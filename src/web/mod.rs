@@ -9,6 +9,7 @@ pub struct Asset {
 const HTML: &str = "text/html; charset=utf-8";
 const CSS: &str = "text/css; charset=utf-8";
 const JS: &str = "text/javascript; charset=utf-8";
+pub const JSON: &str = "application/json";
 
 pub const FALLBACK: &str = include_str!("fallback.html");
 
@@ -21,17 +22,25 @@ fn asset((content_type, text): (&'static str, &'static str)) -> Option<Asset> {
     Some(Asset { content_type, text })
 }
 
-/// The scripts are made by `scripts/bundle.js`.
-pub fn widget(name: &str) -> Option<Asset> {
-    asset(match name {
-        "dropgate.css" => (CSS, include_str!("widget/dropgate.css")),
-        "dropgate.js" => (JS, include_str!("dist/dropgate.js")),
-        "pow.js" => (JS, include_str!("dist/pow.js")),
-        "check.js" => (JS, include_str!("dist/check.js")),
-        "draw.js" => (JS, include_str!("dist/draw.js")),
-        _ => return None,
-    })
-}
+/// The widget's files: name, content type and text. The scripts are made by `scripts/bundle.js`.
+pub const WIDGET: &[(&str, &str, &str)] = &[
+    ("dropgate.js", JS, include_str!("dist/dropgate.js")),
+    ("dropgate.css", CSS, include_str!("widget/dropgate.css")),
+    ("entries.js", JS, include_str!("dist/entries.js")),
+    ("pow.js", JS, include_str!("dist/pow.js")),
+    ("check.js", JS, include_str!("dist/check.js")),
+    ("draw.js", JS, include_str!("dist/draw.js")),
+    ("de.json", JSON, include_str!("widget/languages/de.json")),
+    ("es.json", JSON, include_str!("widget/languages/es.json")),
+    ("fr.json", JSON, include_str!("widget/languages/fr.json")),
+    ("it.json", JSON, include_str!("widget/languages/it.json")),
+    ("ja.json", JSON, include_str!("widget/languages/ja.json")),
+    ("ko.json", JSON, include_str!("widget/languages/ko.json")),
+    ("nl.json", JSON, include_str!("widget/languages/nl.json")),
+    ("pl.json", JSON, include_str!("widget/languages/pl.json")),
+    ("pt.json", JSON, include_str!("widget/languages/pt.json")),
+    ("zh.json", JSON, include_str!("widget/languages/zh.json")),
+];
 
 pub fn dashboard(name: &str) -> Option<Asset> {
     asset(match name {
