@@ -209,6 +209,7 @@ impl<'a> Json<'a> {
         self.plain("order", order.id.as_str().as_bytes())
             .plain("status", order.status.name().as_bytes())
             .number("quantity", Some(order.quantity))
+            .number("price", order.price)
             .time("pay_by", order.pay_by)
             .flag("test", test)
     }

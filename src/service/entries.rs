@@ -9,7 +9,7 @@ use crate::domain::codes::{Check, Code};
 use crate::domain::entries::waiting_place::Count;
 use crate::domain::entries::{Entrant, Entry, order_of_entry};
 use crate::domain::ids::{BuyerIds, OrderId, ProductId, UserId};
-use crate::domain::order::{Offer, Outcome, Status};
+use crate::domain::order::{Brief, Outcome, Status};
 use crate::domain::view::LineView;
 use crate::gate::StoreRequest;
 use crate::gate::entry_reply::{OwnEntry, is_gone, write_no_entry};
@@ -143,7 +143,7 @@ impl Service {
         user: &UserId,
     ) -> Result<Option<OrderId>, Refusal> {
         let mut orders = self.orders(live, product, user).await?.into_iter();
-        Ok(orders.find(|order| order.offer != Offer::None && order.status == Status::Held).map(|order| order.id))
+        Ok(orders.find(Brief::is_held_offer).map(|order| order.id))
     }
 
     /// A purchase that names an open offer takes it up, and returns it once the ledger has its new deadline.
@@ -154,7 +154,14 @@ impl Service {
         user: &UserId,
         outcome: Outcome,
     ) -> Result<Outcome, Refusal> {
-        let id = match outcome {
+        // A token that was given before this gateway knew of the offer names another order, which the offer rules out.
+        let offer = match &outcome {
+            Outcome::LimitReached { orders } | Outcome::SoldOut { orders, .. } => {
+                orders.iter().copied().find(Brief::is_held_offer)
+            }
+            _ => None,
+        };
+        let id = match offer.map_or(outcome, |order| Outcome::Ordered { order, left: None }) {
             Outcome::Ordered { order, .. } if order.is_open_offer() => order.id,
             other => return Ok(other),
         };

@@ -20,6 +20,7 @@ use crate::clock;
 use crate::config::Config;
 use crate::config::sale::Proof;
 use crate::deduct::Store;
+use crate::domain::order::Outcome;
 use crate::domain::store_error::{StoreError, StoreResult};
 use crate::fleet::Channel;
 use crate::gate::reply::{Refusal, Reply};
@@ -92,6 +93,9 @@ impl Service {
             Job::Buy { purchase, .. } => {
                 let outcome = self.buy(request, purchase).await?;
                 let outcome = self.confirm_if_offer(request, &purchase.product, &purchase.user, outcome).await?;
+                if matches!(outcome, Outcome::LimitReached { .. }) && request.live.sale.terms.per_user.is_some() {
+                    return Box::pin(self.write_sale_limit(request, &purchase.user, body)).await;
+                }
                 request.write_outcome(outcome, clock::now(), body)
             }
             Job::Recall { product, user, order, otherwise } => {

@@ -51,6 +51,20 @@ impl Service {
         Ok(end_with_account(json, &request.rules, live, ids.account()))
     }
 
+    /// A limit that spans the sale is explained by the orders for all its products.
+    pub(super) async fn write_sale_limit(
+        &self,
+        request: &StoreRequest,
+        user: &UserId,
+        body: &mut Vec<u8>,
+    ) -> Result<Reply, Refusal> {
+        let mut orders = self.sale_orders(&request.live, user).await?;
+        orders.retain(|(_, order)| order.status.is_live());
+        orders.sort_by_key(|(_, order)| order.age_key());
+        let refusal = Refusal::new(Code::LimitReached, Check::Store).start(body);
+        Ok(refusal.sale_orders(&orders, request.live.sale.id.is_practice()).end())
+    }
+
     /// The value of `X-Drop-Orders`, or `None` if the user holds nothing. It waits for orders that are still queued.
     pub async fn held_orders(&self, live: &Arc<LiveSale>, ids: &BuyerIds) -> Result<Option<String>, Refusal> {
         let started = Instant::now();
@@ -64,7 +78,7 @@ impl Service {
         }
         let describe = |(product, order): &(&Product, Brief)| {
             let mut held = json!({
-                "order": order.id, "product": product.id, "quantity": order.quantity, "price": product.price,
+                "order": order.id, "product": product.id, "quantity": order.quantity, "price": order.price.unwrap_or(product.price),
                 "pay_by": Stamp(order.pay_by),
             });
             if live.sale.id.is_practice() {

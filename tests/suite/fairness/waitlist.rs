@@ -36,7 +36,26 @@ async fn unit_that_is_on_sale_goes_to_one_who_joins_the_list(store: Store) {
     let node = Node::start(store.config(with_waitlist(1))).await;
     node.buyer("ann").enter().await.await_poll("outcome", json!("won")).await;
 }
-on_both_stores!(returned_units_go_to_the_list_in_order, unit_that_is_on_sale_goes_to_one_who_joins_the_list);
+
+async fn token_from_before_an_offer_takes_the_offer_up(store: Store) {
+    let node = Node::start(store.config(with_waitlist(1))).await;
+    let order = node.buyer("first").insist().await;
+    node.buyer("first").await_status(&order, "held").await;
+    let ann = node.buyer("ann").enter().await;
+    let token = ann.token().await;
+    node.settle(&order, "cancel").await.ok();
+    ann.await_poll("outcome", json!("won")).await;
+    for _ in 0..2 {
+        assert_eq!(ann.buy(&token).await.expect(202, "ordered")["order"], ann.poll().await["order"]);
+        assert_eq!(ann.poll().await["turn_ends"], Value::Null);
+    }
+}
+
+on_both_stores!(
+    token_from_before_an_offer_takes_the_offer_up,
+    returned_units_go_to_the_list_in_order,
+    unit_that_is_on_sale_goes_to_one_who_joins_the_list
+);
 
 #[tokio::test]
 async fn returned_units_go_to_the_list_in_order_on_postgres_and_mariadb() {

@@ -12,6 +12,8 @@ on_both_stores!(
     a_quantity_that_is_no_small_whole_number_is_refused,
     quantities_count_against_the_stock_and_the_user_limit,
     a_sale_wide_limit_spans_its_products,
+    the_sales_limit_and_its_list_give_the_orders_oldest_first,
+    an_order_keeps_its_price_everywhere_when_the_products_changes,
     a_product_without_a_limit_has_its_sales,
     a_winner_is_never_told_sold_out_even_after_a_restart,
     a_purchase_whose_reply_was_lost_is_found_by_its_token,
@@ -98,6 +100,47 @@ async fn a_product_without_a_limit_has_its_sales(store: Store) {
     ann.buy_quantity(&ann.token().await, 4).await.expect(202, "ordered");
     ann.purchase().await.expect(409, "limit_reached");
     bob.buy_quantity(&bob.token().await, 2).await.expect(409, "limit_reached");
+}
+
+async fn the_sales_limit_and_its_list_give_the_orders_oldest_first(store: Store) {
+    let products = ["a", "b", "c", "d"].map(|id| json!({"id": id, "stock": 9}));
+    let node = Node::start(store.config(selling(0, json!({"per_user": 3, "products": products})))).await;
+    let ann = node.buyer("ann");
+    // An order's id is as old as its token, which says nothing of when it was bought.
+    let early_token = ann.product("b").token().await;
+    let cancelled = ann.product("d").hold().await;
+    node.settle(&cancelled, "cancel").await.ok();
+    ann.product("d").await_status(&cancelled, "cancelled").await;
+    ann.product("a").hold().await;
+    ann.product("c").hold().await;
+    ann.product("b").buy(&early_token).await.expect(202, "ordered");
+    node.await_units(units(33, 3, 0)).await;
+    let products = |reply: Reply| -> Value {
+        reply["orders"].as_array().unwrap().iter().map(|order| order["product"].clone()).collect()
+    };
+    assert_eq!(products(ann.product("d").purchase().await.expect(409, "limit_reached")), json!(["a", "c", "b"]));
+    let listed = send_until_known(ann.sale_request(reqwest::Method::GET, "/orders")).await;
+    assert_eq!(products(listed), json!(["d", "a", "c", "b"]));
+}
+
+async fn an_order_keeps_its_price_everywhere_when_the_products_changes(store: Store) {
+    let origin = Origin::serve(axum::Router::new().fallback(async |headers: axum::http::HeaderMap| {
+        headers.get("x-drop-orders").map_or(Vec::new(), |value| value.as_bytes().to_vec())
+    }));
+    let site = json!({"origin": origin.url(), "site": {"routes": [{"path": "/checkout/", "orders": SALE}]}});
+    let priced = |price: u64| selling_product(json!({"stock": 5, "price": price}));
+    let mut node = Node::start(store.config(merged(site, priced(10_000)))).await;
+    let ann = node.buyer("ann");
+    let order = ann.hold().await;
+    node.patch(priced(15_000));
+    node.reload().await.ok();
+    node.settle(&order, "extend?by=1m").await.ok();
+    for _ in 0..2 {
+        let told = send_until_known(node.http.get(node.url("/checkout/")).bearer_auth(&ann.jwt)).await.json;
+        let stored = node.admin_get(&format!("/orders/{order}")).await;
+        assert_eq!([&told[0]["price"], &ann.orders().await[0]["price"], &stored["price"]], [10_000; 3]);
+        store.redis.iter().for_each(|redis| redis.run("FLUSHALL"));
+    }
 }
 
 async fn a_winner_is_never_told_sold_out_even_after_a_restart(store: Store) {
