@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target lacks, saying so first. Where there is no apt, it names what to install.
-# Usage: scripts/setup.sh build|oscar|test|bench|chaos|lint|release|deb|check-install
+# Usage: scripts/setup.sh build|oscar|test|bench|chaos|lint|release|deb|image|container|check-install|check-packages
 set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=scripts/common.sh
@@ -36,6 +36,7 @@ present() {
     python3-venv) python3 -c 'import ensurepip' ;;
     nodejs) has node ;;
     lua-check) has luacheck ;;
+    binutils) has strip ;;
     dpkg-dev) has dpkg-shlibdeps ;;
     *) has "$1" ;;
   esac >/dev/null 2>&1
@@ -94,6 +95,42 @@ need_mysql() {
   micromamba create --yes --quiet --prefix "$PWD/target/mysql" --override-channels --channel conda-forge 'mysql-server>=8'
 }
 
+# Usage: need_programs FOLDER 'PROGRAM...' CONDA_PACKAGE...    Puts programs that Debian lacks in target/FOLDER/bin.
+need_programs() {
+  local prefix=$PWD/target/$1 program lacking=
+  for program in $2; do
+    [[ -x $prefix/bin/$program ]] && continue
+    if has "$program"; then
+      mkdir -p "$prefix/bin"
+      ln -sf "$(command -v "$program")" "$prefix/bin/"
+    else
+      lacking=$program
+    fi
+  done
+  [[ -n $lacking ]] || return 0
+  has micromamba || die "install $lacking; or micromamba, to get it from conda-forge"
+  say "Installing conda-forge's ${*:3} into target/$1"
+  rm -rf "$prefix"
+  micromamba create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${@:3}"
+}
+
+# The upgrade test starts its fleet on the last release. It is built in this target folder, to share the libraries.
+need_earlier_release() {
+  local commit=0372d2e source
+  [[ $(cat target/earlier/commit 2>/dev/null) == "$commit" ]] && return
+  git cat-file -e "$commit" || die "the tests need the project's history; run \`git fetch --unshallow\`"
+  say "Building the last release into target/earlier"
+  source=$PWD/target/earlier/source
+  rm -rf target/earlier
+  mkdir -p "$source"
+  git archive "$commit" | tar -xm -C "$source"
+  # As tests build it, since their libraries have other features.
+  cargo test --locked --features kafka --no-run --test allocations --manifest-path "$source/Cargo.toml" --target-dir target
+  mv target/debug/dropgate target/earlier/
+  rm -rf "$source"
+  echo "$commit" >target/earlier/commit
+}
+
 # It must be of the compiler's own LLVM, since the format of profiles changes.
 need_llvm_profdata() {
   local version found
@@ -146,8 +183,10 @@ case ${1:-} in
     ;;
   test)
     need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${clients[@]}" "${tooling[@]}" \
-      redis-sentinel mariadb-server pgbouncer pebble nginx prometheus systemd openssl procps libfaketime
+      redis-sentinel mariadb-server pgbouncer pebble nginx prometheus systemd openssl procps libfaketime git
     need_mysql
+    need_programs helm helm kubernetes-helm
+    need_earlier_release
     need_python_tools
     need_oscar
     need_node_modules
@@ -165,6 +204,13 @@ case ${1:-} in
     need_llvm_profdata
     ;;
   deb) need_packages dpkg-dev ;;
-  check-install) need_packages "${build[@]}" "${kafka[@]}" dpkg-dev adduser procps git curl jq python3 ;;
-  *) die "usage: $0 build|oscar|test|bench|chaos|lint|release|deb|check-install" ;;
+  image) need_packages buildah binutils ca-certificates ;;
+  container) need_packages "${build[@]}" "${kafka[@]}" ;;
+  check-install) need_packages "${build[@]}" "${kafka[@]}" git curl jq python3 ;;
+  check-packages)
+    need_packages dpkg-dev buildah binutils ca-certificates adduser procps curl jq python3 openssl
+    need_programs helm helm kubernetes-helm
+    need_programs kubernetes "etcd kube-apiserver kubectl" etcd kubernetes-server kubernetes-client
+    ;;
+  *) die "usage: $0 build|oscar|test|bench|chaos|lint|release|deb|image|container|check-install|check-packages" ;;
 esac
