@@ -54,7 +54,7 @@ async fn start(folder: &std::path::Path) -> (Threads, TcpStream) {
         "trusted_proxies": ["127.0.0.1"], "deny": {"users": ["banned"]}, "cors": {"origins": ["https://shop.example"]},
         "limits": {"ip": "100000/s", "user": {"rate": "1/h", "burst": 3 * REQUESTS}},
         "sales": [
-            {"id": "launch", "products": [{"id": "gone", "stock": 0}]},
+            {"id": "launch", "guests": true, "products": [{"id": "gone", "stock": 0}]},
             {"id": "crowded", "drop": 1, "products": [{"id": "phone", "stock": 5}]},
             {"id": "later", "opens": "2999-01-01T00:00:00Z", "products": [{"id": "phone", "stock": 5}]},
         ],
@@ -111,7 +111,12 @@ fn a_refusal_in_the_lane_allocates_nothing() {
     assert!(warm_up > 0, "the first request sets up buffers, so the counter must see something");
     let in_cookies = honest("launch", "gone", "split")
         .replace("Authorization: Bearer e", "Cookie: session=old; session=older; session.0=e; session.1=");
+    let guest = "guest:0123456789abcdef01";
+    let buyer = String::from_utf8_lossy(Signer::new(&[SECRET]).write_guest(guest, &mut [0; _])).into_owned();
+    let as_guest =
+        honest("launch", "gone", guest).replace("Authorization:", &format!("Cookie: dropgate_buyer={buyer}; x="));
     let refusals = [
+        ("sold_out", as_guest),
         ("sold_out", in_cookies),
         ("bad_request", honest("launch", "gone", "vague").replace("/buy", "/buy?qty=2")),
         ("sold_out", honest("launch", "gone", "late")),

@@ -104,6 +104,8 @@ pub struct User {
     pub number: usize,
     pub sale: &'static str,
     pub product: usize,
+    /// Has a guest's cookie in place of a login.
+    pub is_guest: bool,
 }
 
 /// Users who want products scattered over the catalogue, so that neighbours share no cache line.
@@ -113,11 +115,20 @@ pub fn users(numbers: std::ops::Range<usize>, products: usize) -> impl Iterator<
 
 impl User {
     pub fn new(number: usize) -> Self {
-        Self { number, sale: SALE, product: 0 }
+        Self { number, sale: SALE, product: 0, is_guest: false }
     }
 
     pub fn id(self) -> String {
-        format!("user-{:08}", self.number)
+        if self.is_guest { format!("guest:{:018x}", self.number) } else { format!("user-{:08}", self.number) }
+    }
+
+    pub fn guest(self) -> Self {
+        Self { is_guest: true, ..self }
+    }
+
+    /// The value of a guest's cookie.
+    pub fn buyer(self) -> String {
+        String::from_utf8_lossy(SIGNER.write_guest(&self.id(), &mut [0; _])).into()
     }
 
     pub fn claims(self) -> String {
@@ -151,7 +162,10 @@ impl User {
         wire::product_path("/drop", self.sale, &product_id(self.product))
     }
 
-    fn signed_in(self, method: &'static str, path: String) -> Request {
+    pub fn signed_in(self, method: &'static str, path: String) -> Request {
+        if self.is_guest {
+            return self.visit(method, path).with("cookie", format!("dropgate_buyer={}", self.buyer()));
+        }
         self.visit(method, path).login(&LOGINS.sign(&self.claims()))
     }
 

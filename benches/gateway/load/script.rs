@@ -40,14 +40,19 @@ impl Request {
 
 #[derive(Clone)]
 pub struct Expect {
-    status: u16,
+    /// `None` for any that says what became of the request.
+    status: Option<u16>,
     text: Finder<'static>,
     least_bytes: usize,
 }
 
 impl Expect {
     pub fn text(status: u16, text: &str, least_bytes: usize) -> Self {
-        Self { status, text: Finder::new(text).into_owned(), least_bytes }
+        Self { status: Some(status), text: Finder::new(text).into_owned(), least_bytes }
+    }
+
+    pub fn any() -> Self {
+        Self { status: None, ..Self::text(0, "", 0) }
     }
 
     pub fn code(status: u16, code: &str) -> Self {
@@ -56,8 +61,10 @@ impl Expect {
 
     pub fn check(&self, status: u16, body: &[u8]) -> Result<()> {
         ensure!(
-            status == self.status && body.len() >= self.least_bytes && self.text.find(body).is_some(),
-            "expected {} with {}, got {status} {}",
+            self.status.map_or(status < 500, |wanted| wanted == status)
+                && body.len() >= self.least_bytes
+                && self.text.find(body).is_some(),
+            "expected {:?} with {}, got {status} {}",
             self.status,
             String::from_utf8_lossy(self.text.needle()),
             String::from_utf8_lossy(&body[..body.len().min(200)]),
@@ -90,6 +97,17 @@ impl Script {
             offsets.push(bytes.len());
         }
         Rc::new(Self { bytes, offsets, expect, http2 })
+    }
+
+    /// Each of `bodies` as a POST to `path`.
+    pub fn posts(expect: Expect, path: &str, token: &str, bodies: impl Iterator<Item = String>) -> Rc<Self> {
+        let (mut bytes, mut offsets) = (Vec::new(), vec![0]);
+        for body in bodies {
+            let head = format!("POST {path} HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer {token}\r\n");
+            bytes.extend(format!("{head}Content-Length: {}\r\n\r\n{body}", body.len()).into_bytes());
+            offsets.push(bytes.len());
+        }
+        Rc::new(Self { bytes, offsets, expect, http2: false })
     }
 
     pub fn len(&self) -> usize {

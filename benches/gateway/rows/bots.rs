@@ -31,7 +31,8 @@ pub fn row(bench: &mut Bench) -> Result<()> {
         let share = f64::from(bot_wins(bench, mode)?) / units;
         bench.report.figure(&format!("Their share of 1,000 wins in `{mode}`"), share * 100.0, "%", goal);
     }
-    sizes(bench)
+    sizes(bench)?;
+    super::guests::script(bench)
 }
 
 /// A shoe in eight sizes. The bots enter first, and one of them clicks for every unit the moment that it returns.

@@ -29,12 +29,19 @@ pub struct Lottery {
 
 impl Lottery {
     pub fn start(bench: &Bench, shop: Shop, entries: impl Iterator<Item = Request>) -> Result<Lottery> {
+        let lottery = Lottery::open(bench, shop, &json!({}))?;
+        Load::new(&lottery.gateway.subject.http, &Script::http1(Expect::code(200, "ok"), entries)).fill()?;
+        Ok(lottery)
+    }
+
+    /// With no entries yet, and these further `terms`.
+    pub fn open(bench: &Bench, shop: Shop, terms: &Value) -> Result<Lottery> {
         let (mut settings, mut sale) = (subjects::settings(&shop), subjects::sale(SALE));
+        terms.as_object().into_iter().flatten().for_each(|(name, value)| sale[name] = value.clone());
         (sale["mode"], sale["turn"]) = ("lottery".into(), "1h".into());
         sale["opens"] = json!(Timestamp::now() + Duration::from_secs(3600));
         settings["sales"] = json!([sale, {"id": OTHER, "products": [{"id": shop::product_id(0), "stock": MILLION}]}]);
         let gateway = Gateway::open(&bench.options.binary, &shop, &settings)?;
-        Load::new(&gateway.subject.http, &Script::http1(Expect::code(200, "ok"), entries)).fill()?;
         Ok(Lottery { gateway, shop, settings })
     }
 

@@ -4,8 +4,10 @@ mod aftermath;
 mod agreement;
 mod bots;
 mod browsers;
+mod checkout;
 mod entries;
 mod front;
+mod guests;
 mod ledger;
 mod lifecycle;
 mod lottery;
@@ -56,11 +58,13 @@ pub const ROWS: &[(&str, Row)] = &[
     ("proxy", transport::proxied_page),
     ("million", refusal::million),
     ("rs256", rs256::row),
+    ("guests", guests::row),
     ("purchase", purchase::one_product),
     ("purchase-wide", purchase::catalogue),
     ("sqlite", |bench| ledger::consumer(bench, "SQLite", None)),
     ("postgres", |bench| ledger::consumer(bench, "PostgreSQL", Some(Database::postgres))),
     ("mariadb", |bench| ledger::consumer(bench, "MariaDB", Some(Database::mariadb))),
+    ("checkout", checkout::row),
     ("expiry", ledger::expiry),
     ("events", aftermath::events),
     ("audit", aftermath::audit),

@@ -9,7 +9,7 @@ use dropgate::loadgen::Target;
 use serde_json::{Value, json};
 
 use super::{Role, Subject, ask};
-use crate::load::{Load, Request, Script};
+use crate::load::{Expect, Load, Request, Script};
 use crate::machine::Core;
 use crate::servers::{Signal, TIMEOUT, block_until, free_address};
 use crate::shop::{self, Shop, User};
@@ -137,6 +137,11 @@ impl Gateway {
         let body = String::from_utf8(reply.body)?;
         ensure!(reply.status == 200, "{method} {path}: {} {body}", reply.status);
         Ok(body)
+    }
+
+    /// A call of the operator API for each of `bodies`.
+    pub fn posts(&self, expect: Expect, path: &str, bodies: impl Iterator<Item = Value>) -> Load {
+        Load::new(&self.admin, &Script::posts(expect, path, ADMIN_TOKEN, bodies.map(|body| body.to_string())))
     }
 
     /// What a command printed, which must succeed.

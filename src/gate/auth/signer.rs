@@ -1,4 +1,4 @@
-//! Everything that the gateway signs with its secret: purchase tokens, receipts and challenges.
+//! Everything that the gateway signs with its secret: purchase tokens, receipts, challenges and guests' ids.
 //!
 //! A message is its kind and fields, joined by newlines, which no field can hold.
 
@@ -9,7 +9,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use crate::domain::ids::{OrderId, decimal};
+use crate::domain::ids::{OrderId, UserId, decimal};
 use crate::domain::time::{Millis, NEVER};
 
 type Key = Hmac<Sha256>;
@@ -116,6 +116,14 @@ impl Signer {
     /// The entry's number.
     pub fn read_receipt(&self, sale: &str, user: &str, receipt: &[u8], now: Millis) -> Option<u64> {
         decimal(self.open(&["entry", sale, user].map(str::as_bytes), receipt, now)?)
+    }
+
+    pub fn write_guest<'a>(&self, guest: &str, buffer: &'a mut Buffer) -> &'a [u8] {
+        self.seal(&[b"guest"], &[guest], buffer)
+    }
+
+    pub fn read_guest(&self, buyer: &[u8], now: Millis) -> Option<UserId> {
+        UserId::new(std::str::from_utf8(self.open(&[b"guest"], buyer, now)?).ok()?)
     }
 }
 

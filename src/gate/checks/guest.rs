@@ -19,14 +19,13 @@ use crate::gate::request::route::{Action, NOT_FOUND};
 use crate::gate::{Rules, Verdict};
 use crate::live_sale::LiveSale;
 
-const KIND: [&[u8]; 1] = [b"guest"];
 /// A lottery may take entries for months.
 const COOKIE_LIFE_SECONDS: i64 = 180 * 86_400;
 
 impl Rules {
     /// The guest whose cookie this is.
     pub fn read_guest(&self, buyer: &[u8], now: Millis) -> Option<UserId> {
-        UserId::new(std::str::from_utf8(self.signer.open(&KIND, buyer, now)?).ok()?)
+        self.signer.read_guest(buyer, now)
     }
 }
 
@@ -43,7 +42,7 @@ impl<'a> RequestContext<'a> {
         self.flood_guard()?;
         self.address_limit(Meter::Other)?;
         let (guest, mut buffer) = (self.verified_guest().unwrap_or_else(UserId::new_guest), [0; _]);
-        let buyer = self.rules.signer.seal(&KIND, &[&guest], &mut buffer);
+        let buyer = self.rules.signer.write_guest(&guest, &mut buffer);
         let secure = if self.facts.https { "; Secure" } else { "" };
         let attributes = format!("; Path=/; Max-Age={COOKIE_LIFE_SECONDS}; HttpOnly; SameSite=Lax{secure}");
         let cookie = [BUYER_COOKIE.as_bytes(), b"=", buyer, attributes.as_bytes()].concat();

@@ -8,7 +8,6 @@ use crate::domain::book::{Book, digests, guest_address};
 use crate::domain::ids::{OrderId, SaleId, UserId};
 use crate::domain::order::{Order, Outcome, Purchase, Status};
 use crate::domain::stock::Stock;
-use crate::domain::time::Stamp;
 use crate::ledger::db::{Db, Text};
 use crate::ledger::entries::QUIET_BEFORE_OFFERS;
 use crate::ledger::sales::SaleRow;
@@ -104,7 +103,8 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
 
     if book.orders.len() > known {
         book.store(&mut writer.db, &sale.id, known).await?;
-        share_deadlines(writer, &mut sale, &book, known).await?;
+        let new_holds = book.orders[known..].iter().filter(|order| order.status == Status::Held);
+        writer.share_deadlines(&mut sale, &book, new_holds.map(|order| &order.user).collect()).await?;
         Stock::store(&mut writer.db, &sale.id, products.values().collect()).await?;
         if let Some(due_at) = &mut sale.state.line.offers.due_at {
             *due_at = writer.now + QUIET_BEFORE_OFFERS;
@@ -112,22 +112,6 @@ async fn admit_to_sale(writer: &mut Writer<'_>, mut sale: SaleRow, asks: &[Ask<'
         writer.save(sale).await?;
     }
     Ok(outcomes)
-}
-
-/// Gives the earlier holds of each buyer the deadline of the one that they have after the first `known` orders.
-async fn share_deadlines(writer: &mut Writer<'_>, sale: &mut SaleRow, book: &Book, known: usize) -> Result<()> {
-    let new_holds = book.orders[known..].iter().filter(|order| order.status == Status::Held);
-    let mut moved = Vec::new();
-    for (user, due) in new_holds.map(|order| (&order.user, order.pay_by)).collect::<HashMap<_, _>>() {
-        for earlier in book.sharing_deadline(user, writer.now).filter(|order| order.pay_by.0 < due.0) {
-            let mut order = earlier.clone();
-            writer.credit_stopped_time(&mut order);
-            (order.pay_by.0, order.updated_at) = (order.pay_by.0.max(due.0), Stamp(writer.now));
-            writer.append(sale, &order.product, order.status.name(), 0, Some(order.logged("")));
-            moved.push(order);
-        }
-    }
-    writer.store_orders(&moved).await
 }
 
 impl Writer<'_> {

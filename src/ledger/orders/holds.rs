@@ -9,10 +9,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use crate::clock;
-use crate::domain::ids::OrderId;
+use crate::domain::book::Book;
+use crate::domain::ids::{OrderId, UserId};
 use crate::domain::order::{Order, Status};
 use crate::domain::outage::{Deadline, Outage};
 use crate::domain::time::{Millis, Stamp};
@@ -142,15 +143,40 @@ impl Writer<'_> {
         orders.sort_by(|a, b| a.sale.cmp(&b.sale));
         for own in orders.chunk_by_mut(|a, b| a.sale == b.sale) {
             let mut sale = SaleRow::find(&mut self.db, &own[0].sale).await?.context("an order has no sale")?;
-            for order in own {
-                self.credit_stopped_time(order);
-                order.pay_by = Stamp(order.pay_by.0.max(self.now + sale.terms.pay_within));
-                order.updated_at = Stamp(self.now);
-                self.append(&mut sale, &order.product, order.status.name(), 0, Some(order.logged("")));
-            }
+            let due = self.now + sale.terms.pay_within;
+            own.iter_mut().for_each(|order| self.move_deadline(&mut sale, order, due));
+            self.store_orders(own).await?;
+            let buyers: Vec<_> = own.iter().map(|order| (&order.user, "")).collect();
+            let book = Book::load(&mut self.db, &sale.id, &buyers).await?;
+            self.share_deadlines(&mut sale, &book, own.iter().map(|order| &order.user).collect()).await?;
             self.save(sale).await?;
         }
-        self.store_orders(&orders).await
+        Ok(())
+    }
+
+    /// Gives the earlier holds of these buyers the deadline of the one that they have just got.
+    pub(super) async fn share_deadlines(
+        &mut self,
+        sale: &mut SaleRow,
+        book: &Book,
+        users: HashSet<&UserId>,
+    ) -> Result<()> {
+        let mut moved = Vec::new();
+        for user in users {
+            let due = book.deadline(&sale.terms, user, self.now);
+            for mut order in book.sharing_deadline(user, self.now).filter(|order| order.pay_by.0 < due).cloned() {
+                self.move_deadline(sale, &mut order, due);
+                moved.push(order);
+            }
+        }
+        self.store_orders(&moved).await
+    }
+
+    /// Only ever later. The caller stores the order.
+    fn move_deadline(&mut self, sale: &mut SaleRow, order: &mut Order, due: Millis) {
+        self.credit_stopped_time(order);
+        (order.pay_by, order.updated_at) = (Stamp(order.pay_by.0.max(due)), Stamp(self.now));
+        self.append(sale, &order.product, order.status.name(), 0, Some(order.logged("")));
     }
 
     /// A long transaction is no outage, but the time that it stood still is.

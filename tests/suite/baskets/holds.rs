@@ -54,18 +54,28 @@ async fn a_gateway_without_the_ledger_releases_an_order() {
 }
 
 async fn holds_share_the_latest_deadline(store: Store) {
-    let node = Node::start(store.config(clothes(json!({"pay_within": "1h"})))).await;
+    let node = Node::start(store.config(clothes(json!({"pay_within": "1h", "waitlist": true, "turn": "10m"})))).await;
     let (ann, bob) = (node.buyer("ann"), node.buyer("bob"));
     ann.product("jacket").hold().await;
     bob.product("jacket").hold().await;
     ann.product("cap").hold().await;
-    let latest = eventually("both have one deadline", async || {
-        let deadlines = distinct(&ann.sale_orders().await, "pay_by");
-        if deadlines.len() == 1 { Ok(deadlines.into_iter().next().unwrap()) } else { Err(deadlines) }
-    })
-    .await;
+    let await_deadlines = async |count| {
+        eventually(&format!("she has {count} deadlines"), async || {
+            let deadlines = distinct(&ann.sale_orders().await, "pay_by");
+            if deadlines.len() == count { Ok(deadlines.into_iter().max().unwrap()) } else { Err(deadlines) }
+        })
+        .await
+    };
+    let latest = await_deadlines(1).await;
     assert!(bob.sale_orders().await[0]["pay_by"].as_str().unwrap() < latest.as_str());
-    node.await_units(units(12, 3, 0)).await;
+
+    // An offer joins in once it is taken up.
+    send_until_known(ann.sale_request(Method::POST, "/entry?product=scarf")).await.ok();
+    assert_eq!(await_deadlines(2).await, latest);
+    eventually("her turn", async || ann.own_entry().await["turn"] == true).await;
+    ann.product("scarf").insist().await;
+    assert!(await_deadlines(1).await > latest);
+    node.await_units(units(11, 4, 0)).await;
 }
 
 async fn a_win_leaves_the_click_limit_free_for_another_product(store: Store) {

@@ -7,6 +7,15 @@ use crate::harness::*;
 
 const QUEUED_ORDER: &str = "01a2d617ee34afa144e08862d1173e9a";
 
+/// The address of a new SQLite ledger with this content.
+async fn load(dir: &tempfile::TempDir, dump: &'static str) -> String {
+    let ledger = format!("sqlite://{}/ledger.db", dir.path().display());
+    let mut connection = sqlx::SqliteConnection::connect(&format!("{ledger}?mode=rwc")).await.unwrap();
+    sqlx::raw_sql(dump).execute(&mut connection).await.unwrap();
+    connection.close().await.unwrap();
+    ledger
+}
+
 #[tokio::test]
 async fn ledger_schema_1_and_redis_layout_1_keep_their_orders_and_entries() {
     let redis = Redis::start();
@@ -19,10 +28,7 @@ async fn ledger_schema_1_and_redis_layout_1_keep_their_orders_and_entries() {
         merged(sale(1), json!({"id": "raffle", "mode": "lottery", "opens": "2099-01-01T00:00:00Z", "per_user": 1})),
     ]);
     let dir = tempfile::tempdir().unwrap();
-    let ledger = format!("sqlite://{}/ledger.db", dir.path().display());
-    let mut connection = sqlx::SqliteConnection::connect(&format!("{ledger}?mode=rwc")).await.unwrap();
-    sqlx::raw_sql(include_str!("released/ledger-1.sql")).execute(&mut connection).await.unwrap();
-    connection.close().await.unwrap();
+    let ledger = load(&dir, include_str!("released/ledger-1.sql")).await;
 
     let node = Node::start(config(json!({"redis": redis.url(), "ledger": ledger, "sales": sales}))).await;
     node.buyer("di").await_status(QUEUED_ORDER, "held").await;
@@ -57,10 +63,7 @@ async fn ledger_schema_1_and_redis_layout_1_keep_their_orders_and_entries() {
 /// In `launch`, two turns had passed, place 3 had ordered and place 4 had its turn. `later` was not drawn yet.
 async fn lotteries_of_schema_1_go_on_with_the_same_places(store: Store) {
     let dir = tempfile::tempdir().unwrap();
-    let ledger = format!("sqlite://{}/ledger.db", dir.path().display());
-    let mut connection = sqlx::SqliteConnection::connect(&format!("{ledger}?mode=rwc")).await.unwrap();
-    sqlx::raw_sql(include_str!("released/lottery-1.sql")).execute(&mut connection).await.unwrap();
-    connection.close().await.unwrap();
+    let ledger = load(&dir, include_str!("released/lottery-1.sql")).await;
     let lottery =
         |id| merged(sale(2), json!({"id": id, "mode": "lottery", "opens": "2020-01-01T00:00:00Z", "turn": "1h"}));
     let node = Node::start(store.config(json!({"ledger": ledger, "sales": [lottery(SALE), lottery("later")]}))).await;
@@ -81,3 +84,38 @@ async fn lotteries_of_schema_1_go_on_with_the_same_places(store: Store) {
     node.await_units(units(0, 2, 0)).await;
 }
 on_both_stores!(lotteries_of_schema_1_go_on_with_the_same_places);
+
+/// In `launch`, Ann had paid for three and returned one, Bob and Cy held two and one, Eve had paid for three and was
+/// erased, and `bot` was banned. In `list`, Ann held the one unit, and Bob and then Cy waited for it.
+async fn ledger_schema_6_keeps_everything_and_takes_checkouts(store: Store) {
+    let dir = tempfile::tempdir().unwrap();
+    let sales = json!([
+        {"id": SALE, "pay_within": "3650d", "products": [{"id": PRODUCT, "stock": 10, "per_user": 3, "price": 500}]},
+        merged(sale(1), json!({"id": "list", "pay_within": "3650d", "waitlist": true, "turn": "3650d"})),
+    ]);
+    let ledger = load(&dir, include_str!("released/ledger-6.sql")).await;
+    let node = Node::start(store.config(json!({"ledger": ledger, "sales": sales}))).await;
+    node.await_units(units(2, 3, 5)).await;
+    let [ann, _, cy, _, _] = &node.ledger_orders(SALE).await[..] else { panic!("five orders") };
+    for (order, call, status) in [
+        (ann, "pay?reference=pay-1", 200),
+        (ann, "pay?reference=other", 409),
+        (ann, "refund?quantity=1&reference=back-1", 200),
+        (cy, "extend?by=1h", 409),
+        (cy, "pay", 200),
+    ] {
+        assert_eq!(node.settle(order["order"].as_str().unwrap(), call).await.status, status, "{call}");
+    }
+    let basket = json!({"reference": "r", "user": "bob", "lines": [{"sku": PRODUCT, "quantity": 2}]});
+    node.check_out(&basket).await.ok();
+    node.buyer("eve").purchase().await;
+    node.await_units(units(2, 0, 8)).await;
+    eventually_eq("the banned user's answer", 403, async || node.buyer("bot").ask_token().await.status).await;
+    assert_eq!(node.admin_get("/history?target=bot").await["actions"][0]["call"], "POST /users/{user}/ban");
+
+    let ann = node.buyer("ann").sale("list");
+    ann.release(ann.orders().await[0]["order"].as_str().unwrap()).await.ok();
+    let bob = node.buyer("bob").sale("list").header("X-Drop-Entry", "1.F1XuwZlixFRVXSbxrL2UzkRvfj8O8Bcrnr3COZe9B5Y");
+    eventually("the first in line is offered the unit", async || bob.own_entry().await["outcome"] == "won").await;
+}
+on_both_stores!(ledger_schema_6_keeps_everything_and_takes_checkouts);
