@@ -64,7 +64,8 @@ impl Pebble {
 
     pub async fn set_resolves(&self, host: &str, resolves: bool) {
         let url = format!("http://{}/{}-servfail", self.dns_management, if resolves { "clear" } else { "set" });
-        crate::harness::send(crate::harness::client().post(url).json(&json!({"host": host}))).await.ok();
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        client.post(url).json(&json!({"host": host})).send().await.unwrap().error_for_status().unwrap();
     }
 
     /// How many certificates it has issued.
