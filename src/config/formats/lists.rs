@@ -137,7 +137,8 @@ mod tests {
     use super::*;
 
     fn set_of(networks: &[String]) -> NetSet {
-        let mut source = Source::new(Path::new("dropgate.yaml"), &serde_yaml::Value::Null).unwrap();
+        let mut source =
+            Source::new(Path::new("dropgate.yaml"), &serde_yaml::Value::Null, crate::config::Secrets::All).unwrap();
         NetSet::build("deny.ips", networks, None, &mut source).unwrap()
     }
 
