@@ -30,6 +30,9 @@ impl Caller {
         }
         let names: Vec<_> = scopes.iter().map(|scope| format!("`{scope:?}`").to_lowercase()).collect();
         let message = format!("this call needs the scope {}, which `{}` lacks", names.join(" or "), self.name);
-        Err(ApiError::new(StatusCode::FORBIDDEN, "forbidden", message))
+        let mut refusal = ApiError::new(StatusCode::FORBIDDEN, "forbidden", message);
+        // The dashboard offers what the token may do, also to one that may not read the status.
+        refusal.body["caller"] = serde_json::json!(self);
+        Err(refusal)
     }
 }

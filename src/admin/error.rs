@@ -63,6 +63,7 @@ pub async fn in_json(response: Response) -> Response {
     let (mut head, body) = response.into_parts();
     let text = axum::body::to_bytes(body, MOST_REJECTION_BYTES).await.unwrap_or_default();
     let message = if text.is_empty() { head.status.to_string() } else { String::from_utf8_lossy(&text).into() };
+    let message = message.replace("Failed to deserialize query string", "a parameter is wrong");
     head.headers.remove(header::CONTENT_TYPE);
     head.headers.remove(header::CONTENT_LENGTH);
     (head, ApiError::bad_request(message)).into_response()

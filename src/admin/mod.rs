@@ -93,6 +93,7 @@ pub struct Api(Router);
 impl Api {
     pub fn new(gateway: &'static Gateway, fleet: Arc<Fleet>, commands: mpsc::Sender<Command>) -> Api {
         let router = router(Admin { gateway, fleet, commands });
+        calls::export::answer_with(gateway);
         relay::answer_with(&gateway.service.channel, router.clone());
         Api(router)
     }

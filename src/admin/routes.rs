@@ -35,9 +35,9 @@ pub fn table() -> Vec<Route> {
             .parameters(&["product"])
             .on_ledger_if_any(),
         get("/sales/{sale}/audit", &[Read], sales::audit).on_ledger(),
-        // An export has no bound on its size, so it is not relayed.
+        // An export has no bound on its size, so it is fetched in parts and not relayed whole.
         get("/sales/{sale}/orders", &[Read], export::orders).parameters(&["format"]),
-        get("/sales/{sale}/entries", &[Read], super::calls::entries::export).parameters(&["format"]),
+        get("/sales/{sale}/entries", &[Read], export::entries).parameters(&["format"]),
         get("/sales/{sale}/report", &[Read], sales::report).on_ledger(),
         post("/sales/{sale}/draw", &[Operate], sales::mix).fields(&["public_value"]).on_ledger(),
         post("/sales/{sale}/practice/reset", &[Operate], sales::reset_practice).on_ledger(),

@@ -51,6 +51,10 @@ pub fn status(status: &Value) -> String {
         "/audit",
     ];
     lines.push(format!("\n{}", table(&sales, &columns)));
+    for sale in sales.iter().filter(|sale| !items(&sale["paused_products"]).is_empty()) {
+        let paused: Vec<_> = items(&sale["paused_products"]).iter().map(text).collect();
+        lines.push(format!("{}: paused products: {}", text(&sale["id"]), paused.join(", ")));
+    }
     for sale in sales.iter().filter(|sale| sale["to_come"].as_u64() > Some(0)) {
         let [id, to_come, next_wave] = ["id", "to_come", "next_wave"].map(|key| text(&sale[key]));
         lines.push(format!("{id}: {to_come} units to come, the next wave at {next_wave}"));
@@ -156,7 +160,7 @@ pub fn order(order: &Value) -> String {
 
 pub fn user(user: &Value) -> String {
     let in_words = |event: &Value| {
-        let facts = ["number", "place", "product", "quantity", "seconds", "reference"].into_iter();
+        let facts = ["number", "place", "product", "quantity", "seconds", "reference", "by"].into_iter();
         let facts = facts.filter(|fact| !event[fact].is_null()).map(|fact| format!("{fact} {}", text(&event[fact])));
         let mut row = event.clone();
         row["detail"] = facts.collect::<Vec<_>>().join(", ").into();
@@ -169,9 +173,7 @@ pub fn user(user: &Value) -> String {
     }];
     lines.extend((user["banned"] == true).then(|| "They are banned.".into()));
     if let refusal @ Value::Object(_) = &user["last_refusal"] {
-        let [code, check, at] = ["code", "check", "at"].map(|key| text(&refusal[key]));
-        let doubt = if refusal["verified"] == true { "" } else { ", before the login was checked" };
-        lines.push(format!("Last refusal: {code}, by the check `{check}`, at {at}{doubt}."));
+        lines.push(format!("Last refused at {}. {}", text(&refusal["at"]), text(&refusal["message"])));
     }
     lines.extend((user["all_gateways_answered"] == false).then(|| "Not every gateway told of its refusals.".into()));
     lines.join("\n")

@@ -37,6 +37,7 @@ pub struct RequestContext<'a> {
     /// What addresses that share a limit have in common, hashed alike on every gateway.
     pub address: u64,
     pub live: Option<&'a Arc<LiveSale>>,
+    pub product: Option<&'a Product>,
     /// The login is a rehearsal's, and verified.
     pub rehearsal: bool,
     pub tester: bool,
@@ -64,6 +65,7 @@ impl<'a> RequestContext<'a> {
             now,
             address: address.finish(),
             live: None,
+            product: None,
             rehearsal: false,
             tester: false,
             stays_guest: false,
@@ -98,6 +100,7 @@ impl<'a> RequestContext<'a> {
         }
         let live = self.find_sale(&call)?; // 2
         let product = call.product.as_deref().map(|id| product::find(live, id)).transpose()?;
+        self.product = product;
         if let Some(query) = unknown_session
             .filter(|_| !matches!(call.action, Action::State | Action::Details | Action::Draw | Action::DrawEntries))
         {

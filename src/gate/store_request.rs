@@ -7,7 +7,7 @@ use super::checks::captcha::Attempt;
 use super::checks::challenge::Scope;
 use super::checks::limits::Charge;
 use super::checks::token;
-use super::last_refusals::LastRefusal;
+use super::last_refusals::{LastRefusal, subject};
 use super::reply::{Json, Refusal, Reply};
 use super::{Gate, Rules};
 use crate::domain::codes::{Check, Code};
@@ -104,16 +104,17 @@ impl StoreRequest {
     }
 
     pub fn note_refusal(&self, gate: &Gate, reply: Reply, now: Now) {
-        let user = match &self.job {
-            Job::Buy { purchase: Purchase { user, .. }, .. } | Job::Recall { user, .. } | Job::Token { user, .. } => {
-                user
-            }
-            Job::Enter { entrant, .. } => &entrant.user,
+        let (user, product) = match &self.job {
+            Job::Buy { purchase: Purchase { user, product, .. }, .. }
+            | Job::Recall { user, product, .. }
+            | Job::Token { user, product, .. } => (user, Some(product)),
+            Job::Enter { entrant, .. } => (&entrant.user, None),
             _ => return,
         };
         if let Some(check) = reply.check {
-            gate.last_refusals
-                .note(stable_hash(user), LastRefusal { code: reply.code, check, at: now.wall, verified: true });
+            let subject = subject(&self.live.sale.id, product);
+            let refusal = LastRefusal { code: reply.code, check, at: now.wall, verified: true, subject };
+            gate.last_refusals.note(stable_hash(user), refusal);
         }
     }
 

@@ -18,6 +18,13 @@ const CHART_JS: &str = include_str!("vendor/uplot.js");
 const ADMIN_CSS: &str = include_str!("admin/admin.css");
 const CHARTS: &str = include_str!("admin/charts.js");
 
+/// Lacks only its data, which `report` or the dashboard puts in.
+static REPORT: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
+    include_str!("admin/report.html")
+        .replace("/*STYLES*/", &[CHART_CSS, ADMIN_CSS].join("\n"))
+        .replace("/*SCRIPTS*/", &[CHART_JS, CHARTS, include_str!("admin/report.js")].join("\n"))
+});
+
 fn asset((content_type, text): (&'static str, &'static str)) -> Option<Asset> {
     Some(Asset { content_type, text })
 }
@@ -51,6 +58,9 @@ pub fn dashboard(name: &str) -> Option<Asset> {
         "history.js" => (JS, include_str!("admin/dashboard/history.js")),
         "lookup.js" => (JS, include_str!("admin/dashboard/lookup.js")),
         "main.js" => (JS, include_str!("admin/dashboard/main.js")),
+        "products.js" => (JS, include_str!("admin/dashboard/products.js")),
+        "report.txt" => ("text/plain; charset=utf-8", REPORT.as_str()),
+        "rules.js" => (JS, include_str!("admin/dashboard/rules.js")),
         "sales.js" => (JS, include_str!("admin/dashboard/sales.js")),
         "site.js" => (JS, include_str!("admin/dashboard/site.js")),
         "support.js" => (JS, include_str!("admin/dashboard/support.js")),
@@ -77,8 +87,5 @@ pub fn shop(path: &str) -> Option<Asset> {
 
 /// The data goes in last, and with no `<`, so nothing in it can be taken for markup or a placeholder.
 pub fn report(data: &serde_json::Value) -> String {
-    include_str!("admin/report.html")
-        .replace("/*STYLES*/", &[CHART_CSS, ADMIN_CSS].join("\n"))
-        .replace("/*SCRIPTS*/", &[CHART_JS, CHARTS, include_str!("admin/report.js")].join("\n"))
-        .replace("/*DATA*/", &data.to_string().replace('<', "\\u003c"))
+    REPORT.replace("/*DATA*/", &data.to_string().replace('<', "\\u003c"))
 }

@@ -46,7 +46,7 @@ describe("the dashboard of a fleet", () => {
     on("lists each process with its revision, the history and the site", async (page) => {
       await until("both processes are current", async () => (await page.locator("#processes .pill.green").count()) === 2);
       await shows(page.locator("#revisions"), /sales\.past\.closes/);
-      await shows(page.locator("#operations"), /sales\/past\/pause/);
+      await shows(page.locator("#operations"), "Pause the sale past");
       await until("the miss is listed", async () => {
         await fetch(`${fleet.url}/basket/`);
         return (await page.locator("#misses").textContent()).includes("/basket/");
@@ -56,14 +56,14 @@ describe("the dashboard of a fleet", () => {
     });
 
     on("stays paused after a double click, and follows someone else's resume", async (page) => {
-      await card(page).getByRole("button", { name: "Pause" }).dblclick({ delay: 150 });
+      await card(page).getByRole("button", { name: "Pause sale" }).dblclick({ delay: 150 });
       await shows(card(page), /paused on every gateway/);
-      await card(page).getByRole("button", { name: "Pause" }).click({ force: true });
+      await card(page).getByRole("button", { name: "Pause sale" }).click({ force: true });
       await until("it is paused", isPaused);
       assert.equal(page.sent("POST", /resume/).length, 0);
       await fleet.admin("POST", "/sales/launch/resume");
       await shows(card(page), "open");
-      assert.doesNotMatch(await card(page).textContent(), /paused/i);
+      assert.doesNotMatch(await card(page).innerText(), /paused/i);
     });
 
     on("follows the latest audit", async (page) => {
@@ -100,55 +100,11 @@ describe("the dashboard of a fleet", () => {
       await page.route(/users\/early$/, (route) => held.then(() => route.continue()));
       await Promise.all([page.waitForRequest(/users\/early$/), lookUp(page, "early")]);
       await lookUp(page, "nobody");
-      await shows(page, "No orders.");
+      await shows(page, "No orders and no entries.");
       await Promise.all([page.waitForEvent("requestfinished", (request) => request.url().endsWith("users/early")), release()]);
       // By the next reading of the status, the page has dealt with the late reply.
       await page.waitForResponse(/status$/);
       assert.equal(await page.locator("#found").textContent(), "nobody");
-    });
-
-    on("extends, refunds and erases from a look-up, whose timeline follows", async (page) => {
-      const user = `leaver-${role}`;
-      const order = await fleet.buy(user, "launch");
-      const press = (name) => page.getByRole("button", { name }).click();
-      const confirm = (name) => page.locator("summary", { hasText: name }).click().then(() => press(name));
-      await until("the order is held", () => fleet.admin("GET", `/users/${user}`).then((text) => text.includes(order)));
-      await lookUp(page, user);
-      await press("Extend by 10 minutes");
-      await shows(page.locator("#timeline"), "extended");
-      await confirm("Erase");
-      await shows(page.locator("#erase"), /is held/);
-
-      await fleet.admin("POST", `/orders/${order}/pay`);
-      await lookUp(page, order);
-      await confirm("Refund");
-      await shows(page.locator("#timeline"), "refunded");
-      assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
-      await confirm("Erase");
-      await shows(page.locator("#orders"), /^erased:/);
-      await until("the sale is open again", () => fleet.buy(`after-${user}`, "launch").catch(() => false));
-    });
-
-    on("bans a user, shows their last refusal, and stops one product", async (page) => {
-      const user = `bot-${role}`;
-      const order = await fleet.buy(user, "launch");
-      const press = (name, within = page) => within.getByRole("button", { name, exact: true }).click();
-      await until("the order is held", () => fleet.admin("GET", `/users/${user}`).then((text) => text.includes(order)));
-      await lookUp(page, user);
-      await page.getByText(`Ban ${user}…`).click();
-      await press("Ban");
-      await shows(page.locator("#orders"), "cancelled");
-      await until("the gateway refuses", () => fleet.buy(user, "launch").then(() => false, () => true));
-      await press(`Unban ${user}`);
-      await shows(page, `Ban ${user}…`);
-      await shows(page, /Last refused .*: denied/);
-
-      await card(page).getByText("1 product").click();
-      await card(page).getByLabel("Product id").fill("item");
-      await press("Stop product", card(page));
-      await shows(card(page), /paused: item/);
-      await press("Sell product", card(page));
-      await until("the product sells again", () => fleet.buy(`late-${user}`, "launch").catch(() => false));
     });
 
     on("says in view, within three seconds, that the process is frozen or unreachable", async (page) => {
@@ -163,7 +119,7 @@ describe("the dashboard of a fleet", () => {
       for (const box of await Promise.all(["#link", "#problem"].map((id) => page.locator(id).boundingBox()))) assert.ok(box.y >= 0 && box.y < 200);
 
       await page.route(/pause$/, (route) => route.abort());
-      await card(page).getByRole("button", { name: "Pause" }).dispatchEvent("click");
+      await card(page).getByRole("button", { name: "Pause sale" }).dispatchEvent("click");
       await shows(card(page), /Dropgate does not answer/);
     });
 
@@ -195,10 +151,12 @@ describe("the dashboard of a fleet", () => {
         fleet.ledger.restore();
       }
       await shows(page, "Live");
+      await page.getByText(/The ledger could not be searched/).waitFor({ state: "hidden" });
     });
 
     on("offers a token that may only read no action", async (page) => {
-      assert.equal(await page.getByRole("button", { name: /Pause|Resume|Look up/ }).count(), 0);
-    }, `viewer-${fleet.token}`);
+      await shows(page.locator("#operations"), /the sale/);
+      assert.equal(await page.getByRole("button", { name: /Pause|Resume|Look up|Undo|…/ }).count(), 0);
+    }, `read-${fleet.token}`);
   }
 });

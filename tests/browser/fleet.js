@@ -88,9 +88,10 @@ export class Fleet extends Gateway {
 
   #write(role) {
     const file = path.join(this.dir, `${role}.yaml`);
+    const tokens = ["read", "support", "checkout", "operate"].map((scope) => ({ name: scope, secret: `${scope}-${this.token}`, scopes: [scope] }));
     fs.writeFileSync(file, JSON.stringify({
       listen: { http: new URL(this.url).host },
-      admin: { listen: new URL(this.adminUrls[role]).host, token: this.token, tokens: [{ name: "viewer", secret: `viewer-${this.token}`, scopes: ["read"] }] },
+      admin: { listen: new URL(this.adminUrls[role]).host, token: this.token, tokens },
       origin: this.shop?.url,
       redis: `redis://127.0.0.1:${this.redis.port}`,
       ledger: `postgres://postgres@127.0.0.1:${this.ledger.port}/postgres`,
@@ -106,8 +107,13 @@ export class Fleet extends Gateway {
 
   /** Publishes `sales` as it is now, through the worker. */
   reload() {
-    this.#write("worker");
+    this.save();
     return this.admin("POST", "/reload");
+  }
+
+  /** Writes the worker's file, and publishes nothing. */
+  save() {
+    this.#write("worker");
   }
 
   sql(statement) {

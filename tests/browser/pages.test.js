@@ -59,8 +59,8 @@ describe("the operator's pages", () => {
 
     const state = async () => (await (await fetch(`${gateway.url}/drop/sales/odd/products/${encodeURIComponent(FORMULA)}`)).json()).state;
     await until("requests show as a rate", async () => (await state()) && Number(await tile(page, "Requests a second")) > 0);
-    for (const [name, wanted] of [["Pause", "paused"], ["Resume", "open"]]) {
-      await page.getByRole("button", { name }).click();
+    for (const [name, wanted] of [["Pause sale", "paused"], ["Resume sale", "open"]]) {
+      await page.getByRole("button", { name, exact: true }).click();
       await until(`the sale is ${wanted}`, async () => (await state()) === wanted);
     }
     await page.getByRole("button", { name: "Audit" }).click();
@@ -75,8 +75,7 @@ describe("the operator's pages", () => {
 
   it("keeps names as text in the dashboard, the look-up and the export", async () => {
     const page = await dashboard();
-    await page.getByText("2 products").click();
-    for (const name of [MARKUP, FORMULA]) await page.getByRole("cell", { name, exact: true }).waitFor();
+    for (const name of [MARKUP, FORMULA]) await page.locator(".products").getByText(name, { exact: true }).waitFor();
     for (const user of [SCRIPT, FORMULA]) {
       await page.getByLabel("User id").fill(user);
       await page.keyboard.press("Enter");

@@ -1,28 +1,38 @@
-//! Streams a sale's orders, a page at a time, as JSON Lines or CSV.
+//! Streams a sale's orders or entries as JSON Lines or CSV. A worker makes each part, so a gateway can export too.
 
 use std::borrow::Cow;
 
+use anyhow::Context;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
 
 use super::sales::sale_id;
 use crate::admin::Admin;
 use crate::admin::error::ApiError;
-use crate::domain::ids::OrderId;
+use crate::clock;
+use crate::domain::ids::{OrderId, SaleId};
 use crate::domain::order::Order;
+use crate::edge::Gateway;
+use crate::fleet::Question;
+use crate::ledger::Ledger;
+use crate::ledger::entries::export::{EntryExport, EntryRow};
 
-const HEADINGS: &str =
+const ORDER_HEADINGS: &str =
     "order,sale,product,user,quantity,price,status,test,created_at,pay_by,updated_at,bought,reference\n";
+const ENTRY_HEADINGS: &str = "number,user,place,choices,quantity,outcome,order,product\n";
+/// A part ends with the page that passes this. Each part of the entries works out the draw again.
+const PART_BYTES: usize = 1 << 20;
 
-#[derive(serde::Deserialize)]
+#[derive(Deserialize)]
 pub struct Options {
     format: Option<String>,
 }
 
 impl Options {
-    pub(super) fn is_csv(&self) -> Result<bool, ApiError> {
+    fn is_csv(&self) -> Result<bool, ApiError> {
         match self.format.as_deref() {
             Some("csv") => Ok(true),
             None | Some("json" | "jsonl") => Ok(false),
@@ -31,34 +41,106 @@ impl Options {
     }
 }
 
+/// The last row so far.
+#[derive(Serialize, Deserialize)]
+enum Cursor {
+    Orders(Option<String>),
+    Entries(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+struct NextPart {
+    sale: SaleId,
+    as_csv: bool,
+    after: Cursor,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Part {
+    text: String,
+    /// `None` in the last part.
+    next: Option<Cursor>,
+}
+
+impl Question for NextPart {
+    const TOPIC: &str = "export";
+    /// `None` if there is no such sale.
+    type Reply = Option<Part>;
+}
+
+pub fn answer_with(gateway: &'static Gateway) {
+    gateway.service.channel.on(move |question: NextPart, _| async move {
+        let ledger: &Ledger = &gateway.service.store.batchers.as_deref().context("this process has no ledger")?.ledger;
+        let (mut bytes, NextPart { sale, as_csv, after }) = (Vec::new(), question);
+        let next = match after {
+            Cursor::Orders(after) => {
+                let mut after = after.as_deref().and_then(OrderId::parse);
+                let Some(_) = ledger.sale(&sale).await? else { return Ok(None) };
+                loop {
+                    let page = ledger.orders_after(&sale, after).await?;
+                    bytes.extend(if as_csv { orders_csv(&page)? } else { json_lines(&page)? });
+                    after = page.last().map(|order| order.order);
+                    if after.is_none() || bytes.len() >= PART_BYTES {
+                        break after.map(|last| Cursor::Orders(Some(last.to_string())));
+                    }
+                }
+            }
+            Cursor::Entries(after) => {
+                let Some(mut export) = EntryExport::open(ledger, &sale, after, clock::wall()).await? else {
+                    return Ok(None);
+                };
+                loop {
+                    let page = export.next_page(ledger).await?;
+                    bytes.extend(if as_csv { entries_csv(&page)? } else { json_lines(&page)? });
+                    if page.is_empty() || bytes.len() >= PART_BYTES {
+                        break page.last().map(|entry| Cursor::Entries(entry.number));
+                    }
+                }
+            }
+        };
+        Ok(Some(Part { text: String::from_utf8(bytes)?, next }))
+    });
+}
+
 pub async fn orders(
     State(admin): State<Admin>,
     Path(sale): Path<String>,
     Query(options): Query<Options>,
 ) -> Result<Response, ApiError> {
-    let as_csv = options.is_csv()?;
-    let ledger = &admin.batchers()?.ledger;
-    let sale = ledger.sale(&sale_id(&sale)?).await?.ok_or_else(|| ApiError::no_sale(&sale))?.id;
-    let pages = futures_util::stream::try_unfold((sale, None::<OrderId>), move |(sale, after)| async move {
-        let page = ledger.orders_after(&sale, after).await?;
-        let Some(last) = page.last().map(|order| order.order) else { return anyhow::Ok(None) };
-        Ok(Some((if as_csv { csv(&page)? } else { json_lines(&page)? }, (sale, Some(last)))))
-    });
-    Ok(stream(as_csv.then_some(HEADINGS), pages))
+    stream(&admin, &sale, options.is_csv()?.then_some(ORDER_HEADINGS), Cursor::Orders(None)).await
+}
+
+pub async fn entries(
+    State(admin): State<Admin>,
+    Path(sale): Path<String>,
+    Query(options): Query<Options>,
+) -> Result<Response, ApiError> {
+    stream(&admin, &sale, options.is_csv()?.then_some(ENTRY_HEADINGS), Cursor::Entries(0)).await
 }
 
 /// CSV has `headings`. A failure cuts the stream short of its last chunk, so a client cannot take a part for the whole.
-pub(super) fn stream(
-    headings: Option<&'static str>,
-    pages: impl futures_util::Stream<Item = anyhow::Result<Vec<u8>>> + Send + 'static,
-) -> Response {
-    let content_type = if headings.is_some() { "text/csv; charset=utf-8" } else { "application/x-ndjson" };
-    let start = futures_util::stream::iter([Ok(headings.unwrap_or_default().into())]);
-    ([(header::CONTENT_TYPE, content_type)], Body::from_stream(futures_util::StreamExt::chain(start, pages)))
-        .into_response()
+async fn stream(admin: &Admin, name: &str, headings: Option<&str>, start: Cursor) -> Result<Response, ApiError> {
+    let (gateway, sale, as_csv) = (admin.gateway, sale_id(name)?, headings.is_some());
+    let ask = move |after| {
+        let question = NextPart { sale: sale.clone(), as_csv, after };
+        async move { gateway.service.channel.ask_worker(&question, clock::wall()).await }
+    };
+    let Part { text, next } = ask(start).await?.ok_or_else(|| ApiError::no_sale(name))?;
+    let first = futures_util::stream::iter([Ok(headings.unwrap_or_default().to_owned() + &text)]);
+    let rest = futures_util::stream::try_unfold(next, move |after| {
+        let asking = after.map(&ask);
+        async move {
+            let Some(asking) = asking else { return anyhow::Ok(None) };
+            let Part { text, next } = asking.await?.context("the sale is gone")?;
+            Ok(Some((text, next)))
+        }
+    });
+    let content_type = if as_csv { "text/csv; charset=utf-8" } else { "application/x-ndjson" };
+    Ok(([(header::CONTENT_TYPE, content_type)], Body::from_stream(futures_util::StreamExt::chain(first, rest)))
+        .into_response())
 }
 
-pub(super) fn json_lines(rows: &[impl serde::Serialize]) -> anyhow::Result<Vec<u8>> {
+fn json_lines(rows: &[impl Serialize]) -> anyhow::Result<Vec<u8>> {
     let mut lines = Vec::new();
     for row in rows {
         serde_json::to_writer(&mut lines, row)?;
@@ -67,7 +149,7 @@ pub(super) fn json_lines(rows: &[impl serde::Serialize]) -> anyhow::Result<Vec<u
     Ok(lines)
 }
 
-fn csv(orders: &[Order]) -> anyhow::Result<Vec<u8>> {
+fn orders_csv(orders: &[Order]) -> anyhow::Result<Vec<u8>> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     for one in orders {
         let Order { order, sale, product, user, quantity, price, status, test, created_at, pay_by, updated_at, .. } =
@@ -79,7 +161,16 @@ fn csv(orders: &[Order]) -> anyhow::Result<Vec<u8>> {
     Ok(writer.into_inner()?)
 }
 
+fn entries_csv(entries: &[EntryRow]) -> anyhow::Result<Vec<u8>> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for EntryRow { number, user, place, choices, outcome, order, product } in entries {
+        let (named, product) = (choices.products.join("|"), product.as_deref().map(as_text));
+        writer.serialize((number, as_text(user), place, as_text(&named), choices.quantity, outcome, order, product))?;
+    }
+    Ok(writer.into_inner()?)
+}
+
 /// A spreadsheet would run a cell that starts like a formula; an apostrophe keeps it text.
-pub(super) fn as_text(cell: &str) -> Cow<'_, str> {
+fn as_text(cell: &str) -> Cow<'_, str> {
     if cell.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{cell}").into() } else { cell.into() }
 }

@@ -2,10 +2,10 @@
 
 pub mod bans;
 pub mod checkouts;
-pub mod entries;
 pub mod export;
 pub mod orders;
 pub mod process;
+mod refusal_text;
 pub mod rules;
 pub mod sales;
 pub mod status;

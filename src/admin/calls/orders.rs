@@ -37,7 +37,7 @@ pub async fn order(State(admin): State<Admin>, Path(order): Path<String>) -> Ans
 pub struct Options {
     reference: Option<String>,
     by: Option<String>,
-    quantity: Option<NonZeroU32>,
+    quantity: Option<String>,
 }
 
 impl Options {
@@ -89,7 +89,9 @@ pub async fn refund(
     Path(order): Path<String>,
     Query(options): Query<Options>,
 ) -> Answer {
-    let (amount, reference) = (options.quantity.map(|units| units.get().into()), options.reference()?);
+    let units = options.quantity.as_deref().map(str::parse::<NonZeroU32>).transpose();
+    let units = units.map_err(|_| ApiError::bad_request("`quantity` is a whole number of units, from 1"))?;
+    let (amount, reference) = (units.map(|units| units.get().into()), options.reference()?);
     if amount.is_some() && reference.is_none() {
         return Err(ApiError::bad_request("`quantity` needs a `reference`, or a repeat would refund more"));
     }

@@ -40,9 +40,14 @@ pub async fn status(State(admin): State<Admin>, Extension(caller): Extension<Cal
 
 fn sale(live: &LiveSale, orders: Option<&OrderCounts>, now: Now) -> Value {
     let (sale, level, line) = (&live.sale, live.view.total(), live.view.line());
+    let (paused, products) = (live.view.paused_products(), sale.catalogue.products());
+    let first = &products[..products.len().min(MOST_PRODUCTS)];
+    let others_paused = paused.iter().filter_map(|id| sale.catalogue.find(id));
+    let listed = first.iter().chain(others_paused.filter(|one| first.iter().all(|other| other.id != one.id)));
+    let is_undrawn = line.as_ref().is_some_and(|line| line.places.is_none()) && now.wall >= sale.terms.opens;
     let product = |product: &Product| {
         let left = live.view.level(product).map(|level| level.left);
-        json!({"id": product.id, "name": product.name, "stock": product.stock, "left": left})
+        json!({"id": product.id, "name": product.name, "stock": product.stock, "left": left, "paused": paused.contains(&product.id)})
     };
     let (next_wave, parts) = (sale.terms.next_wave(now.wall), sale.terms.released_parts(now.wall));
     let unreleased = |product: &Product| i64::from(product.stock) - released_units(product.stock.into(), parts);
@@ -51,7 +56,7 @@ fn sale(live: &LiveSale, orders: Option<&OrderCounts>, now: Now) -> Value {
         "mode": sale.terms.mode,
         "state": product::state(live, None, level, now),
         "paused": live.view.pause().is_on(),
-        "paused_products": *live.view.paused_products(),
+        "paused_products": *paused,
         "opens": Stamp(sale.terms.opens),
         "closes": Stamp(sale.terms.closes),
         "product_count": sale.catalogue.products().len(),
@@ -61,7 +66,8 @@ fn sale(live: &LiveSale, orders: Option<&OrderCounts>, now: Now) -> Value {
         "next_wave": Stamp(next_wave),
         "entries": line.as_ref().map_or(0, |line| line.standing.entries),
         "frontier": line.as_ref().map_or(0, |line| line.standing.frontier),
+        "awaits_value_from": sale.terms.public_source.as_ref().filter(|_| is_undrawn && !sale.terms.beacon),
         "orders": orders,
-        "products": sale.catalogue.products().iter().take(MOST_PRODUCTS).map(product).collect::<Vec<_>>(),
+        "products": listed.map(product).collect::<Vec<_>>(),
     })
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::domain::adjustment::{Adjustment, Kind};
+use crate::domain::history::Action;
 use crate::domain::order::{Offer, Order, Status};
 use crate::domain::time::{Millis, Stamp};
 use crate::ledger::users::{UserEntry, UserRecords};
@@ -11,7 +12,7 @@ use crate::ledger::users::{UserEntry, UserRecords};
 type Event = (Millis, &'static str, Value);
 
 /// `drawn_at` gives the time from which a sale's entries have their places.
-pub fn timeline(records: &UserRecords, drawn_at: impl Fn(&str) -> Millis) -> Vec<Value> {
+pub fn timeline(records: &UserRecords, actions: &[Action], drawn_at: impl Fn(&str) -> Millis) -> Vec<Value> {
     let mut events: Vec<Event> = Vec::new();
     for UserEntry { sale, number, place, entered_at } in &records.entries {
         events.push((*entered_at, "entered", json!({"sale": sale, "number": number})));
@@ -25,6 +26,14 @@ pub fn timeline(records: &UserRecords, drawn_at: impl Fn(&str) -> Millis) -> Vec
                 (json!(order.sale), json!(order.order), json!(order.product));
             (at, name, facts)
         }));
+    }
+    for Action { at, author, call, .. } in actions.iter().rev().filter(|action| action.status == 200) {
+        let name = match call.as_str() {
+            "POST /users/{user}/ban" => "banned",
+            "POST /users/{user}/unban" => "unbanned",
+            _ => continue,
+        };
+        events.push((*at, name, json!({"sale": null, "by": author.who})));
     }
     // The sort is stable, so events of one millisecond stay in the order of their steps.
     events.sort_by_key(|(at, ..)| *at);

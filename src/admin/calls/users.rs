@@ -5,14 +5,17 @@ use axum::http::StatusCode;
 use axum::{Extension, Json};
 use serde_json::json;
 
+use super::refusal_text;
 use super::timeline::timeline;
 use crate::admin::Admin;
 use crate::admin::auth::Caller;
 use crate::admin::error::{Answer, ApiError};
 use crate::config::file::Scope;
+use crate::config::money;
 use crate::domain::ids::{UserId, stable_hash};
-use crate::domain::time::Stamp;
-use crate::gate::last_refusals::LastRefusal;
+use crate::domain::time::NEVER;
+
+const MOST_ACTIONS: u32 = 100;
 
 pub(super) fn user_id(text: &str) -> Result<UserId, ApiError> {
     UserId::new(text).ok_or_else(|| ApiError::bad_request("a user id is 1 to 255 bytes of plain text"))
@@ -32,18 +35,31 @@ pub async fn user(
             false => Some(entry.number),
         });
     }
-    let timeline = timeline(&records, |sale| {
+    if caller.scopes.contains(&Scope::Support) {
+        // A ban that was just made should show. If this fails, it shows later.
+        let _ = admin.fleet.store_actions(&admin.gateway.service.store).await;
+    }
+    let actions = admin.batchers()?.ledger.actions(Some(&user), NEVER, MOST_ACTIONS).await?;
+    let timeline = timeline(&records, &actions, |sale| {
         let terms = rules.live_sales.get(sale).map(|live| &live.sale.terms);
         terms.filter(|terms| terms.has_line()).map_or(0, |terms| terms.opens)
     });
     let mut reply = json!({"user": user, "entries": records.entries, "orders": records.orders, "timeline": timeline});
+    for order in &records.orders {
+        if let Some(code) = rules.config.sale(&order.sale).and_then(|sale| sale.terms.currency.as_deref()) {
+            reply["currencies"][order.sale.as_str()] =
+                json!({"currency": code, "currency_exponent": money::exponent(code)});
+        }
+    }
     reply["banned"] = admin.batchers()?.ledger.is_banned(&user).await?.into();
     // Asking the other gateways may take two seconds, which a checkout should not wait for.
     if caller.scopes.contains(&Scope::Support) {
         let (refusal, is_complete) = admin.fleet.last_refusal(admin.gateway, stable_hash(&user)).await;
-        reply["last_refusal"] = json!(refusal.map(|LastRefusal { code, check, at, verified }| {
-            json!({"code": code, "check": check, "at": Stamp(at), "verified": verified})
-        }));
+        let (config, is_banned) = (rules.config.clone(), reply["banned"] == true);
+        // Finding the product may take a pass over every catalogue.
+        let describing =
+            tokio::task::spawn_blocking(move || refusal.map(|one| refusal_text::describe(one, &config, is_banned)));
+        reply["last_refusal"] = json!(describing.await.map_err(anyhow::Error::from)?);
         reply["all_gateways_answered"] = is_complete.into();
     }
     Ok(Json(reply))

@@ -9,7 +9,7 @@ use crate::gate::auth::claims;
 use crate::gate::auth::jwt::Jwt;
 use crate::gate::auth::sessions::{Session, SessionQuery};
 use crate::gate::decide::RequestContext;
-use crate::gate::last_refusals::LastRefusal;
+use crate::gate::last_refusals::{LastRefusal, subject};
 use crate::gate::reply::Refusal;
 use crate::gate::request::route;
 use crate::telemetry::counts::{LoginFailure, REQUESTS};
@@ -66,7 +66,8 @@ impl<'a> RequestContext<'a> {
         let user = self.user.get().or_else(|| matches!(check, Check::Window | Check::IpLimit).then(claimed)?);
         if let Some(user) = user.filter(|_| self.facts.method == "POST") {
             let verified = self.user.get().is_some();
-            self.gate.last_refusals.note(user, LastRefusal { code, check, at: self.now.wall, verified });
+            let subject = self.live.map_or(0, |live| subject(&live.sale.id, self.product.map(|product| &product.id)));
+            self.gate.last_refusals.note(user, LastRefusal { code, check, at: self.now.wall, verified, subject });
         }
     }
 

@@ -36,8 +36,8 @@ pub struct EntryExport {
 }
 
 impl EntryExport {
-    /// `None` if there is no such sale.
-    pub async fn open(ledger: &Ledger, id: &str, now: Millis) -> Result<Option<EntryExport>> {
+    /// Starts behind the entry with the number `after`. `None` if there is no such sale.
+    pub async fn open(ledger: &Ledger, id: &str, after: u64, now: Millis) -> Result<Option<EntryExport>> {
         let Some(sale) = ledger.sale(id).await? else { return Ok(None) };
         let (draw, name) = (sale.state.line.draw(&sale.terms), sale.id.clone());
         let places = tokio::task::spawn_blocking(move || draw.map(|draw| draw.places(&name))).await?;
@@ -45,7 +45,7 @@ impl EntryExport {
         let products = Stock::all(&mut ledger.read().await?, id).await?.into_iter();
         let may_come = |product: &Stock| is_open && (has_wave || product.available() > 0 || product.held > 0);
         let still_to_come = products.filter(may_come).map(|product| product.id).collect();
-        Ok(Some(EntryExport { sale, places, still_to_come, after: 0 }))
+        Ok(Some(EntryExport { sale, places, still_to_come, after }))
     }
 
     /// Empty at the end.

@@ -26,6 +26,12 @@ pub struct Report {
     participants: u64,
     entries: u64,
     winners: i64,
+    /// Units that are paid, and that await payment.
+    sold: i64,
+    held: i64,
+    /// Until every unit was held or paid at once.
+    all_taken_after: Option<f64>,
+    /// The same, unless the sale has closed with units that came back.
     sold_out_after: Option<f64>,
     revenue: i64,
     currency: Option<String>,
@@ -114,6 +120,9 @@ impl Ledger {
         let line = |Stock { id, stock, held, paid, .. }| ProductLine { id, name: None, stock, held, paid };
         let opened = state.opened_at.unwrap_or(terms.opens);
         let start = if opened == ALWAYS { first } else { opened.min(first) };
+        let (sold, held) = products.iter().fold((0, 0), |(sold, held), one| (sold + one.paid, held + one.held));
+        let all_taken_after = state.sold_out_at.map(|at| (at - start) as f64 / 1000.0);
+        let has_unsold = sold + held < stock && crate::clock::wall() >= terms.closes;
         Ok(Some(Report {
             sale,
             opens: Stamp(terms.opens),
@@ -122,7 +131,10 @@ impl Ledger {
             participants: sheet.participants().max(winners as u64).max(state.line.entries),
             entries: state.line.entries,
             winners,
-            sold_out_after: state.sold_out_at.map(|at| (at - start) as f64 / 1000.0),
+            sold,
+            held,
+            all_taken_after,
+            sold_out_after: all_taken_after.filter(|_| !has_unsold),
             revenue,
             currency: terms.currency,
             orders: state.orders,

@@ -1,10 +1,11 @@
 // What the dashboard and the report both draw: figures, tables, the funnel and line charts.
 // Every value reaches the page as a text node, never as markup.
 "use strict";
-/* exported byId, duration, fillBars, fillFunnel, fillTable, fillTiles, lineChart, ordersBar, percent, pill, quantile, when */
+/* exported byId, duration, fillBars, fillFunnel, fillTable, fillTiles, lineChart, moment, money, ordersBar, percent, pill, quantile, when */
 
 /** @typedef {{le: number | null, count: number}} Bucket */
 /** @typedef {Record<string, number>} Counts */
+/** @typedef {{currency: string | null, currency_exponent: number | null}} Currency */
 
 /**
  * The funnel's rows, in the gate's order: a label, the reply's code, and the check where several give that code.
@@ -62,6 +63,21 @@ function duration(seconds) {
 /** @param {string | null | undefined} time */
 function when(time) {
   return time ? new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long" }) : "–";
+}
+
+/** A shorter form, for lists. @param {string | null | undefined} time */
+function moment(time) {
+  return time ? new Date(time).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" }) : "–";
+}
+
+/**
+ * @param {number} smallestUnits
+ * @param {Currency} [of]
+ */
+function money(smallestUnits, of) {
+  if (!of?.currency || of.currency_exponent === null) return `${count(smallestUnits)} in the smallest unit`;
+  const amount = smallestUnits / 10 ** of.currency_exponent, decimals = Number.isInteger(amount) ? 0 : of.currency_exponent;
+  return amount.toLocaleString("en", { style: "currency", currency: of.currency, minimumFractionDigits: decimals, maximumFractionDigits: decimals });
 }
 
 /**
@@ -130,8 +146,12 @@ function fillTiles(list, tiles) {
 function fillTable(place, headings, rows, empty) {
   if (rows.length === 0) return place.replaceChildren(h("p", "empty", empty));
   const align = headings.map((_, i) => (rows.some((row) => typeof row[i] === "number") ? "number" : ""));
-  const line = (/** @type {(typeof rows)[0]} */ row) =>
-    h("tr", "", ...row.map((cell, i) => h("td", align[i], typeof cell === "number" || cell === null ? count(cell) : cell)));
+  const line = (/** @type {(typeof rows)[0]} */ row) => h("tr", "", ...row.map((value, i) => {
+    const cell = h("td", align[i], typeof value === "number" || value === null ? count(value) : value);
+    // On a narrow screen some tables put the heading beside each value.
+    if (value !== "") cell.dataset.heading = headings[i];
+    return cell;
+  }));
   const head = h("tr", "", ...headings.map((text, i) => h("th", align[i], text)));
   place.replaceChildren(h("table", "", h("thead", "", head), h("tbody", "", ...rows.map(line))));
 }

@@ -9,7 +9,9 @@
  * @property {number} participants
  * @property {number} entries
  * @property {number} winners
- * @property {number | null} sold_out_after
+ * @property {number} sold
+ * @property {number} held
+ * @property {number | null} all_taken_after
  * @property {number} revenue
  * @property {string | null} currency
  * @property {number | null} currency_exponent
@@ -22,11 +24,18 @@
  */
 
 /** @param {SaleReport} report */
-function revenueTile({ revenue, currency, currency_exponent: exponent }) {
-  if (!currency || exponent === null) return { label: "Revenue", value: count(revenue), note: "in the smallest unit" };
-  const amount = revenue / 10 ** exponent, decimals = Number.isInteger(amount) ? 0 : exponent;
-  const value = amount.toLocaleString("en", { style: "currency", currency, minimumFractionDigits: decimals, maximumFractionDigits: decimals });
-  return { label: "Revenue", value, note: "from paid orders" };
+function revenueTile(report) {
+  if (!report.currency) return { label: "Revenue", value: count(report.revenue), note: "in the smallest unit" };
+  return { label: "Revenue", value: money(report.revenue, report), note: "from paid orders" };
+}
+
+/** @param {SaleReport} report */
+function stockTiles({ stock, sold, held, all_taken_after: after }) {
+  const unsold = Math.max(0, stock - sold - held);
+  const rest = [held && `${count(held)} on hold`, unsold && `${count(unsold)} unsold`].filter(Boolean).join(", ");
+  const pace = after === null ? { label: "Sold out after", note: "did not sell out" }
+    : unsold ? { label: "All taken after", note: `${count(unsold)} came back` } : { label: "Sold out after", note: "from its start" };
+  return [{ label: "Units sold", value: count(sold), note: `of ${count(stock)}${rest && `; ${rest}`}` }, { ...pace, value: duration(after) }];
 }
 
 /**
@@ -87,7 +96,7 @@ function drawReport(report) {
   fillTiles(byId("tiles"), [
     { label: "Participants", value: count(report.participants), note: report.entries ? `estimated; ${count(report.entries)} entries` : "estimated" },
     { label: "Winners", value: count(report.winners), note: `for ${count(report.stock)} units${resold ? "; returned ones sold again" : ""}` },
-    { label: "Sold out after", value: duration(report.sold_out_after), note: report.sold_out_after === null ? "did not sell out" : "from its start" },
+    ...stockTiles(report),
     { label: "Orders paid", value: count(orders.paid), note: `${percent(orders.paid, total(Object.values(orders)))} of all orders` },
     revenueTile(report),
   ]);

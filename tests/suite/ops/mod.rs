@@ -9,6 +9,7 @@ mod openapi;
 mod operator;
 mod scopes;
 mod shipped;
+mod support;
 
 use std::path::{Path, PathBuf};
 

@@ -123,7 +123,8 @@ async fn status_shows_the_sale_and_this_gateways_counts(store: Store) {
         "id": SALE, "mode": "first_come", "state": "sold_out", "paused": false, "paused_products": [],
         "opens": null, "closes": null,
         "product_count": 1, "stock": 3, "left": 0, "to_come": 0, "next_wave": null, "entries": 0, "frontier": 0, "orders": order_counts(),
-        "products": [{"id": PRODUCT, "name": "Phone", "stock": 3, "left": 0}],
+        "awaits_value_from": null,
+        "products": [{"id": PRODUCT, "name": "Phone", "stock": 3, "left": 0, "paused": false}],
     }]);
     eventually_eq("the list of sales", sales, async || node.admin_get("/status").await["sales"].clone()).await;
 

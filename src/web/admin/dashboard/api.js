@@ -16,8 +16,9 @@
  * @property {string | null} next_wave
  * @property {number} entries
  * @property {number} frontier
+ * @property {string | null} awaits_value_from
  * @property {Counts | null} orders
- * @property {{id: string, name: string | null, stock: number, left: number | null}[]} products
+ * @property {{id: string, name: string | null, stock: number, left: number | null, paused: boolean}[]} products
  */
 /**
  * @typedef {object} SiteStatus
@@ -59,20 +60,31 @@
 
 export const NO_ANSWER = "Dropgate does not answer at this address.";
 
-/** `locked` fires when the token is refused, and `changed` after an action, so that the page reads the status again. */
-export const session = Object.assign(new EventTarget(), { token: "", scopes: /** @type {string[]} */ ([]) });
+/**
+ * `locked` fires when the token is refused, and `changed` after an action, so that the page reads the status again.
+ * `healthy` fires for each status in which the stores answer, and `outages` counts the others.
+ */
+export const session = Object.assign(new EventTarget(), { token: "", scopes: /** @type {string[]} */ ([]), outages: 0 });
 
 export const may = (/** @type {string[]} */ ...scopes) => scopes.some((scope) => session.scopes.includes(scope));
-export const reason = (/** @type {unknown} */ error) => (error instanceof Error ? error.message : `${error}`);
+export const isOutage = (/** @type {unknown} */ error) => error instanceof ApiError && (error.status === 0 || error.status >= 500);
+
+/** The API's messages are fragments of a sentence. @param {unknown} error */
+export function reason(error) {
+  const text = error instanceof Error ? error.message : `${error}`;
+  return text.replace(/^[a-z]+ /, (word) => word[0].toUpperCase() + word.slice(1)).replace(/(?<![.?!])$/, ".");
+}
 
 export class ApiError extends Error {
   /**
    * @param {string} message
    * @param {number} status 0 when no reply came
+   * @param {Status["caller"]} [caller] comes with 403
    */
-  constructor(message, status) {
+  constructor(message, status, caller) {
     super(message);
     this.status = status;
+    this.caller = caller;
   }
 }
 
@@ -80,15 +92,18 @@ export class ApiError extends Error {
  * Paths are relative, so the dashboard also works behind a proxy that adds a prefix.
  * @param {"GET" | "POST" | "DELETE"} method
  * @param {string} path
+ * @param {number} [timeoutMs]
+ * @param {object} [json]
  */
-export async function send(method, path, timeoutMs = 10_000) {
+export async function send(method, path, timeoutMs = 10_000, json) {
   const { token } = session;
-  const response = await fetch(path, { method, headers: { Authorization: `Bearer ${token}` }, signal: AbortSignal.timeout(timeoutMs) })
+  const headers = { Authorization: `Bearer ${token}`, ...(json && { "Content-Type": "application/json" }) };
+  const response = await fetch(path, { method, headers, body: json && JSON.stringify(json), signal: AbortSignal.timeout(timeoutMs) })
     .catch(() => Promise.reject(new ApiError(method === "GET" ? NO_ANSWER : `${NO_ANSWER} The action may have taken effect.`, 0)));
   if (response.status === 401 && token === session.token) session.dispatchEvent(new Event("locked"));
   if (response.ok) return response;
-  const { message } = await response.json().catch(() => ({}));
-  throw new ApiError(message ?? `Dropgate answered ${response.status}.`, response.status);
+  const { message, caller } = await response.json().catch(() => ({}));
+  throw new ApiError(message ?? `Dropgate answered ${response.status}.`, response.status, caller);
 }
 
 /** @param {Parameters<typeof send>} request */

@@ -1,15 +1,16 @@
 // Finds a user's entries and orders, or one order, in the ledger and in the queue before it.
-import { ApiError, call, may, reason } from "./api.js";
-import { orderActions, userActions } from "./support.js";
+import { ApiError, call, may, reason, session } from "./api.js";
+import { amountOf, orderActions, userActions } from "./support.js";
 
-/** @typedef {{order: string, sale: string, product: string, user: string, quantity: number, status: string, test: boolean, created_at?: string, pay_by?: string | null}} FoundOrder */
-/** @typedef {{at: string | null, event: string, sale: string, order?: string} & Record<string, unknown>} Step */
-/** @typedef {{user?: string, banned?: boolean, last_refusal?: import("./support.js").Refusal | null, timeline?: Step[], entries?: {sale: string, number: number, place: number | null}[], orders?: FoundOrder[], problem?: string}} Findings */
+/** @typedef {{order: string, sale: string, product: string, user: string, quantity: number, status: string, test: boolean, created_at?: string, pay_by?: string | null, price?: number, currency?: Currency}} FoundOrder */
+/** @typedef {{at: string | null, event: string, sale: string | null, order?: string} & Record<string, unknown>} Step */
+/** @typedef {{user?: string, banned?: boolean, last_refusal?: {at: string, message: string} | null, currencies?: Record<string, Currency>, timeline?: Step[], entries?: {sale: string, number: number, place: number | null}[], orders?: FoundOrder[], problem?: string}} Findings */
 
 const ORDER_ID = /^[0-9a-f]{32}$/i;
-const FACTS = ["number", "place", "product", "quantity", "seconds", "reference"];
 
 let latest = 0;
+/** A look-up that a store could not answer, to repeat when the stores are back. @type {{typed: string, outages: number} | null} */
+let incomplete = null;
 
 /**
  * One source's failure must not hide what the others found.
@@ -42,49 +43,64 @@ async function search(typed) {
   ].map((asking) => tolerate("The ledger", asking)));
   /** @type {Findings[]} */
   const all = [...queued, ...stored];
+  const currencies = new Map(all.flatMap((found) => Object.entries(found.currencies ?? {})));
+  // Someone who has done nothing yet can still be banned.
+  const known = all.filter((found) => found.timeline?.length || found.banned || found.last_refusal);
+  const people = known.length || order.length ? known : stored.slice(0, 1);
   return {
-    users: all.flatMap((found) => (found.user && (found.timeline?.length || found.banned || found.last_refusal) ? [{ ...found, user: found.user }] : [])),
+    users: people.flatMap((found) => (found.user ? [{ ...found, user: found.user }] : [])),
     timeline: all.flatMap((found) => found.timeline ?? []),
     entries: all.flatMap((found) => found.entries ?? []),
-    orders: [...new Map(all.flatMap((found) => found.orders ?? []).map((one) => [one.order, one])).values()],
+    orders: [...new Map(all.flatMap((found) => found.orders ?? []).map((one) => [one.order, { ...one, currency: currencies.get(one.sale) }])).values()],
     problems: [...new Set(all.flatMap((found) => found.problem ?? []))],
   };
 }
 
 /** @param {FoundOrder} order */
-function orderRow({ order, sale, product, user, quantity, status, test, created_at: placed, pay_by: payBy }) {
-  return [h("code", "", order), sale, product, user, quantity, test ? `${status} (test)` : status, when(placed), when(payBy)];
+function orderRow(order) {
+  const { sale, product, user, quantity, status, test, created_at: placed, pay_by: payBy } = order;
+  const state = h("span", "", test ? `${status} (test)` : status, status === "held" ? h("span", "note", ` until ${moment(payBy)}`) : "");
+  return [h("code", "", order.order), sale, product, user, quantity, amountOf(order, quantity), state, moment(placed)];
 }
 
 /** @param {Step} step */
 function stepRow(step) {
-  const facts = FACTS.filter((fact) => step[fact]).map((fact) => `${fact} ${step[fact]}`);
-  return [when(step.at), step.sale, step.event.replace("_", " "), h("code", "", step.order ?? ""), facts.join(", ")];
+  const { number, place, product, quantity, seconds, reference, by } = step;
+  const facts = [
+    number && `entry ${number}`, place && `place ${place}`, quantity ? `${quantity} × ${product}` : product,
+    seconds && `by ${duration(Number(seconds))}`, reference && `reference ${reference}`, by && `by ${by}`,
+  ].filter(Boolean);
+  return [moment(step.at), step.event.replace("_", " "), step.sale ?? "", step.order ? h("code", "", step.order) : "", facts.join(", ")];
 }
 
 /** Forgets what is shown, and any look-up that is under way. */
 export function clearLookUp() {
-  for (const id of ["found", "lookup-problem", "entries", "orders", "timeline", "erase"]) byId(id).replaceChildren();
+  for (const id of ["found", "lookup-problem", "entries", "orders", "timeline", "users"]) byId(id).replaceChildren();
+  incomplete = null;
+  byId("clear").hidden = true;
   return ++latest;
 }
 
-/** @param {string} typed */
+/**
+ * What is shown stays until the answer is there, so the page does not jump after an action.
+ * @param {string} typed
+ */
 async function lookUp(typed) {
-  const number = clearLookUp();
-  byId("found").textContent = "Looking…";
+  const number = ++latest, { outages } = session;
+  incomplete = null;
   const { users, timeline, entries, orders, problems } = await search(typed);
   if (number !== latest) return;
+  if (problems.length) incomplete = { typed, outages };
+  byId("clear").hidden = false;
   byId("found").textContent = typed.trim();
   byId("lookup-problem").textContent = problems.join(" ");
   const nothing = (/** @type {string} */ text) => (problems.length ? "" : text);
-  fillTable(byId("entries"), ["Sale", "Entry number", "Place"], entries.map((entry) => [entry.sale, entry.number, entry.place]), nothing("No entries."));
-  const refresh = async () => {
-    if (number === latest) await lookUp(typed);
-  };
+  fillTable(byId("entries"), ["Sale", "Entry number", "Place"], entries.map((entry) => [entry.sale, entry.number, entry.place]), "");
+  const refresh = () => byId("found").textContent === typed.trim() && lookUp(typed);
   const rows = orders.map((order) => [...orderRow(order), orderActions(order, refresh)]);
-  fillTable(byId("orders"), ["Order", "Sale", "Product", "User", "Quantity", "Status", "Placed", "Pay by", "Action"], rows, nothing("No orders."));
-  fillTable(byId("timeline"), ["Time", "Sale", "Event", "Order", "Detail"], timeline.map(stepRow), "");
-  if (may("support")) byId("erase").replaceChildren(...users.map((user) => userActions(user, refresh)));
+  fillTable(byId("orders"), ["Order", "Sale", "Product", "User", "Units", "Amount", "Status", "Placed", "Actions"], rows, nothing(entries.length ? "No orders." : "No orders and no entries."));
+  fillTable(byId("timeline"), ["Time", "Event", "Sale", "Order", "Detail"], timeline.map(stepRow), "");
+  if (may("support")) byId("users").replaceChildren(...users.map((user) => userActions(user, refresh)));
 }
 
 export function showLookUp() {
@@ -94,5 +110,10 @@ export function showLookUp() {
 byId("lookup").addEventListener("submit", (event) => {
   event.preventDefault();
   const typed = /** @type {HTMLInputElement} */ (byId("user")).value;
-  if (typed.trim()) lookUp(typed);
+  if (!typed.trim()) return;
+  clearLookUp();
+  byId("found").textContent = "Looking…";
+  lookUp(typed);
 });
+byId("clear").addEventListener("click", clearLookUp);
+session.addEventListener("healthy", () => incomplete && incomplete.outages !== session.outages && lookUp(incomplete.typed));

@@ -3,12 +3,13 @@ import { ApiError, call, NO_ANSWER, reason, session } from "./api.js";
 import { showFleet } from "./fleet.js";
 import { showHistory } from "./history.js";
 import { clearLookUp, showLookUp } from "./lookup.js";
+import { showRules } from "./rules.js";
 import { showSales } from "./sales.js";
 import { showSite } from "./site.js";
 import { showTraffic } from "./traffic.js";
 
 /** @type {((status: import("./api.js").Status) => void)[]} */
-const PANELS = [showTraffic, showSales, showSite, showFleet, showLookUp, showHistory];
+const PANELS = [showTraffic, showSales, showSite, showFleet, showHistory];
 const POLL_MS = 1_000;
 /** A frozen process accepts the request and never answers, so the page does not wait for the request to fail. */
 const SILENCE_MS = 1_600;
@@ -33,6 +34,7 @@ function showHealth(colour, label, alarms) {
 }
 
 function showSilence(cause = NO_ANSWER) {
+  session.outages += 1;
   showHealth("red", "No answer", [`${cause} All figures are old.`]);
   byId("room").classList.add("stale");
 }
@@ -50,6 +52,7 @@ function setToken(value, problem) {
   }
   showHealth("grey", "Connecting", problem ? [problem] : []);
   clearLookUp();
+  document.querySelector("dialog")?.close();
   byId("unlock").hidden = value !== "";
   byId("lock").hidden = byId("link").hidden = value === "";
   byId("room").hidden = true;
@@ -70,16 +73,28 @@ async function poll() {
   if (number !== pollNumber) return;
   clearTimeout(silenceTimer);
   pollTimer = setTimeout(poll, POLL_MS);
-  if (status instanceof ApiError && status.status === 403) return setToken("", "The dashboard needs a token with the scope “read”.");
+  // A token without the scope `read` gets no figures, but may still act.
+  if (status instanceof ApiError && status.caller) return showRoom(status.caller);
   if (status instanceof Error) return showSilence(reason(status));
+  showRoom(status.caller, status);
+  for (const show of PANELS) show(status);
+}
 
-  const { alarms, caller, fleet, revision } = status;
+/**
+ * @param {import("./api.js").Status["caller"]} caller
+ * @param {import("./api.js").Status} [status]
+ */
+function showRoom(caller, status) {
+  const alarms = status?.alarms ?? [];
   session.scopes = caller.scopes;
   showHealth(alarms.length ? "red" : "green", alarms.length ? "Alarm" : "Live", alarms);
-  byId("process").textContent = `${caller.name} at ${fleet.processes[0].name} · revision ${revision ?? "unknown"}`;
+  byId("process").textContent = status ? `${caller.name} at ${status.fleet.processes[0].name} · revision ${status.revision ?? "unknown"}` : caller.name;
   byId("room").hidden = false;
-  byId("room").classList.remove("stale");
-  for (const show of PANELS) show(status);
+  byId("room").className = status ? "" : "without-figures";
+  showLookUp();
+  showRules(status ?? {});
+  if (status && (status.fleet.ledger !== "up" || status.fleet.redis === "down")) session.outages += 1;
+  else session.dispatchEvent(new Event("healthy"));
 }
 
 /** A link may carry the token in its fragment, which reaches no server or log. */

@@ -67,7 +67,8 @@ export function showTraffic({ fleet, queue, sales, now, stock_is_old: isStockOld
   known = new Map(fleet.processes.map((process) => [process.id, follow(process)]));
   const counted = sales.map((sale) => sale.orders).filter((counts) => counts !== null);
   const orders = counted.length ? addCounts(counted) : null;
-  const left = sales.some((sale) => sale.left !== null) ? total(sales.map((sale) => sale.left ?? 0)) : null;
+  const open = sales.filter((sale) => sale.state !== "closed" && sale.state !== "upcoming");
+  const left = open.some((sale) => sale.left !== null) ? total(open.map((sale) => sale.left ?? 0)) : null;
   const at = Date.parse(now) / 1000;
   if (at < (samples.at(-1)?.at ?? 0)) samples.length = 0;
   /** @type {Sample} */
@@ -85,7 +86,7 @@ export function showTraffic({ fleet, queue, sales, now, stock_is_old: isStockOld
   ]);
   const expired = orders?.expired ?? 0, settled = expired + (orders?.paid ?? 0), unknown = "not known just now";
   fillTiles(byId("stock-tiles"), [
-    { label: "Units left", value: count(left), note: isStockOld ? "an old figure" : `of ${count(total(sales.map((sale) => sale.stock)))}`, alarm: isStockOld },
+    { label: "Units left", value: count(left), note: isStockOld ? "an old figure" : open.length ? `of ${count(total(open.map((sale) => sale.stock)))} in open sales` : "no sale is open", alarm: isStockOld },
     { label: "Awaiting payment", value: count(sample.held), note: orders ? "orders held" : unknown },
     { label: "Paid", value: count(sample.paid), note: !orders ? unknown : settled ? `${percent(expired, settled)} expired unpaid` : "orders", alarm: expired > settled * 0.2 },
     { label: "Queue lag", value: duration(queue?.age), note: queue ? `${count(queue.depth)} orders wait` : fleet.redis ? unknown : "no queue without Redis", alarm: (queue?.age ?? 0) > 5 },
