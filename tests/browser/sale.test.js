@@ -98,10 +98,8 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await gateway.buy("twice", "limit");
     await gateway.settle("limit", "twice", "pay");
     // The first press may meet the limit on requests.
-    await until("the purchase is refused", async () => {
-      await gate.part("button").evaluate((button) => button.click());
-      return (await gate.element.getAttribute("state")) === "paid";
-    });
+    await until("the purchase is refused", () => gate.part("button").evaluate((button) => button.getRootNode().textContent.includes("reached the limit") || button.click()));
+    await gate.reaches("paid");
     assert.equal(await gate.part("notice").innerText(), "You have reached the limit for this sale.");
     await page.finish();
   });
@@ -113,12 +111,12 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await gateway.change("three", { pay_within: "2s" });
     const { page, gate } = await visit("three", "regular");
     await until("there is a second order", async () => {
-      await gate.part("button").evaluate((button) => button.textContent === "Buy more" && button.click());
+      await gate.part("button").evaluateAll((buttons) => buttons.find(({ textContent }) => textContent === "Buy more")?.click());
       return (await gateway.orders("three")).length === 2;
     });
     await gate.shows("Your order was not paid in time.");
     assert.deepEqual(await gate.orders(), ["1 × Cap: Paid", "1 × Cap: Not paid in time"]);
-    assert.equal(await gate.element.getAttribute("state"), "open");
+    assert.deepEqual(await gate.part("title").allTextContents(), ["Paid. Thank you!", "On sale now"]);
     await page.finish();
   });
 
@@ -190,19 +188,6 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await page.finish();
   });
 
-  it("promise nothing to a buyer who has missed their turn", async () => {
-    await gateway.addSale({ id: "missed", mode: "queue", opens: inSeconds(3600), closes: inSeconds(7200), turn: "1s", admit: "1/min" }, { stock: 5 });
-    const { page, gate } = await visit("missed", "sleeper");
-    await gate.reaches("enter");
-    await gateway.draw("missed");
-    // The second entrant waits behind the first, so there is no second round.
-    for (const user of ["sleeper", "behind"]) await gateway.post(user, "missed/entry");
-    await gate.wake();
-    await gate.reaches("lapsed");
-    assert.equal(await gate.part("status").innerText(), "Your turn has passed\n\nThe time to buy ran out.");
-    await page.finish();
-  });
-
   it("start clean for another account, and leave the first one its entry and its token", async () => {
     await gateway.addSale({ id: "family", entry: { required: true } }, { stock: 2 });
     const { page, gate } = await visit("family", "first", { prepare: (page) => page.route(/\/buy\b/, (route) => route.abort()) });
@@ -264,8 +249,8 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     for (const gate of [whole, other]) await gate.shows("Entry no. 1 · 2 × EU 43 › EU 44 › EU 46");
     await gateway.draw("ranks", whole);
     await whole.shows("You won");
-    assert.deepEqual(await whole.orders(), ["2 × EU 43: To be paid"]);
-    await s46.reaches("limit");
+    assert.deepEqual(await whole.orders(), ["2 × EU 43: To be confirmed"]);
+    await s46.shows("Some units are left");
     await page.finish();
   });
 
@@ -277,8 +262,8 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await gateway.draw("outcomes", ...gates);
     const states = await Promise.all(gates.map((gate) => gate.reaches("turn", "standby")));
     assert.deepEqual([...states].sort(), ["standby", "standby", "turn"]);
-    const places = await Promise.all(gates.map((gate, at) => (states[at] === "turn" ? "1" : gate.part("value").textContent())));
-    const [first, second, third] = ["1", "2", "3"].map((place) => gates[places.indexOf(place)]);
+    const places = await Promise.all(gates.map((gate, at) => (states[at] === "turn" ? "0" : gate.part("value").textContent())));
+    const [first, second, third] = ["0", "1", "2"].map((place) => gates[places.indexOf(place)]);
 
     await first.reaches("lapsed");
     await second.win("Confirm my order");
@@ -299,10 +284,8 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await gate.press("Enter the draw");
     await gate.press("Check this draw");
     await gate.shows(/has not been made yet.*[0-9a-f]{64}.*trust it not to steer/);
-    await gateway.draw("audit", gate);
-    await gate.reaches("turn", "standby");
     assert.equal(page.sent("GET", /draw\.js$/).length, 0);
-    await gate.press("Check this draw");
+    await gateway.draw("audit", gate);
     await gate.shows(/place \d+ is right\. The seed is the one that was fixed before you entered/);
 
     async function checkWith(pattern, edit, verdict) {

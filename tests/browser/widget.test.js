@@ -393,7 +393,7 @@ describe("the widget", { concurrency: 4 }, () => {
     await gate.element.getByRole("combobox", { name: "数量" }).waitFor();
     for (const key of ["Tab", "ArrowDown", "Tab", "Enter"]) await page.keyboard.press(key);
     await gate.reaches("held");
-    assert.match(await gate.element.getByRole("status").textContent(), /^抢购成功/);
+    assert.match(await gate.element.getByRole("status").first().textContent(), /^抢购成功/);
     assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
     const [{ order, quantity }] = await gateway.orders("keys");
     assert.equal(quantity, 2);

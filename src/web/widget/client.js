@@ -7,6 +7,8 @@
  */
 /** @typedef {() => string | null | undefined | Promise<string | null | undefined>} JwtSource */
 
+/** @type {Reply} */
+const NO_REPLY = { status: 0, code: "unavailable", body: {}, retryMs: 0 };
 const REQUEST_TIMEOUT_MS = 10_000;
 const LOGIN_FAULT_MS = 120_000;
 // The gateway speaks at once, and then every 15 seconds. Longer silence is a proxy that buffers,
@@ -39,8 +41,22 @@ class Client {
   }
 
   /**
+   * The guest's id, on a page of another origin, which may get no cookie from the gateway.
+   * @returns {string | undefined}
+   */
+  get buyer() {
+    return new Saved(API_BASE).get("buyer") ?? undefined;
+  }
+
+  async becomeGuest() {
+    const reply = await this.call("POST", "guest");
+    if (reply.code === "ok" && !API_BASE.startsWith(`${location.origin}/`)) new Saved(API_BASE).set("buyer", reply.body.buyer);
+    return reply;
+  }
+
+  /**
    * Never throws: a lost reply, or a page from a proxy on the way, is the code `unavailable`.
-   * @param {"GET" | "POST"} method
+   * @param {"GET" | "POST" | "DELETE"} method
    * @param {string} path
    * @param {Record<string, string>} [headers]
    * @param {{anonymous?: boolean}} [options] without a bearer token, a CDN may answer, and a GET needs no CORS preflight
@@ -59,7 +75,7 @@ class Client {
     } finally {
       limit.end();
     }
-    return { status: 0, code: "unavailable", body: {}, retryMs };
+    return { ...NO_REPLY, retryMs };
   }
 
   /**
@@ -119,10 +135,11 @@ class Client {
   async #fetch(method, path, headers, anonymous, signal) {
     // A function that hangs must not outlast the deadline.
     const jwt = anonymous ? null : await Promise.race([this.#token(), sleep(REQUEST_TIMEOUT_MS, signal)]);
+    const buyer = !anonymous && this.buyer;
     return fetch(API_BASE + path, {
       method,
       signal,
-      headers: jwt ? { ...headers, Authorization: `Bearer ${jwt}` } : headers,
+      headers: { ...headers, ...(jwt && { Authorization: `Bearer ${jwt}` }), ...(buyer && { "X-Drop-Buyer": buyer }) },
       // To leave out the page's own cookies too, Chromium would open a second connection.
       credentials: jwt || anonymous ? "same-origin" : "include",
     });

@@ -1,14 +1,28 @@
-// The work that is loaded only when it is needed: the proof of work, and the check of the draw.
-/* exported checkDraw, solveProof */
+// The work that is loaded only when it is needed: entries, the proof of work, and the check of the draw.
+/* exported checkDraw, loadEntryCode, solveProof */
+
+/** @type {typeof ENTRY_CODE} there before a sale that takes entries is shown */
+let entryCode;
+/** @type {Promise<unknown> | undefined} */
+let entryCodeLoading;
 
 /**
  * Loads a script into the page. It leaves its exports on its own element, so the page gains no global name.
  * @param {string} name
  */
-async function load(name) {
-  const script = Object.assign(document.createElement("script"), { nonce: ownScript?.nonce ?? "", src: `${API_BASE}${name}.js` });
+async function load(name, query = "") {
+  const script = Object.assign(document.createElement("script"), { nonce: ownScript?.nonce ?? "", src: `${API_BASE}${name}.js${query}` });
   await new Promise((onload, onerror) => document.head.append(Object.assign(script, { onload, onerror }))).finally(() => script.remove());
   return Reflect.get(script, "exports");
+}
+
+/** The version keeps a cache from pairing this script with another release's. */
+async function loadEntryCode() {
+  entryCodeLoading ??= load("entries", `?v=${ENTRIES_VERSION}`)
+    .then((start) => Object.assign(ENGLISH, (entryCode = start(sharedNames())).messages))
+    .catch(() => (entryCodeLoading = undefined));
+  await entryCodeLoading;
+  return entryCode;
 }
 
 /**
@@ -56,6 +70,6 @@ async function solveProof(puzzle, stop) {
  */
 async function checkDraw(model) {
   const { messages, verify } = await load("check");
-  Object.assign(MESSAGES, messages);
+  Object.assign(ENGLISH, messages);
   return verify(model, compute);
 }

@@ -1,5 +1,5 @@
-// The <drop-gate> element. scripts/bundle.js joins it to the other scripts of this folder (but check.js
-// and jobs/), and to its style sheet as STYLES, inside one function, so the page gains no global name.
+// The <drop-gate> element. scripts/bundle.js joins it to the other scripts of this folder (but those
+// that compute.js loads), to its style sheet and to its English words, inside one function, so the page gains no global name.
 
 /** @typedef {(challenge: {siteKey: string | null, container: HTMLElement, signal: AbortSignal}) => string | Promise<string>} CaptchaHook */
 
@@ -7,7 +7,6 @@ const DEFAULT_COOLDOWN_S = 5;
 
 // A constructed sheet needs no request, and no leave from the page's security policy.
 const sheet = new CSSStyleSheet();
-// @ts-expect-error: scripts/bundle.js defines STYLES.
 sheet.replaceSync(STYLES);
 
 /** @type {Map<DropGate, string>} what elements want the tab's title to say */
@@ -46,25 +45,24 @@ class DropGate extends HTMLElement {
 
   /** @type {Model | undefined} */
   #model;
-  /** @type {View} */
-  #view = { phase: "" };
+  #phase = "";
   /** @type {string | JwtSource | null} */
   #jwt = null;
   #timer = 0;
-  /** @type {number | null} null until the buyer sets it */
-  #quantity = null;
   /** @type {Map<string, string>} the status of each order that the page has been told of */
   #told = new Map();
   /** @type {Phrase[]} */
   #verdict = [];
+  /** @type {number | null | undefined} the place that the verdict is about */
+  #checkedPlace;
   #words = new Words(this);
-  #picker = new Picker(this.#words, () => this.#render());
-  #card = new Card(this.#words, this.#picker.root);
+  #card = new Card();
   /** @type {Widget} */
   #widget = {
     sale: () => this.getAttribute("sale"),
     product: () => this.getAttribute("product") || null,
     jwt: () => this.#jwt,
+    hasLogin: () => this.hasAttribute("login"),
     captcha: (siteKey, signal) => this.#askCaptcha(siteKey, signal),
     cooldownMs: () => Math.max(0, parseFloat(this.getAttribute("cooldown") ?? `${DEFAULT_COOLDOWN_S}`) || 0) * 1000,
     render: (model) => this.#render(model),
@@ -73,14 +71,7 @@ class DropGate extends HTMLElement {
 
   constructor() {
     super();
-    const { button, link, check, quantity } = this.#card.parts;
-    quantity.addEventListener("change", () => {
-      this.#quantity = Number(quantity.value);
-      this.#render();
-    });
-    button.addEventListener("click", (event) => this.#activate(event));
-    link.addEventListener("click", (event) => this.#activate(event));
-    check.addEventListener("click", () => this.#check());
+    this.#card.check.onclick = () => this.#check();
     const root = this.attachShadow({ mode: "open" });
     root.adoptedStyleSheets = [sheet];
     root.append(this.#card.root);
@@ -91,7 +82,7 @@ class DropGate extends HTMLElement {
     if (early && Reflect.deleteProperty(this, "jwt")) this.#jwt = early.value;
     /** @type {CaptchaHook | null} shows the shop's captcha and gives its response */
     this.captcha = Reflect.get(this, "captcha") ?? null;
-    /** @type {Record<string, string>} replaces the widget's words, by key */
+    /** @type {Messages} replaces the widget's words, by key */
     this.messages = Reflect.get(this, "messages") ?? {};
   }
 
@@ -165,27 +156,53 @@ class DropGate extends HTMLElement {
     }
   }
 
-  /** @param {MouseEvent} event */
-  async #activate(event) {
-    const { action, order } = this.#view, { button, quantity } = this.#card.parts, model = this.#model;
-    if (!action || !model) return;
-    const { does, products = [], most } = action, units = most ? Number(quantity.value) : (model.entry.own?.quantity ?? 1);
-    if (does === "login" || does === "pay") {
-      if (!this.#tell(does === "pay" ? "checkout" : "login", order ?? {})) event.preventDefault();
-    } else if (button.getAttribute("aria-disabled") !== "true") {
-      if (does === "confirm" && order) model.purchase.buy(this.#widget, order.product, order.quantity);
-      else if (does === "buy") model.purchase.buy(this.#widget, products[0], units);
-      else await model.purchase.enter(this.#widget, products, units);
-      if (does !== "enter" || model.sale.doc?.mode !== "lottery" || model.purchase.refusal) return;
-      // From here on the element follows the entry, which another tab may change.
-      this.#picker.picked = this.#quantity = null;
-      this.#render();
+  /**
+   * @param {Model} model
+   * @param {Action} action
+   * @param {Order[]} lines
+   * @param {Event} event
+   */
+  async #act(model, { does, products = [], quantity = 1 }, lines, event) {
+    const { purchase, sale, client } = model, widget = this.#widget;
+    if (does === "login" && !this.#tell("login", {})) event.preventDefault();
+    if (does === "refresh") this.refresh();
+    if (does === "leave") purchase.leave(widget);
+    if (does === "release") purchase.release(widget, lines[0]);
+    if (does === "confirm") purchase.buy(widget, products[0], quantity, does);
+    if (does === "pay") {
+      const held = lines.filter(({ status }) => status === "held");
+      const basket = held.map((line) => ({ order: line.order, product: line.product, sku: line.product, quantity: line.quantity, price: sale.amount([{ ...line, quantity: 1 }]) }));
+      if (!this.#tell("checkout", { ...model.orders.find(this.#payable(lines)), lines: basket, buyer: client.buyer })) event.preventDefault();
     }
+    if (does !== "buy" && does !== "enter") return;
+    await (does === "buy" ? purchase.buy(widget, products[0], quantity) : purchase.enter(widget, products, quantity));
+    // From here on the element follows the entry or the order, which another tab may change.
+    if (products.length && !purchase.refusal) model.setPicks(widget, null);
+  }
+
+  /**
+   * The order that `{order}` stands for.
+   * @param {Order[]} lines
+   */
+  #payable(lines) {
+    const held = lines.filter(({ status }) => status === "held");
+    return (held.find(({ product }) => product === this.#widget.product()) ?? held[0]).order;
+  }
+
+  /**
+   * @param {Model} model
+   * @param {Action} action
+   * @param {Order[]} lines
+   */
+  #href({ sale }, { does }, lines) {
+    if (does === "login") return webAddress(this.getAttribute("login")?.replaceAll("{return}", encodeURIComponent(location.href)));
+    return does === "pay" ? webAddress((this.getAttribute("checkout") ?? sale.doc?.checkout)?.replaceAll("{order}", this.#payable(lines))) : null;
   }
 
   async #check() {
     const model = this.#model;
     if (!model || this.#verdict[0]?.[0] === "check.busy") return;
+    this.#checkedPlace = model.entry?.own?.place;
     this.#verdict = [["check.busy"]];
     this.#render();
     const verdict = await checkDraw(model).catch(() => /** @type {Phrase[]} */ ([["refused.unavailable"]]));
@@ -193,61 +210,45 @@ class DropGate extends HTMLElement {
     this.#render();
   }
 
-  /**
-   * @param {Model} model
-   * @returns {Scope | null | undefined} null if there is no such product, and undefined until enough is known
-   */
-  #scope(model) {
-    const { sale, entry, signedIn } = model, { doc } = sale, { picked } = this.#picker;
-    if (!doc) return undefined;
-    const id = this.#widget.product() ?? (doc.product_count === 1 ? doc.products[0].id : null), product = sale.product(id);
-    if (id && !product) return product;
-    if (!model.ready) return undefined;
-    const { choices: entered = [], quantity: enteredFor = 1 } = (signedIn && entry.own) || {}, quantity = this.#quantity ?? enteredFor;
-    const chosen = product ? [product] : (picked ?? entered).flatMap((each) => sale.product(each) ?? []);
-    const orders = model.orders.list.filter((order) => signedIn && (!id || order.product === id));
-    const edited = `${picked ?? entered}` !== `${entered}` || quantity !== enteredFor;
-    return { model, doc, product: product ?? null, chosen, quantity, edited, orders };
-  }
-
-  /**
-   * @param {View} view
-   * @param {Model} model
-   */
-  #href({ action, order }, { sale }) {
-    if (action?.does === "login") return webAddress(this.getAttribute("login")?.replaceAll("{return}", encodeURIComponent(location.href)));
-    return action?.does === "pay" ? webAddress((this.getAttribute("checkout") ?? sale.doc?.checkout)?.replaceAll("{order}", order?.order ?? "")) : null;
-  }
-
   #render(model = this.#model) {
     if (!model) return;
     if (model !== this.#model) {
-      // What the buyer picked before signing in stays; what was another account's does not.
-      if (this.#model?.signedIn !== false) this.#picker.picked = this.#quantity = null;
       this.#model = model;
       this.#verdict = [];
       this.#told.clear();
     }
-    const previous = this.#view.phase, focused = this.shadowRoot?.activeElement, { coolingMs } = model.purchase;
-    const scope = this.#scope(model), view = (this.#view = viewOf(model, scope));
-    this.#words.readLocale();
-    this.#card.root.hidden = false;
-    this.#card.render(view, scope, { name: this.getAttribute("name"), href: this.#href(view, model), coolingMs, verdict: this.#verdict });
-    this.#picker.render(view, scope);
-    this.#card.keepFocus(focused);
-    noteInTitle(this, view.phase === "turn" ? this.#words.say(view.title ?? "turn") : "");
+    const words = this.#words, widget = this.#widget, state = stateOf(model, widget, model.picks(widget)), view = viewOf(state), heading = this.getAttribute("name");
+    /** @type {Scene | undefined} */
+    const scene = typeof state === "string" ? undefined : {
+      words,
+      state,
+      sale: model.sale,
+      heading,
+      href: (action, lines) => this.#href(model, action, lines),
+      act: (action, lines, event) => this.#act(model, action, lines, event),
+      pick: (picks) => model.setPicks(widget, picks),
+    };
+    this.#card.root.hidden = !words.readLocale();
+    this.#card.render(view, words, scene, heading, this.#verdict);
+    const turn = view.panels.find(({ isTurn }) => isTurn), [{ phase }] = view.panels, previous = this.#phase;
+    noteInTitle(this, turn ? words.say(turn.title ?? turn.phase) : "");
 
-    // Wakes as the shown second changes, so the button turns on at the opening itself.
+    // Wakes as a shown second changes, so the button turns on at the opening itself.
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#render(), Math.min(...[view.figure?.ms ?? 0, coolingMs].map((ms) => ms % 1000 || 1000)) + 1);
-    for (const order of scope?.orders.filter(({ order: id, status }) => this.#told.get(id) !== status) ?? []) {
+    const clocks = [...view.panels.map(({ figure }) => figure?.ms ?? 0), model.purchase.cooldown.ms];
+    this.#timer = setTimeout(() => this.#render(), Math.min(...clocks.map((ms) => ms % 1000 || 1000)) + 1);
+    for (const order of scene ? model.orders.list : []) {
+      if (this.#told.get(order.order) === order.status || order.product !== (widget.product() ?? order.product)) continue;
       this.#told.set(order.order, order.status);
       this.#tell("order", order);
     }
-    if (view.phase === previous) return;
-    if ((view.phase === "held" || view.phase === "turn") && previous !== "loading") this.#reveal();
-    this.setAttribute("state", view.phase);
-    this.#tell("state", { state: view.phase });
+    // What was said before the draw is out of date after it.
+    if (this.#verdict.length && model.entry?.own?.place && model.entry?.own.place !== this.#checkedPlace) queueMicrotask(() => this.#check());
+    if (phase === previous) return;
+    this.#phase = phase;
+    if ((phase === "held" || phase === "turn") && previous !== "loading") this.#reveal();
+    this.setAttribute("state", phase);
+    this.#tell("state", { state: phase });
   }
 
   /** A win makes the card taller, which can push its button off a small screen. A card that is out of sight stays there. */

@@ -2,62 +2,32 @@
 /* exported Picker */
 
 class Picker {
-  /** @type {string[] | null} best first; null until the buyer picks */
-  picked = null;
-
   #legend = part("legend", "legend");
   #options = part("div", "options");
   root = part("fieldset", "picker", this.#legend, this.#options);
-  #words;
-  #changed;
-  /** @type {string[]} */
-  #shown = [];
 
   /**
-   * @param {Words} words
-   * @param {() => void} changed
+   * @param {Choice} [choice]
+   * @param {Scene} [scene]
    */
-  constructor(words, changed) {
-    this.#words = words;
-    this.#changed = changed;
-  }
-
-  /**
-   * @param {View} view
-   * @param {Scope | null | undefined} scope
-   */
-  render(view, scope) {
-    this.root.hidden = !scope || !view.picker || scope.product !== null;
-    if (!scope || this.root.hidden) return;
-    const { say, money } = this.#words, { model: { sale, purchase }, doc, chosen } = scope;
-    const ranks = doc.mode === "lottery" && sale.state === "upcoming";
-    const pricesDiffer = doc.products.some(({ price }) => price !== doc.products[0].price);
-    this.#shown = chosen.slice(0, ranks ? MAX_CHOICES : 1).map(({ id }) => id);
-    write(this.#legend, ranks ? say("picker.ranked", Math.min(MAX_CHOICES, doc.products.length)) : say("picker.one"));
-    while (this.#options.children.length > doc.products.length) this.#options.lastChild?.remove();
-    doc.products.forEach((product, at) => {
-      const option = this.#options.children[at] ?? this.#options.appendChild(this.#newOption());
-      const [input, name, note, rank] = /** @type {[HTMLInputElement, ...HTMLElement[]]} */ ([...option.children]);
-      const place = this.#shown.indexOf(product.id) + 1, isEmpty = product.left === 0 && sale.state !== "upcoming";
-      // A buyer who waits, in a queue or on a list, may pick what could come back.
-      const isGone = isEmpty && !(product.may_return && (doc.waitlist || view.phase === "waiting"));
-      const isFull = ranks && !place && this.#shown.length >= MAX_CHOICES;
-      Object.assign(input, { type: ranks ? "checkbox" : "radio", value: product.id, checked: place > 0, disabled: isGone || isFull || purchase.attempt !== null });
-      option.setAttribute("part", place ? "option chosen" : "option");
+  render(choice, scene) {
+    this.root.hidden = !choice || scene?.state.product !== null;
+    if (!choice || !scene || this.root.hidden) return this.#options.replaceChildren();
+    const { words: { say, money }, sale, state: { products, orders, areOrdersKnown, sale: { stage } }, pick } = scene, { ids, ranks, enabled } = choice;
+    const pricesDiffer = products.some(({ price }) => price !== products[0].price);
+    write(this.#legend, ranks ? say("picker.ranked", Math.min(MAX_CHOICES, products.length)) : say("picker.one"));
+    const option = () => part("label", "option", document.createElement("input"), ...["option-name", "option-note", "rank"].map((name) => part("span", name)));
+    fill(this.#options, products, option, (product, [input, name, note, rank], label) => {
+      const { id, left, price } = product, place = ids.indexOf(id) + 1, own = orders.find((order) => order.product === id && isLive(order));
+      Object.assign(input, { type: ranks ? "checkbox" : "radio", name: "product", value: id, checked: place > 0, disabled: !enabled.includes(id) });
+      input.onchange = () => pick({ ...choice, ids: [...ids.filter((other) => ranks && other !== id), ...(input.checked ? [id] : [])] });
+      label.setAttribute("part", place ? "option chosen" : "option");
       write(name, nameOf(product));
-      const left = isEmpty ? say("sold_out") : product.left ? say("left", product.left) : "";
-      write(note, [pricesDiffer && money(product.price ?? 0, doc), left].filter(Boolean).join(" · "));
+      // The buyer may be the one who has the last unit.
+      const gone = own ? say(`status.${statusOf(own)}`) : areOrdersKnown ? say("sold_out") : "";
+      const stock = left ? say("left", left) : left === 0 && stage !== "upcoming" ? gone : "";
+      write(note, [pricesDiffer && money(price ?? 0, sale.doc), stock].filter(Boolean).join(" · "));
       write(rank, ranks && place ? `${place}` : "");
     });
-  }
-
-  #newOption() {
-    const input = Object.assign(document.createElement("input"), { name: "product" });
-    input.addEventListener("change", () => {
-      const others = input.type === "radio" ? [] : this.#shown.filter((id) => id !== input.value);
-      this.picked = input.checked ? [...others, input.value] : others;
-      this.#changed();
-    });
-    return part("label", "option", input, part("span", "option-name"), part("span", "option-note"), part("span", "rank"));
   }
 }

@@ -9,12 +9,21 @@
  * @property {number} quantity
  * @property {"pending" | "won" | "waiting" | "lost" | "lapsed"} outcome
  * @property {number | null} [place]
+ * @property {number | null} [waiting_place]
+ * @property {boolean} [passed]
  * @property {boolean} [turn]
  * @property {boolean} [lapsed]
  * @property {string | null} [order]
  * @property {string | null} [turn_ends]
  * @property {number} [poll_after]
  */
+
+/** This near to the front, the gateway counts those who wait for the same product. */
+const COUNTED_PLACES = 500;
+/** Another gateway may not have heard of a new entry for this long. */
+const NEW_ENTRY_MS = 10_000;
+/** Latecomers go first in a queue's second round. For a wait shorter than this, the card does not change. */
+const BRIEF_WAIT_S = 10;
 
 class Entry extends Poller {
   /** @type {OwnEntry | null} */
@@ -30,6 +39,7 @@ class Entry extends Poller {
   #receipt;
   /** What the document said of this entry when it was last read. */
   #news = "";
+  #madeAt = -Infinity;
 
   /** @param {Model} model */
   constructor(model) {
@@ -37,6 +47,7 @@ class Entry extends Poller {
     this.#model = model;
     this.#lastUsed = new Saved(API_BASE + model.path);
     this.#receipt = this.#lastUsed.get("receipt");
+    this.#news = this.#readNews();
     this.run(() => this.#read(), model);
   }
 
@@ -68,10 +79,12 @@ class Entry extends Poller {
     return this.#model.sale.doc?.mode === "queue" && this.own !== null && !(this.ahead <= 0);
   }
 
-  /** It is this buyer's turn in a queue. */
-  get hasTurn() {
+  /** @returns {EntryState["turn"]} */
+  get turn() {
     const { doc } = this.#model.sale;
-    return doc?.mode === "queue" && this.ahead <= 0 && doc.lapsed < (this.own?.place ?? 0);
+    if (doc?.mode !== "queue" || !(this.ahead <= 0)) return "ahead";
+    if (doc.second_round && doc.entries - doc.frontier <= BRIEF_WAIT_S * (doc.admit ?? 0)) return "second_round";
+    return doc.lapsed < (this.own?.place ?? 0) ? "on" : "over";
   }
 
   /** How soon the sale's document may have news for this entry, if it waits for any. A hidden tab waits too. */
@@ -84,7 +97,7 @@ class Entry extends Poller {
     if (this.isQueueing) return clamp((ahead / (doc.admit ?? 1)) * 500, state === "open" ? 1_000 : USUAL_POLL_MS, SLOW_POLL_MS);
     // Many offers may end at once, so even the last in line looks several times in a turn.
     if (doc.mode !== "queue" && own.outcome === "waiting") return clamp(Math.min(ahead * 100, doc.turn * 200), USUAL_POLL_MS, SLOW_POLL_MS);
-    return this.hasTurn ? USUAL_POLL_MS : undefined;
+    return this.turn === "on" || this.turn === "second_round" ? USUAL_POLL_MS : undefined;
   }
 
   /**
@@ -95,8 +108,15 @@ class Entry extends Poller {
    */
   made({ receipt, number }, choices, quantity) {
     const { doc, state } = this.#model.sale;
-    this.#take({ outcome: "pending", ...this.own, receipt, number, choices, quantity });
+    this.#madeAt = performance.now();
+    this.#take({ ...this.own, outcome: "pending", waiting_place: null, receipt, number, choices, quantity });
     if (doc?.drawn || (doc?.mode === "first_come" && state !== "upcoming")) this.wake();
+  }
+
+  /** There is no entry, or no longer. */
+  left() {
+    this.own = null;
+    this.isAbsent = true;
   }
 
   /** The receipt is another account's, so it stays in storage. */
@@ -111,10 +131,14 @@ class Entry extends Poller {
   }
 
   #readNews() {
-    const { doc, state } = this.#model.sale;
+    const { sale } = this.#model, { doc, state } = sale, { own } = this;
+    const wanted = own?.choices.length ? own.choices.map((id) => sale.product(id)) : [doc];
+    const gone = wanted.map((stock) => stock?.left === 0 && !stock.may_return);
+    // Near the front, anyone who is served or leaves may have been ahead.
+    const moves = own?.outcome === "waiting" && this.ahead <= COUNTED_PLACES && [doc?.entry_changes, doc?.products.map(({ offered }) => offered)];
     // A turn's clock stops and starts with the sale's state.
-    const own = doc?.mode === "queue" ? this.hasTurn && state : this.own && [this.ahead <= 0, state === "closed", doc?.may_return];
-    return `${[this.#isUsed, doc?.drawn, own || ""]}`;
+    const news = doc?.mode === "queue" ? this.turn === "on" && state : own && [this.ahead <= 0, state === "closed", gone, moves];
+    return `${[this.#isUsed, doc?.drawn, news || ""]}`;
   }
 
   /** @param {OwnEntry} own */
@@ -144,7 +168,7 @@ class Entry extends Poller {
     // The buyer entered meanwhile, so this reply is out of date.
     if (this.own !== before) return this.#restMs();
     if (reply.code === "ok") this.#take({ choices: [], ...before, ...reply.body });
-    else this.isAbsent = !before && reply.status === 404;
+    else if (reply.status === 404 && performance.now() - this.#madeAt > NEW_ENTRY_MS) this.left();
 
     const offer = this.own?.order;
     if (!before || (offer && !orders.find(offer))) orders.wake();
@@ -154,15 +178,16 @@ class Entry extends Poller {
   #restMs() {
     const { sale: { doc, clock, state }, orders } = this.#model, { own } = this;
     if (!doc || state === "closed") return Infinity;
+    if (state === "upcoming") return renewalMs();
     // A buyer who watches a queue may join it on another device.
     if (!own) return doc.mode === "queue" && doc.drawn && state === "open" && !document.hidden ? SLOW_POLL_MS : Infinity;
     const again = clamp((own.poll_after ?? 1) * 1000, 1_000, SLOW_POLL_MS);
     if (doc.mode === "queue") {
-      if (this.hasTurn && state === "open" && !orders.list.some(isLive)) return Math.max(clock.until(own.turn_ends) || 0, USUAL_POLL_MS);
+      if (this.turn === "on" && state === "open") return Math.max(clock.until(own.turn_ends) || 0, USUAL_POLL_MS);
       return doc.drawn && !own.place ? again : Infinity;
     }
     // Another gateway may be a moment behind the one that told of the draw, or of an order's end.
-    const isBehind = own.outcome === "won" ? !orders.find(own.order) : own.outcome === "pending" && doc.drawn;
+    const isBehind = own.outcome === "won" ? !orders.find(own.order) : own.outcome === "pending" && (doc.drawn || doc.waitlist);
     return isBehind || (own.outcome === "waiting" && this.ahead <= 0) ? again : Infinity;
   }
 }

@@ -7,6 +7,7 @@
  * @property {() => string | null} sale
  * @property {() => string | null} product
  * @property {() => string | JwtSource | null} jwt
+ * @property {() => boolean} hasLogin
  * @property {(siteKey: string | null, stop: AbortSignal) => Promise<string>} captcha
  * @property {() => number} cooldownMs
  * @property {(model: Model) => void} render
@@ -42,6 +43,8 @@ class Model {
   ready = false;
   /** @type {string | undefined} the gateway's name for whoever is signed in */
   account;
+  /** @type {Entry | undefined} in a sale that takes entries */
+  entry;
 
   #id;
   #stop = new AbortController();
@@ -58,13 +61,13 @@ class Model {
     this.client = new Client(() => (typeof this.jwt === "function" ? this.jwt.call(null) : this.jwt), this.stop);
     this.saved = new Saved(API_BASE + this.path);
     this.sale = new Sale(this);
-    this.entry = new Entry(this);
     this.orders = new Orders(this);
     this.purchase = new Purchase(this);
 
     const until = { signal: this.stop };
     document.addEventListener("visibilitychange", () => this.#wake(), until);
-    window.addEventListener("online", () => this.#wake(), until);
+    // A window that lies beside another is never hidden.
+    for (const name of ["online", "focus"]) window.addEventListener(name, () => this.#wake(), until);
     window.addEventListener("pageshow", (event) => event.persisted && this.restart(), until);
     try {
       this.#tabs = new BroadcastChannel(`dropgate:${API_BASE}${this.path}`);
@@ -88,14 +91,43 @@ class Model {
     return `${this.path}/products/${encodeURIComponent(id)}`;
   }
 
+  /** @param {Widget} widget */
+  #draft(widget) {
+    return new Saved(API_BASE + this.productPath(widget.product() ?? ""));
+  }
+
+  /**
+   * What the buyer picked stays through a refresh and a sign-in; what was another account's does not.
+   * @param {Widget} widget
+   */
+  picks(widget) {
+    const picks = this.#draft(widget).get("picks");
+    return picks?.account && this.account && picks.account !== this.account ? null : picks;
+  }
+
+  /**
+   * @param {Widget} widget
+   * @param {Picks | null} picks
+   */
+  setPicks(widget, picks) {
+    this.#draft(widget).set("picks", picks && { ids: picks.ids, quantity: picks.quantity, ranks: picks.ranks, account: this.#owner });
+    if (this.purchase.refusal?.code === "sold_out") this.purchase.refusal = null;
+    this.changed();
+  }
+
+  /** Whose stored values are kept apart from others'. A guest's account changes when they sign in, and they keep theirs. */
+  get #owner() {
+    return this.sale.doc?.guests ? undefined : this.account;
+  }
+
   changed() {
     if (this.stop.aborted) return;
-    this.ready ||= this.signedIn === false || (this.signedIn === true && this.entry.isKnown && this.orders.isKnown);
+    this.ready ||= this.signedIn === false || (this.signedIn === true && this.entry?.isKnown !== false && this.orders.isKnown);
     for (const widget of this.widgets) widget.render(this);
   }
 
   readBuyer() {
-    this.entry.wake();
+    this.entry?.wake();
     this.orders.wake();
   }
 
@@ -113,14 +145,15 @@ class Model {
    * @returns {boolean} whether the rest of the reply is of use
    */
   identify({ status, code, body: { account, test } }) {
-    if (account && this.account && account !== this.account) this.restart();
+    if (this.account && (account ? account !== this.account : status === 401)) this.restart();
     if (this.stop.aborted) return false;
+    if (status === 401 && this.signedIn !== false) this.tellTabs("");
     // Not knowing must not hide the button: the gateway decides at the click.
     this.signedIn = status === 0 || status >= 429 ? (this.signedIn ?? true) : status !== 401;
-    if (isBar(code)) this.purchase.refusal = { code, product: null };
+    if (isBar(code)) this.purchase.refusal = { code, does: "buy", product: null };
     if (account && !this.account) {
       this.account = account;
-      this.saved = new Saved(`${API_BASE}${this.path}:${account}`);
+      if (this.#owner) this.saved = new Saved(`${API_BASE}${this.path}:${account}`);
       this.tellTabs(account);
     }
     if (test) this.sale.usePracticeStock();
@@ -145,6 +178,6 @@ class Model {
     if (isBar(this.purchase.refusal?.code)) this.purchase.refusal = null;
     this.sale.wake();
     // The sale's document tells a queue all that it needs.
-    if (!(this.signedIn && this.entry.isQueueing)) this.readBuyer();
+    if (!(this.signedIn && this.entry?.isQueueing)) this.readBuyer();
   }
 }

@@ -1,7 +1,10 @@
 // The buyer's orders for every product of the sale, kept fresh while one of them can still change.
 /* exported Orders */
 
-/** @typedef {{order: string, product: string, status: string, quantity: number, pay_by: string | null, test: boolean}} Order */
+/**
+ * `offer` says that the ledger made it for an entry, and the buyer has not confirmed it.
+ * @typedef {{order: string, product: string, status: string, quantity: number, price?: number | null, pay_by: string | null, test: boolean, offer?: boolean}} Order
+ */
 
 const MISSING_ORDER_GRACE_MS = 10_000;
 
@@ -21,6 +24,8 @@ class Orders extends Poller {
   #streamAfter = 0;
   #orderedAt = -Infinity;
   #wasHidden = false;
+  /** @type {string[] | null} what was gone before the list was last read, and still is; null until it has been */
+  #goneBefore = null;
 
   /** @param {Model} model */
   constructor(model) {
@@ -32,13 +37,33 @@ class Orders extends Poller {
   /** Nobody has an order before they have entered and been called, so a waiting crowd need not ask. */
   get #mayExist() {
     const { sale: { doc }, entry } = this.#model;
-    if (!doc?.entry.required) return doc !== null;
+    if (!doc?.entry.required || !entry) return doc !== null;
     const isWaiting = entry.isQueueing && !entry.own?.turn && !entry.own?.lapsed;
-    return entry.isKnown && !entry.isAbsent && !isWaiting;
+    // The buyer may have entered and bought on another device.
+    return entry.isKnown && !isWaiting && (!entry.isAbsent || this.#model.sale.gone.length > 0);
+  }
+
+  /** Whether the list would show it, had the buyer got the last unit of a product on another device. */
+  get isCurrent() {
+    return !this.#mayExist || (this.#goneBefore !== null && this.#model.sale.gone.every((id) => this.#goneBefore?.includes(id)));
+  }
+
+  saleChanged() {
+    const { gone } = this.#model.sale;
+    this.#goneBefore &&= this.#goneBefore.filter((id) => gone.includes(id));
+    if (this.#asked && this.#model.signedIn && !this.isCurrent && !this.failures) this.wake();
+  }
+
+  /**
+   * Takes it as known, from another reply, that the list lacks no order for these products.
+   * @param {string[]} ids
+   */
+  vouchFor(ids) {
+    this.#goneBefore = [...(this.#goneBefore ?? []), ...ids];
   }
 
   get isKnown() {
-    return this.#asked || (this.#model.entry.isKnown && this.#model.sale.doc !== null && !this.#mayExist);
+    return this.#asked || (this.#model.entry?.isKnown !== false && this.#model.sale.doc !== null && !this.#mayExist);
   }
 
   /** @param {string | null | undefined} id */
@@ -57,18 +82,21 @@ class Orders extends Poller {
   }
 
   /**
-   * Takes the reply to a purchase.
-   * @param {Order} order
+   * Takes the reply to a purchase or a release.
+   * @param {string} product
+   * @param {Omit<Order, "product">} reply
    */
-  add(order) {
+  add(product, { order, status, quantity, price, pay_by, test, offer }) {
+    const told = { order, product, status, quantity, price, pay_by, test, offer };
     this.#orderedAt = performance.now();
-    this.#take([...this.list.filter((known) => known.order !== order.order), order]);
+    this.#take(this.find(order) ? this.list.map((known) => (known.order === order ? told : known)) : [...this.list, told]);
     this.wake();
   }
 
   async fetch() {
-    const model = this.#model, version = this.version;
+    const model = this.#model, version = this.version, { gone } = model.sale;
     const reply = await model.client.call("GET", `${model.path}/orders`);
+    if (reply.code === "ok" || reply.code === "closed") this.#goneBefore = gone;
     // A list that was under way when an order was won must not wipe that order.
     if (model.identify(reply) && reply.code === "ok" && version === this.version) this.#take(reply.body.orders);
     return reply;
@@ -79,7 +107,7 @@ class Orders extends Poller {
     if (!this.list.length && !this.#mayExist) return Infinity;
     // A wake-up cuts the stream short and may be about another product, so then the whole list is read.
     // It is also read when the tab is shown again, as a stream tells of no other product or account.
-    if (!this.#wasHidden && (await this.#stream(woken))) return this.list.some(isUnsettled) ? 1_000 : Infinity;
+    if (!this.#wasHidden && this.isCurrent && (await this.#stream(woken))) return this.list.some(isUnsettled) ? 1_000 : this.#idleMs;
     const { sale: { clock }, purchase } = this.#model;
     const reply = await this.fetch();
     this.#asked = true;
@@ -89,10 +117,17 @@ class Orders extends Poller {
     if (reply.code === "closed") this.list = this.list.filter((order) => order.status !== "held" || clock.until(order.pay_by) > 0);
     if (reply.code !== "ok") return reply;
     purchase.resume();
-    if (!this.list.some(isUnsettled)) return Infinity;
+    if (!this.list.some(isUnsettled)) return this.#idleMs;
     if (this.#streamable) return 0;
     const usual = document.hidden ? 15_000 : this.list.some((order) => order.status === "queued") ? 1_000 : USUAL_POLL_MS;
     return this.#dueMs < -USUAL_POLL_MS ? usual : clamp(this.#dueMs, 1_000, usual);
+  }
+
+  get #idleMs() {
+    const { sale: { state, doc }, entry } = this.#model;
+    if (state === "upcoming" && !entry) return renewalMs();
+    // A unit can return and go to the buyer's other device between two polls of the sale.
+    return state === "sold_out" && doc?.may_return && !document.hidden ? SLOW_POLL_MS : Infinity;
   }
 
   /** Until the next payment is due. */
@@ -138,14 +173,14 @@ class Orders extends Poller {
     const resent = model.purchase.resendIfLost(orders, fresh);
     const missing = this.list.filter((known) => known.order !== resent && !orders.some(({ order }) => order === known.order));
     const lost = missing.filter(({ status }) => status === "queued" || status === "rejected").map((order) => ({ ...order, status: "rejected" }));
-    this.list = [...(fresh ? missing : lost), ...orders];
+    this.list = fresh ? [...orders, ...missing] : [...lost, ...orders];
     this.version += 1;
     for (const order of this.list.filter(({ order: id, status }) => before.get(id) !== status)) {
       const settled = before.has(order.order) && !isUnsettled(order);
       // The limit holds until an order ends unpaid, however much else is learnt.
       if (model.purchase.refusal?.code !== "limit_reached" || (settled && !isLive(order))) model.purchase.refusal = null;
       if (settled) model.sale.wake();
-      if (settled && model.entry.own) model.entry.wake();
+      if (settled ? model.entry?.own : model.entry?.isAbsent) model.entry?.wake();
     }
     model.changed();
   }

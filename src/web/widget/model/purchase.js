@@ -1,16 +1,17 @@
-// What the buyer does: entering and buying, one at a time for the whole sale.
+// What the buyer does: entering, buying and giving up, one at a time for the whole sale.
 /* exported Purchase */
 
 /** @typedef {"checking" | "joining" | "buying" | "retrying"} Step */
 /**
- * `product` is null for an entry.
- * @typedef {{step: Step, product: string | null, widget: Widget}} Attempt
+ * `product` is null for an entry. What is given up has no step to show.
+ * @typedef {{does: Action["does"], step?: Step, product: string | null, widget: Widget}} Attempt
+ * @typedef {{code: string, does: Action["does"], product: string | null}} Refusal
  */
 
 class Purchase {
   /** @type {Attempt | null} */
   attempt = null;
-  /** @type {{code: string, product: string | null} | null} the last refusal */
+  /** @type {Refusal | null} the last one */
   refusal = null;
 
   #model;
@@ -23,8 +24,9 @@ class Purchase {
     this.#model = model;
   }
 
-  get coolingMs() {
-    return Math.max(0, this.#readyAt - performance.now(), (this.#model.saved.get("ready") ?? 0) - this.#model.sale.clock.now());
+  get cooldown() {
+    const { saved, sale } = this.#model;
+    return { ms: Math.max(0, this.#readyAt - performance.now(), (saved.get("ready") ?? 0) - sale.clock.now()), won: saved.get("won") };
   }
 
   /**
@@ -35,12 +37,38 @@ class Purchase {
    */
   enter(widget, choices, quantity) {
     const model = this.#model;
-    return this.#act({ step: "joining", product: null, widget }, async (attempt) => {
+    return this.#act({ does: "enter", step: "joining", product: null, widget }, async (attempt) => {
       const query = choices.map((id) => `product=${encodeURIComponent(id)}&`).join("");
       const reply = await this.#post(attempt, "entry", model.path, query && `?${query}quantity=${quantity}`);
       if (reply.code !== "ok") return this.#refused(attempt, reply);
-      model.entry.made(reply.body, choices, quantity);
+      model.entry?.made(reply.body, choices, quantity);
       model.tellTabs();
+    });
+  }
+
+  /** @param {Widget} widget */
+  leave(widget) {
+    const { client, path, entry } = this.#model;
+    return this.#act({ does: "leave", product: null, widget }, async (attempt) => {
+      const reply = await client.call("DELETE", `${path}/entry`);
+      if (reply.code !== "ok") return this.#refused(attempt, reply);
+      entry?.left();
+      this.#model.tellTabs();
+    });
+  }
+
+  /**
+   * @param {Widget} widget
+   * @param {Order} order
+   */
+  release(widget, { order, product }) {
+    const { client, path, orders } = this.#model;
+    return this.#act({ does: "release", product, widget }, async (attempt) => {
+      const reply = await client.call("DELETE", `${path}/orders/${order}`);
+      // An order that was paid meanwhile is refused, with its status.
+      if (!reply.body.status) return this.#refused(attempt, reply);
+      orders.add(product, reply.body);
+      this.#model.tellTabs();
     });
   }
 
@@ -49,17 +77,18 @@ class Purchase {
    * @param {Widget} widget
    * @param {string} product
    * @param {number} quantity
+   * @param {"buy" | "confirm"} does
    */
-  buy(widget, product, quantity) {
+  buy(widget, product, quantity, does = "buy") {
     const model = this.#model;
     let ticket = model.saved.get("ticket");
-    return this.#act({ step: "buying", product: ticket?.inDoubt ? ticket.product : product, widget }, async (attempt) => {
+    return this.#act({ does, step: "buying", product: ticket?.inDoubt ? ticket.product : product, widget }, async (attempt) => {
       if (ticket?.inDoubt) return this.#spend(attempt, ticket);
-      // A token that was refused is still good, and using it again spares a challenge.
-      if (ticket?.product !== product || model.sale.clock.until(ticket.expires) < 5_000) {
+      // A token that was refused is still good, and using it again spares a challenge. An offer needs a token of its own.
+      if (does === "confirm" || ticket?.product !== product || model.sale.clock.until(ticket.expires) < 5_000) {
         const reply = await this.#post(attempt, "token", model.productPath(product));
         // Without a token there is no order, so a lost reply leaves nothing in doubt.
-        if (reply.code !== "ok") return this.#refused(attempt, reply, reply.code === "unavailable" ? "unsent" : reply.code);
+        if (reply.code !== "ok") return this.#refused(attempt, reply, reply.code === "unavailable" ? "unsent" : undefined);
         ticket = { product, token: reply.body.token, expires: reply.body.expires, quantity, inDoubt: false };
       }
       return this.#spend(attempt, { ...ticket, quantity });
@@ -108,13 +137,12 @@ class Purchase {
       this.#setStep(attempt, inDoubt ? "retrying" : "buying");
       const reply = await model.client.call("POST", `${model.productPath(product)}/buy?quantity=${ticket.quantity}`, { "X-Drop-Token": ticket.token });
       if (stop.aborted) return;
-      this.#coolDown(attempt.widget.cooldownMs());
+      this.#coolDown(attempt.widget.cooldownMs(), reply.code === "ordered" ? product : null);
       if (reply.code === "ordered") {
-        const { order, status, quantity, pay_by, test } = reply.body;
+        const { order, status } = reply.body;
         saved.set("ticket", null);
-        saved.set("confirmed", order);
         if (status === "queued") saved.set("queued", { order, ticket });
-        orders.add({ order, product, status, quantity, pay_by, test });
+        orders.add(product, reply.body);
         model.sale.wake();
         return model.tellTabs();
       }
@@ -153,28 +181,49 @@ class Purchase {
   }
 
   /**
-   * Asks for an entry or a token, after the challenge if the sale sets one there.
+   * Asks for an entry or a token. Where the sale takes guests, a buyer who is nobody becomes one first.
    * @param {Attempt} attempt
    * @param {"entry" | "token"} what
    * @param {string} base the path of the sale or the product
-   * @returns {Promise<Reply>}
    */
   async #post(attempt, what, base, query = "") {
+    const model = this.#model, takesGuests = model.sale.doc?.guests, ask = () => this.#solveAndPost(attempt, what, base, query);
+    if (model.signedIn || !takesGuests) {
+      const reply = await ask();
+      if (reply.status !== 401 || !takesGuests) return reply;
+    }
+    const made = await model.client.becomeGuest();
+    if (made.code !== "ok") return made;
+    model.signedIn = true;
+    model.orders.vouchFor(model.sale.gone);
+    model.entry?.left();
+    return ask();
+  }
+
+  /**
+   * @param {Attempt} attempt
+   * @param {"entry" | "token"} what
+   * @param {string} base
+   * @param {string} query
+   * @returns {Promise<Reply>}
+   */
+  async #solveAndPost(attempt, what, base, query) {
     const { client, stop, sale, entry } = this.#model, challenge = sale.doc?.challenge, { step } = attempt;
-    const headers = what === "token" ? entry.header : {};
+    /** @type {Record<string, string>} */
+    const headers = { ...(what === "token" && entry?.header) };
     if (challenge?.before === what) {
       this.#setStep(attempt, "checking");
       try {
         if (challenge.kind === "captcha") {
           headers["X-Drop-Challenge"] = await attempt.widget.captcha(challenge.site_key, stop);
         } else {
-          const puzzle = await client.call("GET", `${base}/challenge`);
+          const puzzle = await client.call("GET", `${base}/challenge`, headers);
           if (puzzle.code !== "ok") return puzzle;
           headers["X-Drop-Challenge"] = await solveProof(puzzle.body, stop);
         }
       } catch (error) {
         if (!stop.aborted) console.warn("dropgate:", error);
-        return { status: 0, code: "challenge_required", body: {}, retryMs: 0 };
+        return { ...NO_REPLY, code: "challenge_required" };
       }
       this.#setStep(attempt, step);
     }
@@ -186,33 +235,40 @@ class Purchase {
    * @param {Reply} reply
    * @param {string} [shown] the refusal that the buyer is told of
    */
-  #refused({ widget, product }, { code, body, retryMs }, shown = code) {
-    const model = this.#model;
+  #refused({ does, widget, product }, reply, shown = reply.code === "unavailable" && !reply.status ? "offline" : reply.code) {
+    const model = this.#model, { code, body, retryMs } = reply;
     if (model.stop.aborted) return;
-    this.refusal = { code: code === "sold_out" && body.left > 0 ? "too_few" : shown, product };
+    this.refusal = { code: code === "sold_out" && body.left > 0 ? "too_few" : shown, does, product };
     widget.tell("refused", { code });
-    if (code === "unauthenticated") {
-      model.signedIn = false;
-      return;
-    }
+    if (code === "unauthenticated") return void model.identify(reply);
+    // The request may have been carried out all the same.
+    if (code === "unavailable" && shown !== "unsent") model.readBuyer();
+    if (does === "leave" || does === "release") return;
     this.#coolDown(Math.max(jitter(retryMs), code === "not_open" || code === "not_your_turn" ? 1_000 : widget.cooldownMs()));
-    if (code === "entry_required") model.entry.forget();
-    if (code === "not_your_turn") model.entry.wake();
+    if (code === "entry_required") model.entry?.forget();
+    if (code === "not_your_turn") model.entry?.wake();
     if (code === "limit_reached" || code === "bad_token" || body.orders?.length) model.orders.wake();
-    if (product && this.refusal.code === "sold_out") model.sale.soldOut(product, body.may_return);
+    if (product && this.refusal.code === "sold_out") {
+      model.sale.soldOut(product, body.may_return);
+      if (!body.orders?.length) model.orders.vouchFor([product]);
+    }
     // The sale's rules or state may have changed since they were read.
     if (["entry_required", "challenge_required", "not_your_turn", "paused", "closed"].includes(code)) model.sale.wake();
   }
 
-  /** @param {number} ms */
-  #coolDown(ms) {
+  /**
+   * @param {number} ms
+   * @param {string | null} won
+   */
+  #coolDown(ms, won = null) {
+    this.#model.saved.set("won", won);
     this.#readyAt = performance.now() + ms;
     this.#model.saved.set("ready", this.#model.sale.clock.now() + ms);
   }
 
   /**
    * @param {Attempt} attempt
-   * @param {Step} step
+   * @param {Step | undefined} step
    */
   #setStep(attempt, step) {
     attempt.step = step;

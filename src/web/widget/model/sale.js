@@ -1,5 +1,5 @@
 // The sale's public document. It is the same for everyone, so a CDN may serve it.
-/* exported Sale */
+/* exported Sale, renewalMs */
 
 /**
  * @typedef {object} Product
@@ -15,7 +15,7 @@
 /**
  * @typedef {object} SaleDocument
  * @property {"first_come" | "queue" | "lottery"} mode
- * @property {string} state
+ * @property {SaleState["stage"] | "sold_out"} state
  * @property {number | null} left
  * @property {boolean} may_return
  * @property {string} now
@@ -28,11 +28,16 @@
  * @property {string | null} checkout
  * @property {{kind: "pow" | "captcha", before: "entry" | "token", site_key: string | null} | null} challenge
  * @property {{required: boolean, opens: string | null, closes: string | null}} entry
+ * @property {boolean} guests
+ * @property {boolean} logins
  * @property {boolean} waitlist
  * @property {number} turn in seconds
  * @property {number | null} admit places a second
+ * @property {number} entries
  * @property {number} frontier
  * @property {number} lapsed
+ * @property {boolean} second_round
+ * @property {number} entry_changes
  * @property {boolean} drawn
  * @property {string | null} seed_hash
  * @property {number} product_count
@@ -41,6 +46,8 @@
 
 const USUAL_POLL_MS = 3_000;
 const SLOW_POLL_MS = 30_000;
+/** Any request renews a session, so the click at the opening need not wait for the shop. */
+const renewalMs = () => 480_000 + Math.random() * 120_000;
 /** A document that is older than the last one by more than this is no stale copy: the gateway's clock was stepped. */
 const STALE_COPY_MS = 10_000;
 
@@ -83,6 +90,25 @@ class Sale extends Poller {
     return products.find((product) => product.id === id) ?? (count > products.length ? this.#unlisted.get(id) : null);
   }
 
+  /** @param {string} id */
+  name(id) {
+    return this.product(id)?.name ?? id;
+  }
+
+  /**
+   * What orders cost, in minor units. One that is only queued has no price of its own yet.
+   * @param {Order[]} orders
+   */
+  amount(orders) {
+    return orders.reduce((sum, { product, price, quantity }) => sum + quantity * (price ?? this.product(product)?.price ?? 0), 0);
+  }
+
+  /** The products on the page that nobody can buy now, and "" once the sale has closed. */
+  get gone() {
+    const ids = this.#model.widgets.flatMap((widget) => widget.product() ?? this.doc?.products.map(({ id }) => id) ?? []);
+    return this.state === "closed" ? [""] : ids.filter((id) => this.state !== "upcoming" && this.product(id)?.left === 0);
+  }
+
   /** A test account buys from the sale's twin. */
   usePracticeStock() {
     if (this.#path.endsWith("~test")) return;
@@ -117,17 +143,26 @@ class Sale extends Poller {
     // the button must not turn on early, so a second is taken off.
     const served = Math.max(written + Number(reply.headers?.get("Age")) * 1000 || 0, Date.parse(reply.headers?.get("Date") ?? "") || 0);
     this.clock.set(Math.max(written, served - 1_000));
+    const model = this.#model;
+    // Offers outlast a waiting list that a reload has taken away.
+    const hasEntries = doc.entry.required || doc.waitlist || doc.entries > 0;
+    if (hasEntries) {
+      if (!(await loadEntryCode())) return this.#failed(NO_REPLY);
+      if (path !== this.#path) return 0;
+    }
     const first = !this.doc;
     if (first || written >= this.#knownAt || written < this.#knownAt - STALE_COPY_MS) {
       this.doc = doc;
       this.#knownAt = written;
     }
-    this.#model.entry.saleChanged();
-    if (first) this.#model.orders.wake();
+    if (hasEntries) model.entry ??= new entryCode.Entry(model);
+    model.entry?.saleChanged();
+    if (first) model.orders.wake();
 
-    const ids = new Set(this.#model.widgets.map((widget) => widget.product()));
+    const ids = new Set(model.widgets.map((widget) => widget.product()));
     const failure = (await Promise.all([...ids].map((id) => id && this.#readUnlisted(id, doc)))).find(Boolean);
     if (failure) return this.#failed(failure);
+    model.orders.saleChanged();
     this.fault = null;
     return this.#restMs(doc);
   }
@@ -156,12 +191,12 @@ class Sale extends Poller {
   }
 
   /** @param {SaleDocument} doc */
-  #restMs({ state, may_return: mayReturn, opens, next_wave: nextWave }) {
+  #restMs({ state, may_return: mayReturn, opens, closes, next_wave: nextWave }) {
     const hopeful = state === "open" || state === "paused" || (state === "sold_out" && mayReturn);
-    const usual = hopeful ? (this.#model.entry.pollMs ?? (document.hidden ? SLOW_POLL_MS : USUAL_POLL_MS)) : SLOW_POLL_MS;
+    const usual = hopeful ? (this.#model.entry?.pollMs ?? (document.hidden ? SLOW_POLL_MS : USUAL_POLL_MS)) : SLOW_POLL_MS;
     // Just after a moment that changes the stock; the jitter spreads the crowd. A cached document may still be
     // from before it.
-    const moments = [state === "upcoming" ? opens : null, nextWave].map((time) => Math.max(this.clock.until(time), 0) + 1_000);
+    const moments = [state === "upcoming" ? opens : null, nextWave, state === "closed" ? null : closes].map((time) => Math.max(this.clock.until(time), 0) + 1_000);
     return Math.min(usual, ...moments.filter(Boolean));
   }
 }

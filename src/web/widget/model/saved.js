@@ -11,15 +11,18 @@
  * @property {Ticket} ticket
  * @property {{order: string, ticket: Ticket}} queued kept until the ledger has the order, as Redis may lose it
  * @property {number} ready when the cool-down ends, on the gateway's clock
- * @property {string} confirmed the last order that this browser bought or confirmed
+ * @property {string} won the product whose purchase began the cool-down
+ * @property {Picks & {account?: string}} picks
+ * @property {string} buyer
  * @property {string} seed_hash as it was at entry
  */
 
-/** Values for one sale, or for one account in it. They are read at each use, because other tabs write them too. */
+/** @type {Record<string, any>} values that storage refused, which last as long as the page */
+const unsaved = {};
+
+/** Values for one scope, such as a sale or an account in it. They are read at each use, because other tabs write them too. */
 class Saved {
   #prefix;
-  /** @type {Record<string, any>} values that storage refused, which last as long as the page */
-  #unsaved = {};
 
   /** @param {string} scope */
   constructor(scope) {
@@ -32,8 +35,9 @@ class Saved {
    * @returns {SavedValues[Name] | null}
    */
   get(name) {
+    const key = this.#prefix + name;
     try {
-      return name in this.#unsaved ? this.#unsaved[name] : JSON.parse(localStorage.getItem(this.#prefix + name) ?? "null");
+      return key in unsaved ? unsaved[key] : JSON.parse(localStorage.getItem(key) ?? "null");
     } catch {
       return null;
     }
@@ -45,12 +49,13 @@ class Saved {
    * @param {SavedValues[Name] | null} value
    */
   set(name, value) {
+    const key = this.#prefix + name;
     try {
-      if (value === null) localStorage.removeItem(this.#prefix + name);
-      else localStorage.setItem(this.#prefix + name, JSON.stringify(value));
-      delete this.#unsaved[name];
+      if (value === null) localStorage.removeItem(key);
+      else localStorage.setItem(key, JSON.stringify(value));
+      delete unsaved[key];
     } catch {
-      this.#unsaved[name] = value;
+      unsaved[key] = value;
     }
   }
 }
