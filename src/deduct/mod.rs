@@ -147,7 +147,7 @@ impl Store {
     /// `source` names this process.
     pub async fn send_tally(&self, sale: &Sale, source: ProcessId, sheet: &str) -> Result<()> {
         match (self.ledger(), &self.backend) {
-            (Some(ledger), _) => ledger.store_tally(&sale.id, source.as_str(), sheet).await,
+            (Some(ledger), _) => ledger.store_tallies(&[[&sale.id, source.as_str(), sheet]]).await,
             (None, Backend::Redis { link, .. }) => {
                 let queue = link.keys.queue(sale.terms.layout.home);
                 let waiting: usize = link.query(::redis::cmd("XLEN").arg(&queue)).await?;

@@ -70,6 +70,8 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
     }
     let mut orders: foldhash::HashMap<SaleId, Vec<Purchase>> = Default::default();
     let (mut entrants, mut steps) = (Vec::new(), Vec::new());
+    // Only the latest of each gateway counts. With a transaction for each, a slow ledger would never catch up.
+    let mut tallies: foldhash::HashMap<(SaleId, String), String> = Default::default();
     let (mut unreadable, mut done, mut bytes) = (Vec::new(), Vec::new(), 0);
     let mut foreign: foldhash::HashMap<SaleId, bool> = Default::default();
     for (id, fields) in &pulled {
@@ -95,9 +97,7 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
             Some((_, Message::Entries(some))) => entrants.extend(some),
             Some((_, Message::Step(order, wanted))) => steps.push((order, wanted)),
             Some((sale, Message::Pause(pause))) => _ = batchers.ledger.set_pause(&sale, pause).await?,
-            Some((sale, Message::Tally { source, sheet })) => {
-                batchers.ledger.store_tally(&sale, &source, &sheet).await?
-            }
+            Some((sale, Message::Tally { source, sheet })) => _ = tallies.insert((sale, source), sheet),
             None => unreadable.push((id, fields)),
         }
     }
@@ -106,6 +106,10 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
     try_join_all(steps.into_iter().map(|step| batchers.settle.ask(step))).await?;
     if !entrants.is_empty() {
         batchers.enter.ask(entrants).await?;
+    }
+    if !tallies.is_empty() {
+        let rows: Vec<_> = tallies.iter().map(|((sale, source), sheet)| [sale.as_str(), source, sheet]).collect();
+        batchers.ledger.store_tallies(&rows).await?;
     }
     for (id, fields) in unreadable {
         let aside = link.keys.aside(partition);

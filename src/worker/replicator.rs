@@ -24,7 +24,6 @@ use crate::deduct::redis::scripts::{APPLY, COPY_ENTRIES, PROBE, PUBLISH, RETIRE,
 use crate::deduct::redis::wire;
 use crate::domain::ids::{self, SaleId};
 use crate::domain::layout::{Layout, PARTITIONS};
-use crate::domain::store_error::StoreError;
 use crate::domain::time;
 use crate::domain::view::RESTOCK_DELAY;
 use crate::ledger::Ledger;
@@ -38,6 +37,7 @@ const REPLICATING: &str = "bringing Redis level with the ledger";
 const LOG_PAGE: i64 = 8192;
 /// Keeps one script to a few milliseconds of Redis's time.
 const ENTRIES_PER_CALL: usize = 1024;
+const BACKLOG_EVERY: Duration = Duration::from_secs(1);
 const BALANCE_EVERY: Duration = Duration::from_millis(500);
 /// A finished sale keeps its keys this long, so that the last winner's page sees the order settle.
 const LINGER: Duration = Duration::from_secs(5);
@@ -155,23 +155,18 @@ impl Replicator {
 
     /// Returns whether the sale is retired. A partition that fails does not stop the others.
     async fn step(&mut self) -> Result<bool> {
-        let probed = join_all(self.sale.terms.layout.partitions().map(|partition| self.probe(partition))).await;
-        let (mut shelves, mut backlog, mut failure) = (Vec::new(), Backlog::default(), Ok(()));
-        for result in probed {
-            match result {
-                Ok(shelf) => {
-                    backlog.orders += shelf.backlog.orders;
-                    backlog.age_ms = backlog.age_ms.max(shelf.backlog.age_ms);
-                    shelves.push(shelf);
-                }
-                Err(error) => failure = Err(error),
-            }
-        }
-        self.note_backlog(backlog);
-
+        let (mut shelves, backlog, mut failure) = self.probe_all().await;
         // Read after the probes, so that it includes all that a shelf has applied and every message that has left a queue.
-        let Ok(read) = tokio::time::timeout(Duration::from_secs(1), self.ledger.sale(&self.sale.id)).await else {
-            bail!(StoreError::Outage("the ledger does not answer".into()));
+        // It is waited for however slow the ledger is, and meanwhile the queue's metrics are kept current.
+        let watching = async {
+            loop {
+                tokio::time::sleep(BACKLOG_EVERY).await;
+                drop(self.probe_all().await);
+            }
+        };
+        let read = tokio::select! {
+            read = self.ledger.sale(&self.sale.id) => read,
+            never = watching => never,
         };
         let probed_epoch = self.sale.state.epoch;
         self.sale = read?.context("the sale has left the ledger")?;
@@ -224,6 +219,24 @@ impl Replicator {
         self.is_settled =
             is_level && self.sale.active && !is_finished && backlog.orders == 0 && self.balance_at.is_none();
         Ok(false)
+    }
+
+    /// The shelves that answered, what waits in their queues, and a failure of any other.
+    async fn probe_all(&self) -> (Vec<Shelf>, Backlog, Result<()>) {
+        let probed = join_all(self.sale.terms.layout.partitions().map(|partition| self.probe(partition))).await;
+        let (mut shelves, mut backlog, mut failure) = (Vec::new(), Backlog::default(), Ok(()));
+        for result in probed {
+            match result {
+                Ok(shelf) => {
+                    backlog.orders += shelf.backlog.orders;
+                    backlog.age_ms = backlog.age_ms.max(shelf.backlog.age_ms);
+                    shelves.push(shelf);
+                }
+                Err(error) => failure = Err(error),
+            }
+        }
+        self.note_backlog(backlog);
+        (shelves, backlog, failure)
     }
 
     async fn probe(&self, partition: usize) -> Result<Shelf> {

@@ -59,11 +59,12 @@ pub struct ProductLine {
 }
 
 impl Ledger {
-    /// A process sends its whole tally each time, so a repeat changes nothing.
-    pub async fn store_tally(&self, sale: &str, source: &str, sheet: &str) -> Result<()> {
+    /// Each is a sale, a process and its sheet. A process sends its whole tally each time, so a repeat changes nothing.
+    pub async fn store_tallies(&self, tallies: &[[&str; 3]]) -> Result<()> {
         let mut writer = self.write().await?;
+        let rows: Vec<_> = tallies.iter().map(|tally| tally.map(Text)).collect();
         let ending = writer.db.dialect.or_update("sale, source", &["body"]);
-        writer.db.insert("tallies (sale, source, body)", &[[Text(sale), Text(source), Text(sheet)]], &ending).await?;
+        writer.db.insert("tallies (sale, source, body)", &rows, &ending).await?;
         writer.commit().await
     }
 

@@ -111,6 +111,42 @@ async fn a_shared_ledger_leaves_an_overdue_order_a_moment_for_a_payment_that_wai
     }
 }
 
+#[tokio::test]
+async fn a_backlog_of_tallies_does_not_keep_orders_from_a_slow_ledger() {
+    let (database, redis) = (Database::postgres(), Redis::start());
+    let Fleet { mut worker, gateways } =
+        Fleet::start(1, config(json!({"ledger": database.url(), "redis": redis.url()}))).await;
+    gateways[0].buyer("ann").hold().await;
+    worker.kill();
+    gateways[0].buyer("bob").token().await;
+    let (queue, tally) = eventually("the gateway sends a tally", async || {
+        redis.query::<Vec<String>>(&["KEYS", "*:queue"]).into_iter().find_map(|queue| {
+            let messages: Vec<(String, Vec<String>)> = redis.query(&["XRANGE", &queue, "-", "+"]);
+            Some((queue, messages.into_iter().find(|(_, fields)| fields[1] == "tally")?.1))
+        })
+    })
+    .await;
+    let append: Vec<&str> = ["XADD", &queue, "*"].into_iter().chain(tally.iter().map(String::as_str)).collect();
+    (0..200).for_each(|_| _ = redis.query::<String>(&append));
+    slow_commits(&database, 0.5, "INSERT OR UPDATE ON tallies INITIALLY DEFERRED FOR EACH ROW");
+    worker.restart().await;
+    eventually("the queue is empty", async || redis.query::<u64>(&["XLEN", &queue]) == 0).await;
+    gateways[0].buyer("bob").hold().await;
+}
+
+#[tokio::test]
+async fn redis_is_rebuilt_from_a_ledger_whose_reads_take_over_a_second() {
+    let (database, redis) = (Database::postgres(), Redis::start());
+    let node = Node::start(config(json!({"ledger": database.url(), "redis": redis.url()}))).await;
+    node.settle(&node.buyer("ann").hold().await, "pay").await.ok();
+    database.sql(
+        "ALTER TABLE sales RENAME TO quick_sales; \
+         CREATE VIEW sales AS SELECT * FROM quick_sales WHERE (SELECT pg_sleep(1.05)) IS NOT NULL",
+    );
+    redis.run("FLUSHALL");
+    node.buyer("bob").insist().await;
+}
+
 /// A limit on the size of files stands in for the full disk.
 #[tokio::test]
 async fn a_full_disk_raises_an_alarm_and_a_restart_serves_the_site_and_sells_once_there_is_room() {
