@@ -1,5 +1,6 @@
 //! Holds the shoppers' history, the shop's events and the ledger against promises 1 to 4 and 7.
 
+mod baskets;
 mod damage;
 
 use std::{
@@ -78,9 +79,10 @@ impl Evidence {
         let rejected = self.ledger.values().filter(|order| order["status"] == "rejected").count();
         let caught = self.due_in_outage().len();
         format!(
-            "{} answers ({unknown} unknown), {} orders ({rejected} rejected, {caught} due during the outage)",
+            "{} answers ({unknown} unknown), {} orders ({rejected} rejected, {caught} due during the outage), {}",
             self.history.exchanges.len(),
-            self.ledger.len()
+            self.ledger.len(),
+            self.basket_summary()
         )
     }
 
@@ -102,6 +104,8 @@ impl Evidence {
             ("lost", self.never_lost()),
             ("doubled", self.never_doubled()),
             ("told sold out", self.holders_are_never_told_sold_out()),
+            ("split a basket", self.baskets_are_paid_whole_or_not_at_all()),
+            ("passed a key's limit", self.no_key_passes_a_limit()),
             ("could not pay", self.winners_can_pay()),
         ];
         promises.iter().flat_map(|(name, found)| found.iter().map(move |detail| format!("{name}: {detail}"))).collect()

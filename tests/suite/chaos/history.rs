@@ -36,6 +36,12 @@ pub enum Ask {
         worker: usize,
         due: Duration,
     },
+    /// The shop pays for a basket with one unit of each product.
+    Checkout {
+        reference: String,
+        key: String,
+        products: Vec<&'static str>,
+    },
     /// The shop cancels or refunds an order.
     Settle {
         order: String,
@@ -45,7 +51,7 @@ pub enum Ask {
 
 impl Ask {
     pub fn is_the_shops(&self) -> bool {
-        matches!(self, Ask::Pay { .. } | Ask::Settle { .. })
+        matches!(self, Ask::Pay { .. } | Ask::Checkout { .. } | Ask::Settle { .. })
     }
 }
 

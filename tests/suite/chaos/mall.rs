@@ -36,6 +36,9 @@ pub struct Mall {
     pub scenario: Scenario,
     pub gateways: Vec<SocketAddr>,
     pub workers: Vec<SocketAddr>,
+    admin_ports: Vec<SocketAddr>,
+    next_port: AtomicUsize,
+    pub http: reqwest::Client,
     pub start: Instant,
     phase: Mutex<Phase>,
     /// The newest of the products that are wanted one after another.
@@ -60,6 +63,9 @@ impl Mall {
             scenario: world.scenario,
             gateways: world.gateways.iter().map(|node| node.address).collect(),
             workers: world.workers.iter().map(|node| node.admin_address).collect(),
+            admin_ports: world.workers.iter().chain(&world.gateways).map(|node| node.admin_address).collect(),
+            next_port: 0.into(),
+            http: client(),
             start: Instant::now(),
             phase: Mutex::new(Phase::Faults),
             wanted: RETURNING.into(),
@@ -78,6 +84,10 @@ impl Mall {
 
     pub fn enter(&self, phase: Phase) {
         *self.phase.lock() = phase;
+    }
+
+    pub fn next_admin_port(&self) -> SocketAddr {
+        self.admin_ports[self.next_port.fetch_add(1, Relaxed) % self.admin_ports.len()]
     }
 
     /// Moves demand on, as `done` of `all` faults have begun.

@@ -22,6 +22,7 @@ use crate::harness::*;
 const SHOPPERS: u64 = 24;
 const REGULARS: u64 = 3;
 const HOPEFULS: u64 = 6;
+/// While faults last. Afterwards a slow reply is waited for, or a slow machine could never take a payment.
 const REPLY_TIMEOUT: Duration = Duration::from_millis(1200);
 const BETWEEN_PAYMENTS: Duration = Duration::from_millis(300);
 const LONGEST_WAIT: Duration = Duration::from_millis(800);
@@ -41,7 +42,7 @@ pub struct Customer {
 /// Returns once the mall has closed.
 pub async fn trade(mall: &Mall) {
     let visit = async |number: u64| {
-        let client = |address: &SocketAddr| Client::new(Target::plain(*address)).with_timeout(REPLY_TIMEOUT);
+        let client = |address: &SocketAddr| Client::new(Target::plain(*address)).with_timeout(TIMEOUT);
         let (gateways, workers) =
             (mall.gateways.iter().map(client).collect(), mall.workers.iter().map(client).collect());
         let mut shopper = Shopper { mall, rng: Rng::with_seed(mall.scenario.seed << 16 | number), gateways, workers };
@@ -76,6 +77,9 @@ impl Shopper<'_> {
         let (order, due) = self.buy(&customer).await?;
         self.mall.winners.lock().push(customer.clone());
         let must_pay = self.mall.phase() != Phase::Faults || customer.product >= RETURNING;
+        if self.mall.phase() != Phase::BeforeOutage && self.rng.u8(..4) == 0 {
+            return self.check_out(customer, must_pay).await;
+        }
         let (pays, then) = match self.rng.u8(..20) {
             _ if must_pay => (true, None),
             0..=2 => (true, None),
@@ -89,6 +93,28 @@ impl Shopper<'_> {
         let (ask, since) = (Ask::Settle { order, action: then? }, Instant::now());
         while self.ask(&customer, ask.clone()).await.is_unknown() {
             self.wait(since).await?;
+        }
+        Some(())
+    }
+
+    /// A winner tries for a second product, and the shop sends the basket. During the faults it may have the product
+    /// though it was not won, or name a person who has bought under another id.
+    async fn check_out(&mut self, customer: Customer, must_pay: bool) -> Option<()> {
+        let mut products = vec![PRODUCTS[customer.product].id];
+        if let Some(product) = self.choose_product().filter(|product| *product != customer.product) {
+            let mut second = Customer { product, ..customer.clone() };
+            second.token = self.token(&second).await.unwrap_or_default();
+            let has_won = !second.token.is_empty() && self.buy(&second).await.is_some();
+            products.extend((has_won || (!must_pay && self.rng.bool())).then_some(PRODUCTS[product].id));
+        }
+        let key = if must_pay { customer.user.clone() } else { format!("person{}", self.rng.u8(..3)) };
+        let (reference, since) = (format!("{}-{}", customer.user, self.rng.u32(..)), Instant::now());
+        let ask = Ask::Checkout { reference, key, products };
+        while self.ask(&customer, ask.clone()).await.is_unknown() {
+            self.wait(since).await?;
+        }
+        if self.rng.bool() {
+            self.ask(&customer, ask).await;
         }
         Some(())
     }
@@ -211,7 +237,7 @@ impl Shopper<'_> {
     }
 
     async fn ask(&mut self, customer: &Customer, ask: Ask) -> Exchange {
-        let clients = if matches!(ask, Ask::Settle { .. }) { &mut self.workers } else { &mut self.gateways };
+        let clients = if ask.is_the_shops() { &mut self.workers } else { &mut self.gateways };
         let chosen = self.rng.usize(..clients.len());
         exchange(self.mall, &mut clients[chosen], customer, ask).await
     }
@@ -228,6 +254,7 @@ async fn exchange(mall: &Mall, client: &mut Client, customer: &Customer, ask: As
         Ask::Buy { token } => ("POST", format!("{sale}/products/{product}/buy"), Some(("X-Drop-Token", token))),
         Ask::Orders => ("GET", format!("{sale}/products/{product}/orders"), None),
         Ask::Pay { order, .. } => ("POST", format!("/orders/{order}/pay"), None),
+        Ask::Checkout { .. } => ("POST", "/checkouts".into(), None),
         Ask::Settle { order, action } => ("POST", format!("/orders/{order}/{action}"), None),
     };
     let login = if ask.is_the_shops() { &admin } else { &customer.login };
@@ -236,8 +263,19 @@ async fn exchange(mall: &Mall, client: &mut Client, customer: &Customer, ask: As
         headers.map(|(name, value)| (name, value.as_str())).filter(|(_, value)| !value.is_empty()).collect();
 
     let sent = mall.start.elapsed();
-    let reply = client.send(method, &path, &headers).await;
-    let (status, body) = reply.map_or((0, Value::Null), |reply| (reply.status, reply.json()));
+    let patience = if mall.phase() == Phase::Calm { TIMEOUT / 4 } else { REPLY_TIMEOUT };
+    let sending = async {
+        let Ask::Checkout { reference, key, products } = &ask else {
+            return client.send(method, &path, &headers).await.ok().map(|reply| (reply.status, reply.json()));
+        };
+        // `client` sends no body. Any process takes a checkout, and each try goes to the next.
+        let lines: Vec<_> = products.iter().map(|sku| json!({"sku": sku, "quantity": 1})).collect();
+        let basket = json!({"reference": reference, "user": customer.user, "key": key, "lines": lines});
+        let url = format!("http://{}{path}", mall.next_admin_port());
+        let reply = send(mall.http.post(url).bearer_auth(ADMIN_TOKEN).body(basket.to_string())).await;
+        Some((reply.status, reply.json))
+    };
+    let (status, body) = tokio::time::timeout(patience, sending).await.ok().flatten().unwrap_or_default();
     let answered = mall.start.elapsed();
     let exchange = Exchange { user: customer.user.clone(), product, ask, sent, answered, status, body };
     let mut gone = mall.gone.lock();

@@ -49,6 +49,25 @@ fn each_broken_promise_is_named() {
     assert_eq!(verdict(later(409, json!({"code": "sold_out"}))), ["told sold out"]);
 }
 
+#[test]
+fn a_basket_that_is_paid_in_part_or_past_its_keys_limit_is_named() {
+    // Each is the status that the shop got for a hat and a cup, and the orders that the ledger has paid for it.
+    let with = |baskets: &[(u16, &[&str])]| {
+        verdict(|evidence| {
+            for (n, (status, orders)) in baskets.iter().enumerate() {
+                let ask = Ask::Checkout { reference: n.to_string(), key: "ann".into(), products: vec!["hat", "cup"] };
+                evidence.history.exchanges.push(Exchange { ask, ..exchange(2, *status, Value::Null) });
+                orders.iter().for_each(|id| evidence.ledger.get_mut(*id).unwrap()["reference"] = n.to_string().into());
+            }
+        })
+    };
+    assert!(with(&[(200, &["hat0", "cup0"]), (409, &[]), (503, &[])]).is_empty());
+    for wrong in [(200, &[][..]), (200, &["hat0"]), (503, &["cup0"]), (409, &["hat0", "cup0"])] {
+        assert_eq!(with(&[wrong]), ["split a basket"]);
+    }
+    assert_eq!(with(&[(200, &["hat0", "cup0"]), (503, &["hat1", "cup1"])]), ["passed a key's limit"]);
+}
+
 /// An order is due at second 5, and the last of the shop's tries finds that it has expired.
 fn expiring(at: i64, outage: Range<u64>, tries: &[f64], each_takes: f64) -> Vec<String> {
     verdict(|evidence| {
