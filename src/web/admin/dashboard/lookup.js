@@ -1,15 +1,15 @@
 // Finds a user's entries and orders, or one order, in the ledger and in the queue before it.
-import { ApiError, call, may, reason, session } from "./api.js";
+import { ApiError, call, isOutage, may, reason, session } from "./api.js";
 import { amountOf, orderActions, userActions } from "./support.js";
 
 /** @typedef {{order: string, sale: string, product: string, user: string, quantity: number, status: string, test: boolean, created_at?: string, pay_by?: string | null, price?: number, currency?: Currency}} FoundOrder */
 /** @typedef {{at: string | null, event: string, sale: string | null, order?: string} & Record<string, unknown>} Step */
-/** @typedef {{user?: string, banned?: boolean, last_refusal?: {at: string, message: string} | null, currencies?: Record<string, Currency>, timeline?: Step[], entries?: {sale: string, number: number, place: number | null}[], orders?: FoundOrder[], problem?: string}} Findings */
+/** @typedef {{user?: string, banned?: boolean, last_refusal?: {at: string, message: string} | null, currencies?: Record<string, Currency>, timeline?: Step[], entries?: {sale: string, number: number, place: number | null}[], orders?: FoundOrder[], problem?: string, isOutage?: boolean}} Findings */
 
 const ORDER_ID = /^[0-9a-f]{32}$/i;
 
 let latest = 0;
-/** A look-up that a store could not answer, to repeat when the stores are back. @type {{typed: string, outages: number} | null} */
+/** A look-up that a store could not answer, to repeat when the stores are back. @type {string | null} */
 let incomplete = null;
 
 /**
@@ -19,7 +19,7 @@ let incomplete = null;
  * @returns {Promise<Findings>}
  */
 const tolerate = (source, asking) => asking.catch((error) =>
-  (error instanceof ApiError && error.status === 404 ? {} : { problem: `${source} could not be searched: ${reason(error)}` }));
+  (error instanceof ApiError && error.status === 404 ? {} : { problem: `${source} could not be searched: ${reason(error)}`, isOutage: isOutage(error) }));
 
 /** @param {string} query */
 async function inQueue(query) {
@@ -52,6 +52,7 @@ async function search(typed) {
     timeline: all.flatMap((found) => found.timeline ?? []),
     entries: all.flatMap((found) => found.entries ?? []),
     orders: [...new Map(all.flatMap((found) => found.orders ?? []).map((one) => [one.order, { ...one, currency: currencies.get(one.sale) }])).values()],
+    metOutage: all.some((found) => found.isOutage),
     problems: [...new Set(all.flatMap((found) => found.problem ?? []))],
   };
 }
@@ -86,11 +87,11 @@ export function clearLookUp() {
  * @param {string} typed
  */
 async function lookUp(typed) {
-  const number = ++latest, { outages } = session;
+  const number = ++latest;
   incomplete = null;
-  const { users, timeline, entries, orders, problems } = await search(typed);
+  const { users, timeline, entries, orders, problems, metOutage } = await search(typed);
   if (number !== latest) return;
-  if (problems.length) incomplete = { typed, outages };
+  if (metOutage) incomplete = typed;
   byId("clear").hidden = false;
   byId("found").textContent = typed.trim();
   byId("lookup-problem").textContent = problems.join(" ");
@@ -116,4 +117,4 @@ byId("lookup").addEventListener("submit", (event) => {
   lookUp(typed);
 });
 byId("clear").addEventListener("click", clearLookUp);
-session.addEventListener("healthy", () => incomplete && incomplete.outages !== session.outages && lookUp(incomplete.typed));
+session.addEventListener("healthy", () => incomplete && lookUp(incomplete));
