@@ -37,6 +37,7 @@ pub const WIDGET: &[(&str, &str, &str)] = &[
     ("pow.js", JS, include_str!("dist/pow.js")),
     ("check.js", JS, include_str!("dist/check.js")),
     ("draw.js", JS, include_str!("dist/draw.js")),
+    ("room.js", JS, include_str!("dist/room.js")),
     ("de.json", JSON, include_str!("widget/languages/de.json")),
     ("es.json", JSON, include_str!("widget/languages/es.json")),
     ("fr.json", JSON, include_str!("widget/languages/fr.json")),
