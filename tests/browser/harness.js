@@ -79,6 +79,12 @@ export function program(...names) {
 
 export const run = async (file, ...args) => (await promisify(execFile)(file, args)).stdout;
 
+export function signJwt(secret, user, claims = {}) {
+  const encode = (value) => Buffer.from(JSON.stringify(value)).toString("base64url");
+  const signed = `${encode({ alg: "HS256", typ: "JWT" })}.${encode({ ...claims, sub: user, exp: Math.floor(Date.now() / 1000) + 3600 })}`;
+  return `${signed}.${createHmac("sha256", secret).update(signed).digest("base64url")}`;
+}
+
 export async function startRedis() {
   const port = `${(await freePorts(1))[0]}`;
   const server = launch(["--bind", "127.0.0.1", "--port", port, "--save", ""], program("redis-server"));
@@ -254,10 +260,8 @@ export class Gateway {
     return reloaded;
   }
 
-  jwt(user, claims = {}) {
-    const encode = (value) => Buffer.from(JSON.stringify(value)).toString("base64url");
-    const signed = `${encode({ alg: "HS256", typ: "JWT" })}.${encode({ ...claims, sub: user, exp: Math.floor(Date.now() / 1000) + 3600 })}`;
-    return `${signed}.${createHmac("sha256", this.#secret).update(signed).digest("base64url")}`;
+  jwt(user, claims) {
+    return signJwt(this.#secret, user, claims);
   }
 
   async admin(method, route) {

@@ -1,14 +1,8 @@
 // A raffle from entry to payment, in Chromium and in a stock Firefox, on one process and on a fleet.
-// Playwright drives only its own build of Firefox, so this file uses Puppeteer.
 import assert from "node:assert/strict";
 import { after, before, describe, it } from "node:test";
-import puppeteer from "puppeteer-core";
-import { CHROMIUM_ARGS, Gateway, assertAccessible, inSeconds, program, until } from "./harness.js";
-
-const BROWSERS = {
-  Chromium: () => ({ executablePath: program("chromium", "chromium-browser"), args: [...CHROMIUM_ARGS, "--no-sandbox"] }),
-  Firefox: () => ({ browser: "firefox", executablePath: program("firefox-esr", "firefox") }),
-};
+import { Gateway, assertAccessible, inSeconds, until } from "./harness.js";
+import { BROWSERS } from "./stock-browsers.js";
 
 /** A buyer in a browser profile of their own, on the sale's page. */
 async function arrive(browser, gateway, sale, user) {
@@ -32,10 +26,10 @@ describe("a raffle", () => {
   before(() => Promise.all([gateways["one process"].start(), gateways["a fleet"].start({ fleet: true })]));
   after(() => Promise.all(Object.values(gateways).map((gateway) => gateway.stop())));
 
-  for (const [name, options] of Object.entries(BROWSERS)) {
+  for (const [name, start] of Object.entries(BROWSERS)) {
     describe(`in ${name}`, { concurrency: 2 }, () => {
       let browser;
-      before(async () => (browser = await puppeteer.launch({ ...options(), timeout: 120_000 })));
+      before(async () => (browser = await start()));
       after(() => browser?.close());
 
       for (const [where, gateway] of Object.entries(gateways)) {
