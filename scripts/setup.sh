@@ -162,9 +162,10 @@ need_python_tools() { need_venv tests/requirements.txt target/venv; }
 need_oscar() { need_venv examples/oscar/requirements.txt target/oscar-venv; }
 
 need_node_modules() {
-  [[ -d node_modules && ! package-lock.json -nt node_modules/.package-lock.json ]] && return
-  say "Installing package-lock.json into node_modules"
-  npm ci --no-audit --no-fund
+  local folder=${1:-.}
+  [[ -d $folder/node_modules && ! $folder/package-lock.json -nt $folder/node_modules/.package-lock.json ]] && return
+  say "Installing $folder/package-lock.json into $folder/node_modules"
+  npm ci --no-audit --no-fund --prefix "$folder"
 }
 
 need_rust_linters() {
@@ -190,6 +191,7 @@ case ${1:-} in
     need_python_tools
     need_oscar
     need_node_modules
+    need_node_modules examples/stripe
     ;;
   bench) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" "${peers[@]}" mariadb-server ;;
   chaos) need_packages "${build[@]}" "${kafka[@]}" "${stores[@]}" git ;;

@@ -34,6 +34,6 @@ cat <<END
 
 The drop:       http://$public/catalogue/limited-sneaker_1/
 The dashboard:  http://$admin/#token=$(<"$data/admin.token")
-Sign in as ann@shop.example or bob@shop.example, with the password "sneakers". There is one pair. Ctrl-C stops it.
+At the checkout, sign in as ann@shop.example or bob@shop.example, with the password "sneakers". Ctrl-C stops it.
 END
 wait -n

@@ -1,4 +1,4 @@
-// examples/oscar: a real django-oscar shop, from its own sign-in form to a paid order.
+// examples/oscar: a real django-oscar shop, from a guest's first click to a paid order.
 import assert from "node:assert/strict";
 import { spawn } from "node:child_process";
 import { once } from "node:events";
@@ -6,7 +6,7 @@ import fs from "node:fs";
 import { after, before, describe, it } from "node:test";
 import { Browser, freePorts, until, widget } from "./harness.js";
 
-const REFUSED = "You can buy only what you won";
+const REFUSED = "You can buy only what you hold";
 
 describe("the django-oscar example", () => {
   let browser, shop, printed = "", houseNumber = 0, drop, adminUrl, token;
@@ -39,15 +39,12 @@ describe("the django-oscar example", () => {
     return (await reply.text()).trim().split("\n").map((line) => JSON.parse(line));
   }
 
-  async function signIn(name) {
-    const page = await browser.page();
-    await page.goto(drop);
-    await page.locator("drop-gate").getByRole("link", { name: "Sign in" }).click();
+  async function signIn(page, name) {
+    await page.goto(at("/accounts/login/"));
     await page.locator("#id_login-username").fill(`${name}@shop.example`);
     await page.locator("#id_login-password").fill("sneakers");
     await page.getByRole("button", { name: "Log In" }).click();
-    await page.waitForURL(drop);
-    return [page, widget(page.locator("drop-gate"))];
+    await page.waitForURL((url) => !url.pathname.includes("login"));
   }
 
   /** Sends a form as the signed-in customer would, and gives the status. */
@@ -65,47 +62,66 @@ describe("the django-oscar example", () => {
     await page.locator("#place-order").click();
   }
 
-  it("adds at most 30 lines of Python to the shop, and no signing key", () => {
-    const source = fs.readFileSync("examples/oscar/shop/drop.py", "utf8");
-    assert.ok(source.split("\n").filter((line) => line.trim()).length <= 30);
-    assert.doesNotMatch(source, /jwt|hmac|secret/i);
+  async function setQuantity(page, quantity) {
+    await page.goto(at("/basket/"));
+    await page.locator("#id_form-0-quantity").fill(`${quantity}`);
+    await Promise.all([page.waitForResponse((reply) => reply.request().method() === "POST"), page.getByRole("button", { name: "Update" }).first().click()]);
+  }
+
+  async function isRefused(page) {
+    await placeOrder(page);
+    await page.getByText(REFUSED).waitFor();
+  }
+
+  const statuses = async () => Object.fromEntries((await orders()).map(({ product, status }) => [product, status]));
+
+  it("adds at most 15 lines of Python to the shop, and guards no route", () => {
+    const [source, urls, rules] = ["shop/drop.py", "shop/urls.py", "dropgate.yaml"].map((name) => fs.readFileSync(`examples/oscar/${name}`, "utf8"));
+    const added = [...source.split("\n"), ...urls.split("\n").filter((line) => line.includes("PlaceOrder"))];
+    assert.ok(added.filter((line) => line.trim()).length <= 15);
+    assert.doesNotMatch(rules, /routes|auth/);
     assert.ok(fs.readFileSync("docs/first-drop.md", "utf8").includes(source.slice(source.indexOf("class PlaceOrder"))), "the manual shows this code");
   });
 
-  it("sells a winner what they hold and no more, and sells the loser only other things", async () => {
-    const [[ann, annsGate], [bob, bobsGate]] = await Promise.all([signIn("ann"), signIn("bob")]);
-    await annsGate.press("Buy now");
-    await annsGate.reaches("held");
-    await bobsGate.reaches("sold_out");
+  it("sells a guest what they hold once they sign in, and refuses the rest however it got into a basket", async () => {
+    const [ann, bob] = [await browser.page(), await browser.page()], gate = widget(ann.locator("drop-gate"));
+    await ann.goto(drop);
+    await gate.choose("Limited sneaker");
+    await gate.win();
+    await gate.choose("Limited cap");
+    await gate.press("Buy more");
+    await gate.release("Limited cap");
+    await until("the cap is released", async () => (await statuses()).cap === "cancelled");
+    await gate.element.getByRole("button", { name: "Limited cap" }).waitFor({ state: "detached" });
 
-    for (const path of ["/basket/add/1/", "/basket/add/01/"]) assert.equal(await post(bob, path, { quantity: 1 }), 403, path);
-    await bob.goto(at("/catalogue/socks_2/"));
-    await bob.locator("#add_to_basket_form button").click();
+    // The shop's own form, before and after signing in, since Oscar merges the two baskets.
+    await bob.goto(drop);
+    assert.equal(await post(bob, "/basket/add/1/", { quantity: 1 }), 302);
+    await signIn(bob, "bob");
+    await isRefused(bob);
+    await setQuantity(bob, 0);
+    assert.equal(await post(bob, "/basket/add/02/", { quantity: 1 }), 302);
+    await isRefused(bob);
+    await setQuantity(bob, 0);
+    assert.equal(await post(bob, "/basket/add/3/", { quantity: 1 }), 302);
     await placeOrder(bob);
     await bob.waitForURL(/thank-you/);
 
-    await annsGate.element.getByRole("link", { name: "Pay now" }).click();
-    await ann.waitForURL(/checkout\/shipping-address/);
-    assert.equal(await post(ann, "/basket/add/1/", { quantity: 1 }), 302);
-    await placeOrder(ann);
-    await ann.getByText(REFUSED).waitFor();
-    assert.deepEqual((await orders()).map(({ status }) => status), ["held"]);
-
-    await ann.goto(at("/basket/"));
-    await ann.locator("#id_form-0-quantity").fill("1");
-    await Promise.all([ann.waitForResponse((reply) => reply.request().method() === "POST"), ann.getByRole("button", { name: "Update" }).click()]);
+    await gate.element.getByRole("link", { name: "Pay now" }).click();
+    await ann.waitForURL(/checkout|login/);
+    await signIn(ann, "ann");
+    await setQuantity(ann, 2);
+    await isRefused(ann);
+    assert.deepEqual(await statuses(), { sneaker: "held", cap: "cancelled" });
+    await setQuantity(ann, 1);
+    assert.equal(await post(ann, "/basket/add/3/", { quantity: 2 }), 302);
     await placeOrder(ann);
     await ann.waitForURL(/thank-you/);
-    const [{ order, status }, ...others] = await orders();
-    assert.deepEqual([status, others], ["paid", []]);
-    await ann.goto(drop);
-    await annsGate.reaches("paid");
-    assert.equal(await post(ann, "/basket/add/1/", { quantity: 1 }), 403);
+    assert.deepEqual(await statuses(), { sneaker: "paid", cap: "cancelled" });
 
-    // "Re-order" fills the basket by a path that no route guards, for someone who now holds nothing.
-    assert.equal(await post(ann, `/accounts/orders/${order}/`, { action: "reorder" }), 302);
-    await placeOrder(ann);
-    await ann.getByText(REFUSED).waitFor();
+    const { reference } = (await orders()).find(({ status }) => status === "paid");
+    assert.equal(await post(ann, `/accounts/orders/${reference}/`, { action: "reorder" }), 302);
+    await isRefused(ann);
     await Promise.all([ann.finish(), bob.finish()]);
   });
 });

@@ -1,1 +1,1 @@
-"""An ordinary django-oscar shop. All that it adds for Dropgate is in drop.py and one template."""
+"""An ordinary django-oscar shop. All that it adds for Dropgate is drop.py, its URL and one template."""

@@ -1,4 +1,4 @@
-"""Makes the shop's tables, two products and two customers, and then serves it."""
+"""Makes the shop's tables, three products and two customers, and then serves it."""
 
 import sys
 import warnings
@@ -17,7 +17,7 @@ def create(model: str, **fields: object) -> object:
 def seed() -> None:
     create("address.Country", iso_3166_1_a2="DE", printable_name="Germany", is_shipping_country=True)
     kind, partner = create("catalogue.ProductClass", name="Footwear"), create("partner.Partner", name="Warehouse")
-    for sku, title, price in [("sneaker", "Limited sneaker", 129), ("socks", "Socks", 9)]:
+    for sku, title, price in [("sneaker", "Limited sneaker", 129), ("cap", "Limited cap", 39), ("socks", "Socks", 9)]:
         product = create("catalogue.Product", title=title, upc=sku, product_class=kind)
         create("partner.StockRecord", product=product, partner=partner, partner_sku=sku, price=price, num_in_stock=100)
     for name in ["ann", "bob"]:
