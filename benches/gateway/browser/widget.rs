@@ -11,13 +11,14 @@ use crate::subjects::ask;
 
 pub const PAGE_PATH: &str = "/sale/";
 pub const SCRIPT_PATH: &str = "/drop/dropgate.js";
+const ENTRIES_SCRIPT_PATH: &str = "/drop/entries.js";
 const POLLS: usize = 3;
 
 /// Whose requests a visit makes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Widget {
-    /// One script, and one document for the whole sale, which it reads with requests of this kind.
-    WholeSale(Kind),
+    /// A script, and one document for the whole sale. Since 0.4.0 a sale with entries has a second script.
+    WholeSale { poll: Kind, has_entries_script: bool },
     /// The widget of 0.2.0: a script, a style sheet, and a product's details, state and orders.
     OneProduct,
 }
@@ -30,7 +31,8 @@ impl Widget {
             return Ok(Self::OneProduct);
         }
         let omits_cookies = String::from_utf8(get(SCRIPT_PATH.into())?.body)?.contains(r#""omit""#);
-        Ok(Self::WholeSale(if omits_cookies { Kind::Anonymous } else { Kind::Read }))
+        let poll = if omits_cookies { Kind::Anonymous } else { Kind::Read };
+        Ok(Self::WholeSale { poll, has_entries_script: get(ENTRIES_SCRIPT_PATH.into())?.status == 200 })
     }
 }
 
@@ -91,6 +93,9 @@ impl Browser {
     pub async fn enter(&mut self, widget: Widget) -> Result<()> {
         let path = self.user.sale_path() + "/entry";
         self.load(widget).await?;
+        if let Widget::WholeSale { has_entries_script: true, .. } = widget {
+            self.expect(Kind::Script, ENTRIES_SCRIPT_PATH, &Expect::text(200, "", 2000)).await?;
+        }
         if widget != Widget::OneProduct {
             let status = self.fetch(Kind::Read, &path).await?.status;
             ensure!(matches!(status, 403 | 404), "a buyer without an entry got {status} for it");
@@ -101,7 +106,7 @@ impl Browser {
     pub async fn poll(&mut self, widget: Widget) -> Result<super::Reply> {
         let ok = Expect::text(200, "", 50);
         match widget {
-            Widget::WholeSale(kind) => self.expect(kind, &self.user.sale_path(), &ok).await,
+            Widget::WholeSale { poll, .. } => self.expect(poll, &self.user.sale_path(), &ok).await,
             Widget::OneProduct => self.expect(Kind::Read, &self.user.product_path(), &ok).await,
         }
     }
