@@ -13,7 +13,7 @@ kafka=(libssl-dev zlib1g-dev)
 stores=(redis-server postgresql)
 peers=(nginx libnginx-mod-http-lua lua-resty-core lua-resty-lrucache lua-nginx-redis lua-cjson haproxy
   libnginx-mod-http-brotli-static brotli)
-clients=(curl kcat nghttp2-client chromium firefox-esr)
+clients=(curl kcat nghttp2-client chromium firefox-esr fonts-wqy-microhei)
 tooling=(python3-venv nodejs npm)
 
 # Whether what a package provides is here, however it was installed.
@@ -30,6 +30,7 @@ present() {
     libnginx-mod-http-brotli-static) test -e /usr/lib/nginx/modules/ngx_http_brotli_static_module.so ;;
     lua-resty-* | lua-nginx-redis | lua-cjson) installed "$1" ;;
     nghttp2-client) has nghttp ;;
+    fonts-wqy-microhei) [[ -n $(fc-list :lang=ja) ]] ;;
     prometheus) has prometheus && has promtool ;;
     procps) has ps && has pgrep ;;
     systemd) has systemd-analyze ;;
