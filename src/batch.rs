@@ -37,7 +37,7 @@ impl<Ask: Send + 'static, Answer: Send + 'static> Batcher<Ask, Answer> {
                 match result {
                     Ok(answers) => {
                         for (caller, answer) in callers.into_iter().zip(answers) {
-                            // A caller that gave up has told its client to ask again.
+                            // A failure is ignored: a caller that gave up has already told its client to ask again.
                             let _ = caller.send(Ok(answer));
                         }
                     }
@@ -51,11 +51,11 @@ impl<Ask: Send + 'static, Answer: Send + 'static> Batcher<Ask, Answer> {
         Batcher { queue }
     }
 
-    /// For an ask whose answer nobody waits for. Under overload it is dropped.
+    /// Submits an ask without waiting for its answer. Under overload it is dropped.
     pub fn tell(&self, ask: Ask) {
         let (caller, answer) = oneshot::channel();
         if self.queue.try_send((ask, caller)).is_ok() {
-            // An ask whose caller has gone would be skipped.
+            // A task waits for the answer, because the batcher skips an ask that nobody waits for.
             tokio::spawn(answer);
         }
     }

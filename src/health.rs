@@ -19,7 +19,7 @@ pub fn report(part: &'static str, problem: impl Into<String>) {
     PROBLEMS.lock().insert(part, (problem.into(), u64::MAX));
 }
 
-/// For a problem whose end nobody observes.
+/// Reports a problem that clears itself after `span`. It is for those whose end nobody observes.
 pub fn report_for(span: Duration, part: &'static str, problem: impl Into<String>) {
     PROBLEMS.lock().insert(part, (problem.into(), clock::steady_ns() + time::nanos(span)));
 }

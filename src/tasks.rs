@@ -20,10 +20,10 @@ const ALARM_AFTER: Duration = Duration::from_secs(3);
 /// Failures closer than this are one run, even with successes between them. Several loops may share a name.
 const RUN_GAP: Duration = Duration::from_secs(3);
 const LOG_EVERY: Duration = Duration::from_secs(10);
-/// For a cause that differs from the last.
+/// The least time between log lines of one task, if the cause has changed.
 const LOG_NEW_EVERY: Duration = Duration::from_secs(1);
 
-/// Each task by what it does, with its latest run of failures.
+/// Each task by its description, with its latest run of failures.
 static TASKS: Mutex<BTreeMap<&'static str, Option<FailureRun>>> = Mutex::new(BTreeMap::new());
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -33,7 +33,7 @@ impl ApiError {
         ApiError::new(StatusCode::BAD_REQUEST, "bad_request", message)
     }
 
-    /// Unless a store is down, and the call may be repeated.
+    /// A refusal with this cause. If the cause is a store that is down, the error says that the call may be repeated.
     pub fn refused(cause: anyhow::Error) -> ApiError {
         if is_transient(&cause) {
             return cause.into();

@@ -15,7 +15,7 @@ use super::guard::ArrivedAt;
 use crate::domain::time::Millis;
 use crate::fleet::{Channel, Question};
 
-/// The audit of the largest catalogue fits.
+/// Large enough for the audit of the largest catalogue.
 const MOST_REPLY_BYTES: usize = 128 << 20;
 const JSON: &str = "application/json";
 
@@ -45,7 +45,7 @@ pub(super) async fn forward(
     Ok((StatusCode::from_u16(status)?, [(header::CONTENT_TYPE, JSON)], body).into_response())
 }
 
-/// The worker's side.
+/// Makes this worker answer the calls that gateways relay to it.
 pub(super) fn answer_with(channel: &Channel, router: Router) {
     channel.on(move |call, arrived_at| answer(router.clone(), call, arrived_at));
 }

@@ -24,7 +24,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Started last, so any answer at all means that the process is ready.
+    /// The admin port starts last, so any answer from it means that the process is ready.
     pub fn start(socket: std::net::TcpListener, gateway: &'static Gateway, Api(router): Api) -> anyhow::Result<Server> {
         socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(UNACKNOWLEDGED))?;
         let listener = TcpListener::from_std(socket)?;

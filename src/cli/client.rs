@@ -64,7 +64,7 @@ impl Operator {
         self.http.request(method, url).bearer_auth(self.access.token.reveal())
     }
 
-    /// Any reply, a refusal too.
+    /// Returns the reply whatever its status.
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
         let reply =
             request.send().await.map_err(|error| anyhow::anyhow!("{}", anyhow::Error::from(error).root_cause()));

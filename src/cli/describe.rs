@@ -120,7 +120,7 @@ pub fn history(history: &Value) -> String {
     };
     let mut entries: Vec<_> = items(&history["revisions"]).iter().map(revision).collect();
     entries.extend(items(&history["actions"]).iter().map(action));
-    // Each starts with its time.
+    // Each line starts with its time, so this sorts the newest first.
     entries.sort_by(|a, b| b.cmp(a));
     if entries.is_empty() { "Nothing is recorded.".into() } else { entries.join("\n") }
 }

@@ -119,7 +119,7 @@ pub async fn run(args: Args) -> Result<()> {
         bar.inc(1);
         wins += u32::from(win.is_some());
         if let Some(win) = win.filter(|_| wins % NEVER_PAYS != 0) {
-            // There is room for every account.
+            // This cannot fail, as the channel has room for every account.
             let _ = winners.try_send(win.order.clone());
         }
     });

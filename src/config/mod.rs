@@ -44,7 +44,7 @@ pub struct Config {
     pub redis: Option<services::Redis>,
     /// With SQLite and no Redis there is no fleet: one process serves, and its file decides.
     pub is_sole: bool,
-    /// The one that signs, then those still accepted.
+    /// The secret that signs, and then those that are still accepted.
     pub secrets: Vec<Secret>,
     pub token_ttl: Span,
     pub retention: Option<Span>,
@@ -64,7 +64,7 @@ pub struct Config {
     pub sales: Vec<Arc<Sale>>,
     /// Some sale takes guests.
     pub has_guests: bool,
-    /// Of the shared rules.
+    /// The digest of the shared rules.
     pub digest: String,
     pub hash: String,
     /// A line for each column, key or setting that was read and has no effect.
@@ -125,7 +125,7 @@ impl Config {
         Config::build(&self.path, yaml, &mut source, |_| self.local.clone())
     }
 
-    /// Without their practice twins.
+    /// The sales without their practice twins.
     pub fn real_sales(&self) -> impl Iterator<Item = &Sale> {
         self.sales.iter().map(Arc::as_ref).filter(|sale| !sale.id.is_practice())
     }
@@ -134,7 +134,7 @@ impl Config {
         self.sales.iter().find(|sale| sale.id.as_str() == id)
     }
 
-    /// Comes last, when `source` knows every file.
+    /// This must run last, when `source` knows every file that was read.
     fn check_folder(&mut self, source: &Source) -> Result<()> {
         let Some(folder) = self.site.folder.as_mut().and_then(Arc::get_mut) else { return Ok(()) };
         let ledger = if let database::Database::Sqlite(path) = &self.database { Some(&**path) } else { None };

@@ -66,7 +66,7 @@ impl Store {
         }
     }
 
-    /// After a 503, so that the retry is not refused at another gateway.
+    /// Lets one retry pass the fleet's limits after a 503, so that another gateway does not refuse it.
     pub fn allow_retry(&self, config: &Arc<Config>, spender: Spender, now: Now) {
         if let (Backend::Redis { fleet, .. }, StoreClient::Redis(client)) = (&self.backend, self.client())
             && fleet.applies(config, now.steady_ns).unwrap_or(true)

@@ -16,7 +16,7 @@ use crate::tasks::{AFTER_FAILURE, report};
 pub const FOLLOWING: &str = "following the stock";
 const LOG_PAGE: i64 = 8192;
 
-/// Without Redis there are no buckets, so a product's first holds everything.
+/// Keeps the view current from the ledger. Without Redis, all of a product's stock is in its first bucket.
 pub async fn follow_ledger(ledger: Arc<Ledger>, view: Arc<View>, sale: SaleId) {
     let mut commits = ledger.commits(&sale);
     let mut cursor = None;

@@ -40,7 +40,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Its background work runs on the current runtime.
+    /// Opens the store, and starts its background work on the current runtime.
     pub async fn open(config: &Config, with_ledger: bool) -> Result<Store> {
         let mut redis = None;
         if let Some(settings) = &config.redis {
@@ -81,7 +81,7 @@ impl Store {
         }
     }
 
-    /// Keeps what it can of `before`, the same sale under the previous configuration.
+    /// Makes a sale live. It reuses what it can of `before`, the same sale under the previous configuration.
     pub fn follow(&self, sale: Arc<Sale>, before: Option<&LiveSale>) -> LiveSale {
         let tally = before.map(|before| before.tally.clone()).unwrap_or_default();
         if let Some(before) = before.filter(|before| before.view.fits(&sale.catalogue, &sale.terms.layout)) {
@@ -107,7 +107,7 @@ impl Store {
         LiveSale { sale, view, tally, followers: Arc::new(followers) }
     }
 
-    /// With Redis this works while the ledger is down, and the other way round.
+    /// With Redis, a pause works while either the ledger or Redis is down.
     pub async fn set_paused(&self, live: &LiveSale, on: bool) -> Result<()> {
         let (sale, pause) = (&live.sale, live.view.pause().then(on, clock::wall()));
         let in_ledger = async {
@@ -144,7 +144,7 @@ impl Store {
         }
     }
 
-    /// `source` names this process.
+    /// Sends this process's counts for a sale's report. `source` names the process.
     pub async fn send_tally(&self, sale: &Sale, source: ProcessId, sheet: &str) -> Result<()> {
         match (self.ledger(), &self.backend) {
             (Some(ledger), _) => ledger.store_tallies(&[[&sale.id, source.as_str(), sheet]]).await,

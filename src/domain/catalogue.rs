@@ -19,11 +19,11 @@ pub struct Product {
     pub stock: u32,
     pub per_user: u32,
     pub price: i64,
-    /// Without one, `price` is 0.
+    /// False if the file gives no price, and `price` is then 0.
     pub has_price: bool,
     pub name: Option<Box<str>>,
     pub buckets: u8,
-    /// Counting all products' buckets in order, the number of this product's first.
+    /// The index of this product's first bucket among the buckets of all products.
     pub first_cell: u32,
 }
 
@@ -34,7 +34,7 @@ pub struct Catalogue {
     hasher: foldhash::fast::RandomState,
     pub total_stock: i64,
     pub cells: usize,
-    /// Covers the ids and buckets, in order.
+    /// A digest of the products' ids and buckets, in order.
     pub shape: [u8; 32],
 }
 

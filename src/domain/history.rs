@@ -16,14 +16,14 @@ pub struct Revision {
 /// Who did something, and on which process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Author {
-    /// A token's name, a signal's, or `start`.
+    /// The name of an admin token or of a signal, or `start`.
     pub who: String,
     pub process: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Action {
-    /// Makes storing it safe to repeat.
+    /// A unique id, so that an action that is stored twice appears once.
     pub id: String,
     pub at: Millis,
     pub author: Author,

@@ -72,7 +72,7 @@ const ALIAS_PREFIX: &str = "erased:";
 pub const GUEST_PREFIX: &str = "guest:";
 
 impl UserId {
-    /// 72 random bits, which is as much as an id can have without an allocation.
+    /// A guest's id has 72 random bits, which is as many as fit without an allocation.
     pub fn new_guest() -> UserId {
         UserId(compact_str::format_compact!("{GUEST_PREFIX}{}", hex::encode(random::<9>())))
     }
@@ -96,12 +96,12 @@ pub struct BuyerIds {
 }
 
 impl BuyerIds {
-    /// The guest's comes first.
+    /// The guest id comes first.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = &UserId> {
         self.guest.iter().chain(&self.login)
     }
 
-    /// The one that stands for both.
+    /// The id that represents the person: the login, or else the guest id.
     pub fn account(&self) -> &str {
         self.iter().next_back().map_or("", UserId::as_str)
     }
@@ -143,7 +143,7 @@ impl OrderId {
 
     pub fn parse(text: impl AsRef<[u8]>) -> Option<OrderId> {
         let digits: [u8; 32] = text.as_ref().try_into().ok()?;
-        // No branches, as those on random digits cannot be predicted.
+        // This has no branches, because the processor cannot predict those on random digits.
         let is_hex = |all, digit: &u8| all & (digit.is_ascii_digit() | (digit.wrapping_sub(b'a') < 6));
         digits.iter().fold(true, is_hex).then_some(OrderId(digits))
     }
@@ -214,7 +214,7 @@ pub fn unique() -> String {
     hex::encode(random::<16>())
 }
 
-/// Digits and nothing else, which `parse` would not insist on.
+/// Parses digits and nothing else. `str::parse` would also accept a leading `+`.
 pub fn decimal<T: TryFrom<u64>>(digits: &[u8]) -> Option<T> {
     let step = |number: u64, digit: &u8| number.checked_mul(10)?.checked_add(char::from(*digit).to_digit(10)?.into());
     digits.iter().try_fold(0, step).filter(|_| !digits.is_empty())?.try_into().ok()

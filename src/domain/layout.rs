@@ -10,9 +10,9 @@ pub const PARTITIONS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Layout {
-    /// Holds the sale's entries, and is always in use.
+    /// The partition that holds the sale's entries. It is always in use.
     pub home: usize,
-    /// Every product is at home, so that one step can enforce limits across them.
+    /// Every product is in the home partition, so that one script can enforce limits across them.
     pub together: bool,
     /// The products that have more than one bucket.
     pub split: BTreeMap<ProductId, u8>,

@@ -18,7 +18,7 @@ fn prepare(content_type: &'static str, text: &'static str) -> pingora::Result<En
     reply.insert_header(header::CONTENT_TYPE, content_type)?;
     reply.insert_header(header::CACHE_CONTROL, "public, max-age=300")?;
     reply.insert_header(header::ETAG, format!("\"{:08x}\"", crc32(&body)))?;
-    // Public, and cached without regard to who asked.
+    // The files are public, so any site may load them and any cache may keep them.
     reply.insert_header(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*")?;
     // The most effort for every language would add a fifth of a second to each start.
     let effort = if content_type == JSON { Effort::Usual } else { Effort::Most };

@@ -99,7 +99,8 @@ impl Origins {
             if let Some(folder) = &config.site.folder {
                 healthy.push(tokio::fs::metadata(&folder.path).await.is_ok().into());
             }
-            // The worst origin counts, so that a healthy one hides no other's outage.
+            // The gauge shows the origin with the fewest healthy addresses, so that one origin cannot hide another's
+            // outage.
             METRICS.origins_healthy.set(healthy.into_iter().min().unwrap_or(0) as i64);
             tokio::time::sleep(CHECK_EVERY).await;
         }

@@ -11,7 +11,7 @@ const MOST_WAITING: usize = 100_000;
 const BATCH: usize = 1000;
 
 impl Link {
-    /// Takes up to 1,000 at a time.
+    /// Leaves up to 1,000 actions in Redis, for a worker to store.
     pub async fn leave_actions(&self, actions: &[Action]) -> Result<()> {
         let field = |action: &Action| Ok((action.id.clone(), serde_json::to_string(action)?));
         let fields = actions.iter().map(field).collect::<Result<Vec<_>>>()?;
@@ -20,7 +20,7 @@ impl Link {
         Ok(())
     }
 
-    /// Moves a batch of them to the ledger.
+    /// Moves a batch of actions from Redis to the ledger.
     pub async fn collect_actions(&self, ledger: &Ledger) -> Result<()> {
         let key = self.keys.fleet("actions");
         let ids: Vec<String> = self.query(redis::cmd("HRANDFIELD").arg(&key).arg(BATCH)).await?;

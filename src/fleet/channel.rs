@@ -29,7 +29,7 @@ use crate::domain::ids::{self, ProcessId};
 use crate::domain::store_error::StoreError;
 use crate::domain::time::Millis;
 
-/// Of one list's messages, and of one process's open questions.
+/// The most messages in one list, and the most open questions of one process.
 pub(super) const MOST_WAITING: usize = 10_000;
 /// An older request is ignored, as its sender has gone. This allows for clocks that differ.
 pub(super) const MOST_AGE: Millis = 15_000;
@@ -41,7 +41,7 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(100);
 /// The longest that expiry waits for an unanswered request.
 const LONGEST_IN_TRANSIT: Millis = 3000;
 
-/// It travels as JSON, between processes that may be one release apart.
+/// A request to another process. It is sent as JSON, and the two may be one release apart.
 pub trait Question: Serialize + DeserializeOwned + Sync {
     const TOPIC: &str;
     type Reply: Serialize + DeserializeOwned;
@@ -58,12 +58,12 @@ pub struct Channel {
     /// Where the messages about each open question go.
     pub(super) open: Mutex<HashMap<String, mpsc::Sender<Message>>>,
     pub(super) takes_requests: AtomicBool,
-    /// Has a receiver for each request being answered, and one while a read may bring more.
+    /// Shows whether work is under way: each request being answered holds a receiver, and so does a read in progress.
     pub(super) busy: watch::Sender<()>,
 }
 
 impl Channel {
-    /// Its I/O runs on the current runtime, for the life of the process.
+    /// The channel's I/O runs on the current runtime, for the life of the process.
     pub fn open(config: &Config, has_ledger: bool) -> Arc<Channel> {
         let channel = Arc::new(Channel {
             id: ProcessId::generate(),
@@ -172,7 +172,7 @@ impl Channel {
 }
 
 impl Link {
-    /// When the oldest call came in that is still on its way from a gateway to the ledger.
+    /// The arrival time of the oldest call that is still on its way from a gateway to the ledger.
     pub async fn oldest_in_transit(&self, now: Millis) -> Result<Option<Millis>> {
         let mut range = redis::cmd("ZRANGE");
         range.arg(unanswered_key(self)).arg((now - LONGEST_IN_TRANSIT, now, "BYSCORE", "LIMIT", 0, 1, "WITHSCORES"));

@@ -39,7 +39,7 @@ impl Channel {
     /// A worker that cannot reach the ledger leaves the gateways' requests to those that can.
     pub async fn set_takes_requests(&self, takes: bool) {
         if self.takes_requests.swap(takes, SeqCst) != takes {
-            // Otherwise the change counts from the next read.
+            // The message ends the blocking read. If it is lost, the change takes effect at the next read.
             let _ = self.send(self.id, &Message::Wake, "").await;
         }
     }
@@ -50,7 +50,7 @@ impl Channel {
         self.busy.closed().await;
     }
 
-    /// It is never cancelled, as Redis may have handed over messages already.
+    /// This must not be cancelled, as Redis may already have handed over messages.
     async fn read(self: &Arc<Self>, link: &Link) -> Result<()> {
         let has_room = self.busy.receiver_count() < MOST_WAITING;
         let taking = Some(self.busy.subscribe()).filter(|_| has_room && self.takes_requests.load(SeqCst));

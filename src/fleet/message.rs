@@ -11,7 +11,7 @@ use crate::domain::ids::{self, ProcessId};
 use crate::domain::store_error::{StoreError, is_transient};
 use crate::domain::time::Millis;
 
-/// A longer body travels beside its message, in pieces.
+/// A longer body is stored under a key of its own, in pieces.
 const MOST_INLINE_BYTES: usize = 16 << 10;
 
 #[derive(Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub enum Message {
     /// The request of this id is still being worked on.
     Progress(String),
     Reply(String, Result<Body, Failure>),
-    /// Only ends the blocking read.
+    /// Has no content, and is sent to end a blocking read.
     Wake,
 }
 
@@ -30,7 +30,7 @@ pub struct Request {
     pub topic: String,
     /// `None` if nobody waits for a reply.
     pub reply_to: Option<ProcessId>,
-    /// When the call behind it reached the asking process.
+    /// When the call that caused this request reached the asking process.
     pub arrived_at: Millis,
     pub sent_at: Millis,
     pub body: Body,
@@ -60,7 +60,7 @@ impl Request {
 #[derive(Serialize, Deserialize)]
 pub enum Body {
     Inline(String),
-    /// The name under which Redis has it.
+    /// The name under which the body is stored in Redis.
     Stored(String),
 }
 
@@ -74,14 +74,14 @@ impl Body {
         Ok(Body::Stored(name))
     }
 
-    /// A stored body is removed, as it may hold user ids.
+    /// Returns the body. One that is stored in Redis is deleted, as it may hold user ids.
     pub async fn take(&mut self, link: &Link) -> Result<String> {
         let key = match self {
             Body::Inline(text) => return Ok(std::mem::take(text)),
             Body::Stored(name) => stored_key(link, name),
         };
         let text = link.read_blob(&key).await?.context(StoreError::Outage("Redis lost the message".into()))?;
-        // If this fails, it expires.
+        // A failure is ignored, as the key expires anyway.
         let _ = link.query::<()>(redis::cmd("UNLINK").arg(key)).await;
         Ok(text)
     }

@@ -34,7 +34,7 @@ pub struct RequestContext<'a> {
     pub config: &'a Config,
     pub facts: &'a Facts<'a>,
     pub now: Now,
-    /// What addresses that share a limit have in common, hashed alike on every gateway.
+    /// A hash of the client's address, or of the network that shares its limit. It is the same on every gateway.
     pub address: u64,
     pub live: Option<&'a Arc<LiveSale>>,
     pub product: Option<&'a Product>,
@@ -94,7 +94,7 @@ impl<'a> RequestContext<'a> {
         let unknown_session = if call.action == Action::Sale { None } else { self.recall_session() };
         self.flood_guard()?;
         if call.action == Action::Sale {
-            // The same for everyone, so a test account is not led to the practice stock.
+            // This reply is the same for everyone, so a test account is not led to the practice stock.
             let live = self.live.insert(self.rules.live_sales.get(&*call.sale).ok_or(route::NOT_FOUND)?);
             return Ok(Verdict::Reply(sale_info::sale(self.config, live, self.now, body)));
         }

@@ -16,7 +16,7 @@ const SHARDS: usize = 1536;
 /// Three quarters of 2,048 slots of 32 bytes. In all: 2,359,296 keys in 96 MiB.
 const MOST_KEYS_PER_SHARD: usize = 1536;
 
-/// Requests that are counted apart.
+/// The kinds of request that are counted separately.
 #[derive(Clone, Copy)]
 pub enum Meter {
     Token,
@@ -54,7 +54,7 @@ impl Entry {
 /// With a million keys, that cache miss would be the largest cost of a refusal.
 #[derive(Default)]
 struct Table {
-    /// A power of two of them, never all in use.
+    /// Their number is a power of two, and some are always free.
     slots: Box<[Entry]>,
     keys: usize,
 }
@@ -136,7 +136,7 @@ impl Limiter {
         let (hash, shard) = self.locate(key);
         let (start, slots) = (self.hints[shard].0.load(Relaxed), self.hints[shard].1.load(Relaxed));
         prefetch_index(&self.shards, shard);
-        // A prefetch never faults, so it may be aimed anywhere, and a stale hint does no harm.
+        // A prefetch never faults, whatever its address, so a stale hint does no harm.
         let address = start + home(hash, slots) * size_of::<Entry>();
         const ANCHOR: &[u8] = &[0];
         prefetch_index(ANCHOR, address.wrapping_sub(ANCHOR.as_ptr().addr()));

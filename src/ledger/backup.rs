@@ -27,7 +27,7 @@ pub async fn back_up(ledger: &Path, to: &Path) -> Result<()> {
     move_into_place(&copy, to)
 }
 
-/// Returns where the ledger that it replaced is kept, if there was one.
+/// Returns the path at which the replaced ledger is kept, if there was one.
 pub async fn restore(ledger: &Path, from: &Path) -> Result<Option<PathBuf>> {
     let _lock = Lock::exclusive(ledger)?;
     let (_scratch, copy) = checked_copy(from, folder_of(ledger)).await?;
@@ -51,14 +51,14 @@ pub async fn restore(ledger: &Path, from: &Path) -> Result<Option<PathBuf>> {
     Ok(kept)
 }
 
-/// For a database whose contents have been put back to an earlier time.
+/// Marks a database as restored from a backup, so that Redis is rebuilt from it.
 pub async fn mark_restored(database: &Database) -> Result<()> {
     let ledger = Ledger::new(database)?;
     ledger.join().await?;
     let mut writer = ledger.write().await?;
     for row in writer.db.fetch("SELECT id FROM sales", &[]).await? {
         if let Some(mut sale) = SaleRow::find(&mut writer.db, row.text(0)?).await? {
-            // Above any epoch that Redis saw after the backup was taken.
+            // The new epoch must be above any that Redis saw after the backup was taken.
             sale.state.epoch = (sale.state.epoch + 1).max(writer.now as u64 / 1000);
             writer.save(sale).await?;
         }

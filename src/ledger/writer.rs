@@ -38,14 +38,14 @@ use crate::telemetry::metrics::METRICS;
 const READERS: u32 = 4;
 
 pub struct Ledger {
-    /// Set once the database has been reached and found fit. Until then every call fails.
+    /// Set once the database has been reached and has passed its checks. Until then every call fails.
     identity: OnceLock<Identity>,
     /// This process has applied its file's sales.
     pub(crate) has_synced: AtomicBool,
     /// One connection, for which this process's writers queue.
     writer: Arc<Pool>,
     readers: Arc<Pool>,
-    /// For SQLite.
+    /// The path of a SQLite ledger, and this process's lock on it.
     file: Option<(PathBuf, Lock)>,
     commits: Mutex<HashMap<SaleId, watch::Sender<()>>>,
     tail: Mutex<Tail>,
@@ -150,7 +150,7 @@ impl Ledger {
         self.readers.connect().await
     }
 
-    /// Every statement sees the same moment. End it with `commit`.
+    /// Starts a read in which every statement sees the same moment. End it with `commit`.
     pub async fn snapshot(&self) -> Result<Db> {
         let mut db = self.read().await?;
         db.begin(false).await?;
@@ -180,7 +180,7 @@ impl Ledger {
         self.lock().await
     }
 
-    /// For purchases and entries, which must not be judged by the terms of an earlier file.
+    /// Starts a write for purchases or entries, which must not be judged by the terms of an earlier file.
     pub(crate) async fn write_for_buyers(&self) -> Result<Writer<'_>> {
         ensure!(self.has_synced.load(Relaxed), "the ledger does not have this process's sales yet");
         self.write().await
@@ -271,7 +271,7 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    /// Accounts for an order that has just reached its status.
+    /// Updates the stock, the counts and the log for an order whose status has just changed.
     pub fn record(&mut self, sale: &mut SaleRow, product: &mut Stock, order: &Order, claims: &str) {
         let change = Change::of(order.status, order.quantity);
         product.apply(change);

@@ -45,7 +45,7 @@ struct Run<'a> {
     page: &'a SalePage,
     traffic: &'a Arc<Traffic>,
     started: Instant,
-    /// Accounts that get a turn.
+    /// How many accounts get a turn.
     turns: u32,
     connecting: Semaphore,
     tally: RefCell<Tally>,
@@ -83,7 +83,7 @@ impl Crowd {
             tally.wins.extend(win);
             std::future::ready(())
         });
-        // Whoever is cut off stays counted as unfinished.
+        // A browser that the timeout cuts off stays counted as unfinished.
         let _ = timeout(self.timeout, all).await;
         Tally { elapsed: run.started.elapsed(), ..run.tally.take() }
     }

@@ -81,7 +81,7 @@ pub struct Client {
     target: Target,
     host: String,
     timeout: Duration,
-    /// Only a browser has this.
+    /// Set only for a client that acts as a browser.
     traffic: Option<Arc<Traffic>>,
     idle: Option<(Connection, Instant)>,
     buffer: Vec<u8>,

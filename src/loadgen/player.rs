@@ -10,10 +10,10 @@ use tokio::time::Instant;
 
 use super::{Buyer, Client, Goal, Histogram, Next, Outcome, Step, Target};
 
-/// People, and bots, in one crowd. Each takes about 500 bytes while it shops.
+/// The most people, and the most bots, in one crowd. Each takes about 500 bytes while it shops.
 pub const MAX_USERS: u32 = 5_000_000;
 pub const MAX_CONNECTIONS: u32 = 60_000;
-/// A bot clicks this many times as often as a person, and as many times more.
+/// A bot clicks this many times faster than a person, and gives up after this many times more refusals.
 const BOT_SPEED: u32 = 100;
 
 /// Who comes, and how they behave. Accounts are numbered from 0: the bots, then the people.
@@ -23,7 +23,7 @@ pub struct Crowd {
     /// Account `n` wants goal `n % goals.len()`.
     pub goals: Vec<Goal>,
     pub people: u32,
-    /// They are there at the first instant and ignore `Retry-After` and `poll_after`.
+    /// Bots arrive at the first instant, and ignore `Retry-After` and `poll_after`.
     pub bots: u32,
     /// Refusals after which a person gives up.
     pub clicks: u32,

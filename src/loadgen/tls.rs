@@ -14,7 +14,7 @@ pub fn pinned(certificate: CertificateDer<'static>) -> Result<ClientConfig, Erro
     pinned_with(certificate, crypto::aws_lc_rs::default_provider())
 }
 
-/// The same with a choice of ciphers and key exchanges.
+/// Like [`pinned`], with a choice of ciphers and key exchanges.
 pub fn pinned_with(certificate: CertificateDer<'static>, provider: CryptoProvider) -> Result<ClientConfig, Error> {
     let pin = Pin { certificate, algorithms: provider.signature_verification_algorithms };
     Ok(ClientConfig::builder_with_provider(Arc::new(provider))

@@ -9,12 +9,12 @@ const MAX_HEAD_BYTES: usize = 16 << 10;
 pub(super) const MAX_BODY_BYTES: usize = 16 << 20;
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// `S` of the buyer API.
+/// The path of a sale in the buyer API.
 pub fn sale_path(prefix: &str, sale: &str) -> String {
     format!("{prefix}/sales/{sale}")
 }
 
-/// `P` of the buyer API.
+/// The path of a product in the buyer API.
 pub fn product_path(prefix: &str, sale: &str, product: &str) -> String {
     format!("{}/products/{}", sale_path(prefix, sale), utf8_percent_encode(product, RESERVED))
 }

@@ -14,7 +14,7 @@ use crate::tasks;
 const MOST_REPLY_BYTES: usize = 1 << 16;
 const MOST_LOGGED_CHARS: usize = 200;
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// The errors that solving it again can fix. Any other is the shop's or the provider's.
+/// The errors that a buyer can fix by solving the captcha again. Any other is the shop's or the provider's fault.
 const BUYERS_ERRORS: [&str; 7] = [
     "missing-input-response",
     "invalid-input-response",
@@ -99,7 +99,7 @@ async fn ask(client: &reqwest::Client, captcha: &Captcha, attempt: &Attempt) -> 
         _ => status.is_success(),
     };
     serde_json::from_slice(&body).ok().filter(is_usable).with_context(|| {
-        // An error page may quote the form.
+        // An error page may quote the form that we sent, and so the secret.
         let text = String::from_utf8_lossy(&body).replace(secret, "(secret)");
         let start: String = text.split("secret=").next().unwrap_or_default().chars().take(MOST_LOGGED_CHARS).collect();
         format!("the provider answers {status}: {start:?}")

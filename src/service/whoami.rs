@@ -20,7 +20,7 @@ pub struct SignInPage {
     pub login: SessionLogin,
     /// `Set-Cookie` lines that the browser must get.
     pub set_cookies: Vec<HeaderValue>,
-    /// Where it sent a visitor who is signed out.
+    /// Where the shop redirected a visitor who is signed out.
     pub redirect: Option<reqwest::Url>,
 }
 
@@ -87,7 +87,7 @@ pub async fn ask(client: &reqwest::Client, config: &Config, query: &SessionQuery
     Ok(SignInPage { login, set_cookies, redirect })
 }
 
-/// Without its query, which may hold a secret.
+/// The redirect's target without its query, which may hold a secret.
 fn redirect_of(reply: &reqwest::Response) -> Option<reqwest::Url> {
     let location = reply.headers().get(header::LOCATION).filter(|_| reply.status().is_redirection())?;
     let mut target = reply.url().join(location.to_str().ok()?.split(['?', '#']).next()?).ok()?;

@@ -68,7 +68,7 @@ pub struct Counts {
     pub latency: [[Counter; BOUNDS_US.len() + 1]; Path::COUNT],
     pub latency_ns: [Counter; Path::COUNT],
     pub shadow: [Counter; Check::COUNT],
-    /// By the first digit of the status.
+    /// Replies of the site, by the first digit of their status.
     pub site_classes: [Counter; 6],
     pub cache: [Counter; CacheResult::COUNT],
     pub not_stored: [Counter; NotStored::COUNT],

@@ -66,7 +66,7 @@ pub fn flush() {
     }
 }
 
-/// The formatter writes each line in one call.
+/// Takes whole log lines: the formatter writes each in one call.
 struct Line;
 
 impl Write for Line {
@@ -98,7 +98,7 @@ impl<S> Filter<S> for Throttle {
         if HUSHED.load(Relaxed) {
             return false;
         }
-        // All background tasks warn from one place, which bounds each task's lines itself.
+        // All background tasks warn from one place in `tasks`, which limits each task's lines itself.
         if event.metadata().target() == "dropgate::tasks" {
             return true;
         }

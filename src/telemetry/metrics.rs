@@ -14,7 +14,7 @@ pub struct Metrics {
     pub registry: Registry,
     pub redis_errors: IntCounter,
     pub ledger_errors: IntCounter,
-    /// By [`Status`].
+    /// One counter for each [`Status`].
     pub orders: Vec<IntCounter>,
     pub queue_depth: IntGauge,
     pub queue_age: Gauge,
@@ -30,7 +30,7 @@ pub struct Metrics {
     pub connections_refused: IntCounter,
     pub connections_evicted: IntCounter,
     pub memory_pressure: IntGauge,
-    /// Full ones, and resumed ones.
+    /// Full handshakes, and resumed ones.
     pub handshakes: [IntCounter; 2],
     pub handshakes_refused: IntCounter,
     pub thread_lag: Gauge,

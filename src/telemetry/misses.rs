@@ -7,7 +7,7 @@ use crate::named_enum;
 
 const MOST_PATHS: usize = 64;
 const LONGEST_PATH: usize = 200;
-/// A rare path may be a secret, such as a link to reset a password.
+/// A path is shown only after this many misses. A rare one may be a secret, such as a link to reset a password.
 const LEAST_SHOWN: u64 = 10;
 
 named_enum! {

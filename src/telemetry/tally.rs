@@ -31,7 +31,7 @@ impl Tally {
     pub fn saw(&self, user: u64) {
         let register = &self.registers[user as usize % REGISTERS];
         let rank = (user >> INDEX_BITS).trailing_zeros() as u8 + 1;
-        // Registers soon stop rising, and from then on are only read.
+        // A register soon stops rising, so reading it first avoids most writes to shared memory.
         if register.load(Relaxed) < rank {
             register.fetch_max(rank, Relaxed);
         }

@@ -29,7 +29,7 @@ pub async fn audit(link: &Link, ledger: &Ledger, id: &str, now: Millis) -> Resul
     }
     let layout = &before.terms.layout;
     let mut readings: HashMap<(usize, String), (i64, ShelfStock)> = HashMap::default();
-    // A product that a shelf's scan did not meet had not reached it when the scan began.
+    // If a shelf's scan missed a product, the product had not reached that shelf when the scan began.
     let mut began: HashMap<usize, i64> = HashMap::default();
     for partition in layout.partitions() {
         let (keys, mut cursor) = (link.keys.shelf(id, partition), 0_u64);
@@ -95,7 +95,7 @@ fn roll_forward(stock: &mut ShelfStock, entry: &LogEntry, units: i64) {
         return;
     };
     let change = entry.effect();
-    // An order admitted after the reading is not among its queued units.
+    // An order that was admitted after the shelf was read is not among the queued units that were counted.
     let was_queued = order.brief.status.comes_from() == Status::Queued && !entry.is_extension();
     let dequeued = if was_queued { units.min(stock.queued) } else { 0 };
     stock.net += dequeued + change.available();

@@ -20,10 +20,10 @@ use crate::telemetry::metrics::METRICS;
 pub const CONSUMING: &str = "taking orders to the ledger";
 /// A message that a worker has had this long is given to another.
 const TAKE_OVER_MS: u64 = 2000;
-/// About 4,000 orders.
+/// The size of one batch, which is about 4,000 orders.
 const MOST_BYTES: usize = 256 << 10;
 const MOST_SET_ASIDE: usize = 10_000;
-/// Of one message's names and values. Lua's `unpack` fails at 8,000.
+/// The most names and values that are kept of one message. Lua's `unpack` fails at 8,000.
 const MOST_FIELDS_SET_ASIDE: usize = 2000;
 /// The wait between polls while messages keep coming.
 const BUSY_REST: Duration = Duration::from_millis(10);
@@ -59,7 +59,7 @@ pub async fn run(link: Arc<Link>, batchers: Arc<Batchers>, partition: usize, in_
 /// Handles one batch, and returns its size in bytes.
 async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usize> {
     let queue = [link.keys.queue(partition)];
-    // One command where the script would be two, since most polls find nothing.
+    // Most polls find nothing. XLEN tells that in one command, where the script would run two.
     if link.query::<usize>(redis::cmd("XLEN").arg(&queue)).await? == 0 {
         return Ok(0);
     }

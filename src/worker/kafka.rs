@@ -46,7 +46,7 @@ impl Producer {
 
 fn create(settings: &ClientConfig) -> Result<Arc<FutureProducer>> {
     settings.create().map(Arc::new).map_err(|error| match error {
-        // Its own message would quote the value.
+        // Only the option's name is given. The library's message would quote the value, which may be a secret.
         KafkaError::ClientConfig(_, _, name, _) => {
             anyhow!("events.kafka.options.{name}: not a setting or value that librdkafka takes")
         }

@@ -40,7 +40,7 @@ impl Outbox {
     /// A sink that the ledger has not seen before gets the events from now on.
     pub async fn open(ledger: Arc<Ledger>, sink: Sink) -> Result<Outbox> {
         ledger.add_sink(sink.name()).await?;
-        // So that an alert on a rate sees the first failure.
+        // The counters start at 0, so that an alert on their rate sees the first failure.
         ["ok", "failed"].iter().for_each(|result| METRICS.events.with_label_values(&[sink.name(), result]).inc_by(0));
         let (owner, most_retries) = (i64::from_le_bytes(ids::random()), sink.concurrency().min(PAGE as usize));
         Ok(Outbox { ledger, sink, owner, failed_rounds: 0, most_retries })
@@ -56,7 +56,7 @@ impl Outbox {
         }
     }
 
-    /// Returns how long to rest.
+    /// Delivers one round of events. Returns how long to wait before the next.
     async fn round(&mut self) -> Result<Duration> {
         let (name, now) = (self.sink.name(), clock::wall());
         let Pending { from, to, backlog, chains, retried, mut waiting } =

@@ -46,7 +46,7 @@ const LINGER: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Default, PartialEq)]
 struct Backlog {
     orders: i64,
-    /// Of the oldest message.
+    /// The age of the oldest message.
     age_ms: i64,
 }
 
@@ -118,7 +118,7 @@ struct Shelf {
     server: String,
     open: bool,
     emptied: bool,
-    /// It counts queued orders that are in no queue.
+    /// The shelf counts queued orders that are in no queue.
     stranded: bool,
     backlog: Backlog,
     pause: i64,
@@ -321,7 +321,7 @@ impl Replicator {
         self.link.run(&PUBLISH, &shelf.keys[..1], args).await
     }
 
-    /// New entries first, and then the changes to any.
+    /// Copies new entries to Redis, and then the changes to existing ones.
     async fn copy_entries(&self, shelf: &Shelf) -> Result<()> {
         let SaleRow { id, terms, state, .. } = &self.sale;
         let (mut copied, mut revision) = (shelf.entries, shelf.revision);

@@ -10,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::tasks::repeat;
 
 const CHECK_EVERY: Duration = Duration::from_secs(5);
-/// Leaves the write lock to the other processes for a moment.
+/// A pause that lets other processes take the write lock.
 const BETWEEN_BATCHES: Duration = Duration::from_millis(20);
 
 pub fn spawn(ledger: &Arc<Ledger>) {

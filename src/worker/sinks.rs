@@ -65,7 +65,7 @@ impl Sink {
     }
 }
 
-/// Signed as the Standard Webhooks specification says.
+/// Posts the event, signed as the Standard Webhooks specification says.
 async fn post(client: &reqwest::Client, webhook: &Webhook, event: &Event) -> Result<()> {
     let timestamp = clock::wall() / 1000;
     let mac =

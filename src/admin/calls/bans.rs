@@ -19,7 +19,7 @@ pub async fn set_banned<const ON: bool>(State(admin): State<Admin>, Path(user): 
         return Err(ApiError::refused(anyhow!("{MOST_BANS} users are banned already; use `deny.users_file`")));
     }
     let held = batchers.ledger.set_banned(&user, ON).await?;
-    // The next poll does it if this fails, and copies the bans to Redis.
+    // If this fails, the next poll reads the bans. That poll also copies them to Redis.
     let _ = batchers.ledger.read_bans(bans).await;
     let mut cancelled = Vec::new();
     for order in held.into_iter().filter(|_| ON) {

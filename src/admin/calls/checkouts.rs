@@ -59,7 +59,7 @@ fn not_plain(field: &str) -> ApiError {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenLine {
-    /// It must be there, or a line that lost it would pass as one that is in no sale.
+    /// Required. Otherwise a line that had lost its SKU would pass as one that is in no sale.
     #[serde(deserialize_with = "Name::deserialize")]
     sku: Name,
     /// It is read only for a product that is in a sale, since others may sell by weight.
@@ -73,7 +73,7 @@ impl WrittenLine {
     }
 }
 
-/// The route's row says which of these a call takes.
+/// The body of a call. Its row in the table of endpoints says which of these fields it takes.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Written {

@@ -41,7 +41,7 @@ impl Options {
     }
 }
 
-/// The last row so far.
+/// The last row that has been exported.
 #[derive(Serialize, Deserialize)]
 enum Cursor {
     Orders(Option<String>),

@@ -32,7 +32,7 @@ pub async fn order(State(admin): State<Admin>, Path(order): Path<String>) -> Ans
     Ok(Json(json!(found.ok_or_else(|| no_order(&order))?)))
 }
 
-/// The route's row says which of these a call takes.
+/// The body of a call. Its row in the table of endpoints says which of these fields it takes.
 #[derive(Deserialize)]
 pub struct Options {
     reference: Option<String>,

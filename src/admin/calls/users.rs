@@ -36,7 +36,7 @@ pub async fn user(
         });
     }
     if caller.scopes.contains(&Scope::Support) {
-        // A ban that was just made should show. If this fails, it shows later.
+        // Pending actions are stored first, so that a ban just made is listed. If that fails, it appears later.
         let _ = admin.fleet.store_actions(&admin.gateway.service.store).await;
     }
     let actions = admin.batchers()?.ledger.actions(Some(&user), NEVER, MOST_ACTIONS).await?;
@@ -71,7 +71,7 @@ pub async fn erase(State(admin): State<Admin>, Path(user): Path<String>) -> Answ
         let message = format!("order {order} is {status}; erase its user once it is paid, cancelled or expired");
         ApiError::new(StatusCode::CONFLICT, "conflict", message)
     };
-    // What is still on its way to the ledger would bring the id back.
+    // Pending actions are stored first. Stored after the erasure, they would bring the user's id back.
     admin.fleet.store_actions(store).await?;
     if let Some(link) = store.link() {
         link.collect_actions(ledger).await?;

@@ -72,7 +72,7 @@ async fn settle(
 }
 
 async fn round(demo: Shared, Path(mode): Path<Mode>, headers: HeaderMap) -> Result<Json<Value>, Failure> {
-    // In a task of its own, so that a visitor who leaves cannot stop it half-way.
+    // This runs in a task of its own, so that a visitor who leaves cannot stop it half-way.
     let shared = demo.0.clone();
     let started = tokio::spawn(async move { shared.next_round(mode).await }).await;
     started.unwrap_or_else(|error| Err(error.into())).map_err(failure)?;

@@ -99,7 +99,7 @@ fn unread_columns(table: &Table<'_>, has_currency: bool) -> Result<Vec<String>> 
     };
     for (name, words) in LOOK_ALIKES {
         let is_alike = |text: &&String| words.iter().any(|word| heading(text).contains(word));
-        // `Unit price` is nearer than `Date sale price starts`.
+        // The shortest similar heading is suggested: `Unit price` rather than `Date sale price starts`.
         let alike = others.iter().filter(is_alike).min_by_key(|text| text.len());
         if let (None, Some(alike)) = (table.column(name)?, alike) {
             bail!("there is no `{name}` column, and `{alike}` would not be read; {}", remedy(name));

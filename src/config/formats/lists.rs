@@ -14,7 +14,7 @@ use crate::domain::ids::{UserId, stable_hash};
 
 pub type UserSet = foldhash::HashSet<UserId>;
 
-/// The first is our own. A list of one column may have any of them.
+/// The headings of a column of user ids. The first is our own, and a list of one column may have any of them.
 const USER_HEADINGS: [&str; 10] = [
     "user",
     "userid",
@@ -99,7 +99,7 @@ impl NetSet {
         Ok(NetSet(ranges))
     }
 
-    /// After merging those that overlap.
+    /// The number of ranges, after those that overlap are merged.
     pub fn ranges(&self) -> usize {
         self.0.len()
     }

@@ -18,12 +18,12 @@ pub fn exponent(currency: &str) -> Option<u16> {
     Currency::from_code(currency).map(|currency| currency.exponent().unwrap_or(0))
 }
 
-/// From whole units, such as `42.99`, `1 042,99` or `20.0000`.
+/// Reads a price in whole units, such as `42.99`, `1 042,99` or `20.0000`.
 pub(super) fn parse(text: &str, exponent: u16) -> Result<u64> {
     let (whole, decimals) = text.rsplit_once(['.', ',']).unwrap_or((text, ""));
     let (mark, width) = (text[whole.len()..].chars().next(), usize::from(exponent));
     let fraction = format!("{:0<width$}", decimals.trim_end_matches('0'));
-    // `1.200` may be over a thousand.
+    // Three decimals are ambiguous: in `1.200` the dot may separate thousands.
     let is_certain = fraction.len() == width && (decimals.len() != 3 || width == 3);
     let whole = decimal(whole.as_bytes()).or_else(|| super::table::grouped(whole, mark)).filter(|_| is_certain);
     let price = whole.and_then(|whole| decimal(format!("{whole}{fraction}").as_bytes()));

@@ -12,7 +12,7 @@ const BEGIN: &str = "-----BEGIN ";
 
 pub struct Block {
     pub label: String,
-    /// From its first line up to the next block.
+    /// The text from the block's first line up to the next block.
     pub text: String,
 }
 

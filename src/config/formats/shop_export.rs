@@ -93,7 +93,7 @@ impl Platform {
     ) -> Result<Vec<String>> {
         let exponent = sale.currency.and_then(money::exponent);
         let exponent = exponent.with_context(|| format!("{}'s prices need the sale's `currency`", self.name))?;
-        // Shopify leaves it out for a shop with several locations.
+        // Shopify's export has no stock column for a shop with several locations.
         let stock = table.column(self.stock)?;
         ensure!(stock.is_some(), "this {} export has no `{}`; add that column", self.name, self.stock);
         let [sku, price, title] = table.columns([self.sku, self.price, self.title])?;
@@ -119,7 +119,7 @@ impl Platform {
             let plain = |column| row.text(column).map(|cell| cell.strip_prefix('\'').unwrap_or(cell));
             let units = match plain(stock) {
                 Some("parent") => bail!("{}: it is shared with other variations; give each its own", self.stock),
-                // More were ordered than there are.
+                // A negative stock means that the shop has taken orders for more units than it has.
                 Some(cell) if cell.parse::<f64>().is_ok_and(|units| units < 0.0) => Some(0),
                 _ => row.count(stock, self.stock)?,
             };

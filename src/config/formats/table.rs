@@ -65,7 +65,7 @@ impl<'a> Table<'a> {
         let mut record = StringRecord::new();
         while self.reader.read_record(&mut record)? {
             let start = record.position().map_or(0, |at| at.byte() as usize);
-            // The reader's own count stops short of empty lines, and of the second half of a CRLF.
+            // The CSV reader's own line count misses empty lines and the second half of a CRLF.
             let line = || {
                 let from_row = &self.text[start..];
                 lines(&self.text[..self.text.len() - from_row.trim_start_matches(['\r', '\n']).len()]).count() + 1

@@ -70,7 +70,7 @@ pub fn read(path: &Path) -> Result<Document> {
     })?;
     ensure!(matches!(shape, Shape::Map(_)), "expected settings such as `listen:` and `sales:`");
     let mut yaml = (&shape).deserialize(serde_yaml::Deserializer::from_str(&text))?;
-    // One call leaves in place the merge keys that a merge brings in.
+    // A merge can bring in further merge keys, which one call does not resolve.
     while has_merge_key(&yaml) {
         yaml.apply_merge()?;
     }

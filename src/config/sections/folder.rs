@@ -13,9 +13,9 @@ const PUBLIC_FILES: [&str; 2] = ["site.fallback", "site.room.page"];
 
 #[derive(Debug)]
 pub struct Folder {
-    /// As written. It may be a link that each deployment points elsewhere.
+    /// The path as written. It may be a link that each deployment points elsewhere.
     pub path: PathBuf,
-    /// What each one is, and its path with links resolved.
+    /// The files that must stay outside the folder: a description of each, and its path with links resolved.
     private: Vec<(String, PathBuf)>,
 }
 
@@ -72,7 +72,7 @@ pub(in crate::config) fn check_missing_pages(folder: Option<&Folder>, routes: &R
     Ok(())
 }
 
-/// The end of the path need not exist yet.
+/// Resolves the links in a path whose last parts need not exist yet.
 fn resolved(path: &Path) -> PathBuf {
     let through = |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
     path.ancestors().find_map(through).unwrap_or_else(|| path.into())

@@ -8,7 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use crate::config::values::Text;
 use crate::domain::ids::stable_hash;
 
-/// These describe one reply's bytes or one client.
+/// A route may not set these headers, which describe one reply's bytes or one client.
 const NOT_SETTABLE: [&str; 8] = [
     "connection",
     "content-encoding",

@@ -11,7 +11,7 @@ use crate::config::source::Source;
 use crate::config::values::{Rate, Span};
 
 const LEAST_FLOOD_PER_SECOND: f64 = 5000.0;
-/// For order lists, entries and challenges.
+/// Each user's rate for order lists, entries and challenges.
 const OTHER_PER_USER: Rate = Rate { interval_ns: 200_000_000, burst: 20 };
 
 pub struct Policy {
@@ -83,7 +83,7 @@ impl Policy {
         })
     }
 
-    /// What addresses that share a limit have in common.
+    /// The key under which an address is limited. Addresses with the same key share a limit.
     pub fn address_key(&self, address: IpAddr) -> u128 {
         let mask = if address.to_canonical().is_ipv4() { u128::MAX } else { self.ipv6_mask };
         lists::address_bits(address) & mask

@@ -26,7 +26,7 @@ pub struct Route {
     pub is_shared: bool,
     /// The sale whose held orders the origin is told.
     pub orders: Option<SaleId>,
-    /// Without `orders`, nobody passes.
+    /// Only holders may pass. If `orders` names no sale, nobody does.
     pub holders_only: bool,
     pub skips_room: bool,
     /// The page of a folder that stands in for files that are not there.
@@ -79,7 +79,7 @@ impl Routes {
         self.listed.iter()
     }
 
-    /// Each once.
+    /// The origins of all routes, each listed once.
     pub(in crate::config) fn origins(&self) -> Vec<Arc<Origin>> {
         let mut origins: Vec<_> = self.iter().chain([&self.root]).filter_map(|route| route.origin.clone()).collect();
         origins.sort_by_key(|origin| origin.id);

@@ -271,7 +271,7 @@ fn skus(products: &[file::Product], catalogue: &Catalogue, key: &str, source: &m
     Ok(skus)
 }
 
-/// Guests' ids cost nothing, and say nothing of who has them.
+/// Refuses settings that are unsafe with guests, whose ids are free and identify nobody.
 fn check_guests(written: &file::Sale, mode: Mode, key: &str, source: &Source) -> Result<()> {
     ensure!(
         written.challenge.is_some() || (mode == Mode::FirstCome && !written.waitlist),

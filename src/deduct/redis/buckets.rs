@@ -25,7 +25,7 @@ struct Bucket {
     taken: Vec<i64>,
 }
 
-/// Over all buckets.
+/// A product's stock, summed over its buckets.
 #[derive(Clone, Copy)]
 pub struct Total {
     pub left: i64,

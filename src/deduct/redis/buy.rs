@@ -24,7 +24,7 @@ pub struct Attempt {
 
 #[derive(Clone)]
 pub enum Answer {
-    /// With the bucket's net stock after the batch.
+    /// The order is queued. The value is the bucket's net stock after the batch.
     Admitted(Option<i64>),
     Refused {
         why: Refused,
@@ -42,7 +42,7 @@ pub enum Refused {
     Empty {
         left: i64,
     },
-    /// The units have only just reappeared.
+    /// The units have only just come back, and may be sold after this long.
     Wait(Duration),
     /// Too many orders are waiting for the ledger.
     Backlog,
@@ -50,7 +50,7 @@ pub enum Refused {
     NotReady,
 }
 
-/// The attempts are for one shelf. There are no answers while it is not open.
+/// Runs attempts that are all for one shelf. Returns no answers while the shelf is not open.
 pub async fn call(link: Arc<Link>, keys: [String; 4], attempts: Vec<Attempt>) -> Result<Vec<Answer>> {
     let (sale, batch) = (&attempts[0].live.sale, Batch::new(&attempts));
     let (cap, guest_holds) = (sale.terms.per_user.unwrap_or(0), attempts[0].guest_holds.unwrap_or(0));
@@ -84,12 +84,12 @@ pub async fn call(link: Arc<Link>, keys: [String; 4], attempts: Vec<Attempt>) ->
     Ok(answers)
 }
 
-/// By product, and for each product in order of arrival.
+/// Attempts sorted by product, and for each product in order of arrival.
 struct Batch<'a>(Vec<Entry<'a>>);
 
 struct Entry<'a> {
     attempt: &'a Attempt,
-    /// Its place among the attempts.
+    /// Its index in the list of attempts.
     from: usize,
     /// The number, from 1, of the buyer's first purchase of the product in the batch; 0 if this is it.
     earlier: usize,
@@ -111,7 +111,7 @@ impl<'a> Batch<'a> {
 }
 
 impl Entry<'_> {
-    /// What the purchases of a run share.
+    /// What consecutive purchases must have in common to be sent as one run.
     fn terms(&self) -> (&str, [usize; 4], &str) {
         let Attempt { purchase, per_user, buckets, .. } = self.attempt;
         let numbers = [purchase.quantity as usize, *per_user as usize, usize::from(*buckets), self.earlier];

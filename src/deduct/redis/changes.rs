@@ -34,7 +34,7 @@ struct ShelfVersion {
 struct Poll {
     asked_ns: u64,
     counters: HashMap<String, i64>,
-    /// Failed polls, restarts and failovers.
+    /// Counts failed polls, restarts and failovers.
     disruptions: u64,
 }
 

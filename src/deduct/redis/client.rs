@@ -86,7 +86,7 @@ impl RedisClient {
         }
     }
 
-    /// Goes on until there is an answer; the caller sets the deadline.
+    /// Retries until there is an answer. The caller sets the deadline.
     pub async fn buy(
         &self,
         live: &Arc<LiveSale>,

@@ -15,7 +15,7 @@ use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo, RedisResult};
 use crate::config::services::{Redis, RedisServers};
 use crate::config::values::Secret;
 
-/// For one command.
+/// The timeout of one command.
 pub const TIMEOUT: Duration = Duration::from_millis(800);
 const CONNECT_TIMEOUT: Duration = Duration::from_millis(500);
 const ASK_SENTINEL_EVERY: Duration = Duration::from_secs(1);

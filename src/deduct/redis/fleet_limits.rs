@@ -24,7 +24,7 @@ use crate::domain::time;
 const TIMEOUT: Duration = Duration::from_millis(300);
 const SKIP_AFTER_FAILURE_NS: u64 = 1_000_000_000;
 const LEASE_NS: u64 = 1_000_000_000;
-/// A block is this much of the global rate.
+/// A gateway leases the global limit's tokens in blocks, each worth this much time at the global rate.
 const BLOCK_NS: u64 = 20_000_000;
 
 pub const HEARTBEAT_EVERY: Duration = Duration::from_millis(200);

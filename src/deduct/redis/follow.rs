@@ -31,7 +31,7 @@ pub struct ShelfFollower {
     pace: Pace,
 }
 
-/// Its number, the new buyers and the changed stock.
+/// The item's number, the new buyers and the changed stock.
 type FeedItem = (u64, String, String);
 
 impl ShelfFollower {
@@ -117,7 +117,7 @@ impl ShelfFollower {
         }
     }
 
-    /// Ignores any other field.
+    /// Records the buyer that a shelf's field names. Any other kind of field is ignored.
     fn apply_buyer(&self, field: &str) {
         if let Some((product, user)) = wire::buyer_of(field) {
             self.view.add_buyer(product, user);

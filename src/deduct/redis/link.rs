@@ -34,12 +34,12 @@ pub struct Link {
 }
 
 impl Link {
-    /// Its I/O runs on the current runtime.
+    /// The link's I/O runs on the current runtime.
     pub fn new(settings: &Redis) -> Link {
         Link::for_blocking_reads(settings, Duration::ZERO)
     }
 
-    /// A command may wait for `block`, and holds up all others meanwhile.
+    /// A link for commands that wait up to `block`. While one waits, it holds up all others on the link.
     pub fn for_blocking_reads(settings: &Redis, block: Duration) -> Link {
         let timeout = TIMEOUT + block;
         let unconnected = std::io::Error::from(std::io::ErrorKind::NotConnected).into();
@@ -65,7 +65,7 @@ impl Link {
         Ok(redis::from_redis_value(counted(self.eval(script, keys, args).await)?)?)
     }
 
-    /// As `run`, for a caller that looks into the error.
+    /// Like `run`, but returns Redis's own error.
     pub async fn eval(&self, script: &Script, keys: &[String], args: impl ToRedisArgs + Sync) -> RedisResult<Value> {
         let changes = keys.first().filter(|_| script.is_on_shelf).map(|shelf| self.keys.changes_beside(shelf));
         let call = |name: &str, body: &str| {
@@ -74,13 +74,13 @@ impl Link {
             command
         };
         match self.send(&call("EVALSHA", &script.sha)).await {
-            // Not SCRIPT LOAD, which needs every node of a cluster to answer.
+            // EVAL also loads the script. SCRIPT LOAD would need every node of a cluster to answer.
             Err(error) if error.code() == Some("NOSCRIPT") => self.send(&call("EVAL", &script.source)).await,
             reply => reply,
         }
     }
 
-    /// As `query`, for a caller that looks into the error.
+    /// Like `query`, but returns Redis's own error.
     pub async fn send(&self, command: &Cmd) -> RedisResult<Value> {
         let mut latest = self.latest.clone();
         let first = latest.borrow().number;
@@ -134,7 +134,7 @@ async fn keep_connected(settings: Redis, timeout: Duration, wanted: Arc<Notify>,
                 latest.connection = connection;
             }
         });
-        // Requests made meanwhile were about the old connection.
+        // Requests to reconnect that came meanwhile were about the old connection, so they are dropped.
         let _ = futures_util::FutureExt::now_or_never(wanted.notified());
         tokio::time::sleep(BETWEEN_CONNECTS).await;
     }

@@ -15,12 +15,12 @@ use crate::health;
 use crate::tasks::supervise;
 
 const RETRY_EVERY: Duration = Duration::from_secs(1);
-/// Each takes under two seconds.
+/// Each try takes under two seconds.
 const TRIES_AT_START: u32 = 3;
 const HEALTH_PART: &str = "redis";
 
 enum Failure {
-    /// It may pass by itself.
+    /// Redis did not answer, which may pass without a change of settings.
     Outage(RedisError),
     /// A setting must change. The text holds no secret.
     Unusable(String),
@@ -68,13 +68,13 @@ async fn check(link: &Link, is_cluster: bool) -> Result<(), Failure> {
     let info = link.send(redis::cmd("INFO").arg("memory").arg("server")).await;
     check_info(&text_of(info.map_err(|error| classify(error, is_cluster))?)).map_err(Failure::Unusable)?;
 
-    // Every partition, so that each master of a cluster is tried.
+    // A key in every partition, so that each master of a cluster is tried.
     let keys: [_; PARTITIONS] = std::array::from_fn(|partition| [link.keys.scratch(partition)]);
     let mut outage = Ok(());
     for reply in join_all(keys.iter().map(|key| link.eval(&PREFLIGHT, key, None::<&str>))).await {
         match reply.and_then(|reply| Ok(redis::from_redis_value::<Option<(String, String)>>(reply)?)) {
             Ok(None) => {}
-            // Outside a script it has just worked, so no right is missing.
+            // INFO has just worked outside a script, so this is not a missing right.
             Ok(Some((command, error))) if command == "INFO" => {
                 return Err(Failure::Unusable(format!(
                     "it forbids INFO inside scripts, by which Dropgate notices a failover. Redis Cloud and Redis \

@@ -10,13 +10,13 @@ use crate::domain::layout::PARTITIONS;
 use crate::domain::order::Purchase;
 
 const PAGE: usize = 100;
-/// For each partition. A message holds a batch of orders.
+/// The most pages searched in each partition's queue. A message holds a batch of orders.
 const MOST_PAGES: usize = 200;
 const MOST_FOUND: usize = 100;
 
 pub struct Search {
     pub found: Vec<(SaleId, Purchase)>,
-    /// False if a queue is longer than the search goes.
+    /// False if a queue was too long to search to its end.
     pub is_complete: bool,
 }
 

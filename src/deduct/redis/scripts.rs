@@ -7,7 +7,7 @@ use crate::domain::layout::PARTITIONS;
 /// Part of every key. A release that changes the layout raises it and rebuilds from the ledger.
 const LAYOUT_VERSION: u32 = 1;
 
-/// Chosen so that their slots lie evenly around a cluster, with neighbours far apart.
+/// Hash tags, chosen so that their slots lie evenly around a cluster and neighbouring partitions are far apart.
 const TAGS: [&str; PARTITIONS] = [
     "0ax", "1lr", "2zv", "3yz", "4lr", "5ax", "6yz", "7jr", "8uv", "9vz", "10dj", "11xc", "12wh", "13ka", "14hg",
     "15tn",
@@ -16,7 +16,7 @@ const TAGS: [&str; PARTITIONS] = [
 pub struct Script {
     pub source: String,
     pub sha: String,
-    /// Its first key is a shelf, and it is also given that partition's `changes` hash.
+    /// The script's first key is a shelf, and it is also given that partition's `changes` hash.
     pub is_on_shelf: bool,
 }
 
@@ -77,12 +77,12 @@ impl Keys {
         self.in_partition(partition, "queue")
     }
 
-    /// For each shelf of the partition, a count of the writes to it.
+    /// The key of the hash that counts the writes to each shelf of the partition.
     pub fn changes(&self, partition: usize) -> String {
         self.in_partition(partition, "changes")
     }
 
-    /// The same, for the partition that `key` is in.
+    /// The `changes` key of the partition that `key` is in.
     pub fn changes_beside(&self, key: &str) -> String {
         let end = key[self.0.len()..].find('}').map_or(0, |at| self.0.len() + at);
         format!("{}:changes", &key[..=end])
@@ -92,12 +92,12 @@ impl Keys {
         self.in_partition(partition, "aside")
     }
 
-    /// Exists only while `preflight.lua` runs.
+    /// A key that exists only while `preflight.lua` runs.
     pub fn scratch(&self, partition: usize) -> String {
         self.in_partition(partition, "scratch")
     }
 
-    /// The shelf, its feed, the partition's queue and the sale's entries.
+    /// The keys of the shelf, its feed, the partition's queue and the sale's entries.
     pub fn shelf(&self, sale: &str, partition: usize) -> [String; 4] {
         let own = |kind: &str| format!("{}:{sale}", self.in_partition(partition, kind));
         [own("shelf"), own("feed"), self.queue(partition), own("entries")]

@@ -14,7 +14,7 @@ const PUBLIC_KEY: &str = "83cf0f2896adee7eb8b5f01fcad3912212c437e0073e911fb90022
 const DOMAIN: &[u8] = b"BLS_SIG_BLS12381G1_XMD:SHA-256_SSWU_RO_NUL_";
 const GENESIS: Millis = 1_692_803_367_000;
 const PERIOD: Millis = 3000;
-/// Leaves anyone the time to save the count of entries before the round exists.
+/// The round comes this long after entries close, so that anyone can save their count before it exists.
 const DELAY: Millis = 30_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -49,7 +49,7 @@ impl Draw {
 pub struct Places(Box<[u32]>);
 
 impl Places {
-    /// An entry made after the draw keeps its number.
+    /// The place of the entry with this number. For an entry made after the draw, that is its number.
     pub fn of(&self, number: u64) -> u64 {
         self.0.get((number as usize).wrapping_sub(1)).map_or(number, |place| u64::from(*place))
     }

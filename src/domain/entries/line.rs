@@ -13,7 +13,7 @@ use crate::domain::time::Millis;
 
 /// A longer gap between steps is an outage or a pause, which should cost nobody their turn.
 const LONGEST_STEP: Millis = 1000;
-/// What such a gap counts for, so that the line moves even if every step is late.
+/// The line's clock advances this much for a longer gap, so that the line moves even if every step is late.
 const AFTER_A_GAP: Millis = 200;
 /// Turns that began within this fraction of their length expire together, which bounds the history.
 const STEPS_PER_TURN: Millis = 100;
@@ -101,7 +101,7 @@ impl Line {
         }
         let elapsed = match now - self.stepped_at {
             gap @ 0..=LONGEST_STEP => gap,
-            // Another worker, whose clock is a little ahead, has just been here.
+            // Another worker, whose clock is a little ahead, has just made a step.
             gap if (-LONGEST_STEP..0).contains(&gap) => return,
             _ if self.frontier == 0 => 0,
             _ => AFTER_A_GAP,
@@ -151,7 +151,7 @@ impl Line {
 /// The public part of a [`Line`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Standing {
-    /// The sale's, and not the line's. They reach the gateways in the same record.
+    /// These belong to the sale, but reach the gateways in the same record as the line.
     #[serde(default)]
     pub paused_products: BTreeSet<ProductId>,
     pub seed_hash: String,

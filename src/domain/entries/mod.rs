@@ -19,7 +19,7 @@ pub const MOST_CHOICES: usize = 5;
 /// What an entry asks for.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Choices {
-    /// Best first. With none, any product will do.
+    /// In order of preference. If it is empty, any product will do.
     #[serde(rename = "choices")]
     pub products: Vec<ProductId>,
     pub quantity: u32,
@@ -50,7 +50,7 @@ pub struct Entry {
     pub number: u64,
     #[serde(flatten)]
     pub choices: Choices,
-    /// A unit was there for it, but a ban or a limit stood in the way. It gets no offer.
+    /// A unit was available, but a ban or a limit prevented the offer. The entry gets no later one.
     #[serde(default)]
     pub passed: bool,
     /// Its entrant has withdrawn it. It is then `passed` too, and keeps its number, so that a draw can be recomputed.
@@ -63,7 +63,7 @@ pub struct Entry {
 pub struct Entrant {
     pub sale: SaleId,
     pub user: UserId,
-    /// Without them, an earlier entry keeps its own.
+    /// With `None`, an existing entry keeps its choices.
     pub choices: Option<Choices>,
     /// Digests of the `one_per` claims, as in a purchase.
     pub claims: String,
@@ -72,7 +72,7 @@ pub struct Entrant {
 }
 
 impl Entrant {
-    /// One who names no choices.
+    /// An entrant who names no choices.
     pub fn new(sale: &SaleId, user: &UserId) -> Entrant {
         Entrant { sale: sale.clone(), user: user.clone(), choices: None, claims: String::new(), withdraws: false }
     }

@@ -122,7 +122,7 @@ impl Supply {
     }
 }
 
-/// An entry with what is not published of it.
+/// An entry, with its user and the other parts that are not published.
 pub struct Candidate {
     pub entry: Entry,
     pub user: UserId,
@@ -134,7 +134,7 @@ pub enum Decision {
     Offer(ProductId, u32),
     /// A ban or a limit ends the entry's wait.
     PassOver,
-    /// It has had its answer already, or wants none of these units.
+    /// The entry has already been offered a unit or passed over, or wants none of these units.
     Skip,
 }
 

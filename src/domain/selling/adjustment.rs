@@ -6,19 +6,19 @@ use crate::domain::time::Millis;
 
 /// What all the extensions of one order may add up to.
 pub const MOST_EXTENSION: Millis = 3_600_000;
-/// This bounds the number of extensions too.
+/// The shortest extension. With `MOST_EXTENSION`, it also bounds the number of extensions.
 pub const LEAST_EXTENSION: Millis = 1000;
 
 crate::named_enum! {
     Kind { Extension = "extension", Refund = "refund" }
 }
 
-/// One that has been made.
+/// An extension or a refund that has been applied to an order.
 #[derive(Clone, Debug)]
 pub struct Adjustment {
     pub at: Millis,
     pub kind: Kind,
-    /// Milliseconds or units.
+    /// Milliseconds for an extension, and units for a refund.
     pub amount: i64,
     pub reference: Option<Reference>,
 }

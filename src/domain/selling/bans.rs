@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::domain::time::Millis;
 
 pub const MOST_BANS: usize = 100_000;
-/// Readers take no lock, so a change copies the part that it falls in.
+/// The set is split into this many parts. Readers take no lock, so a change copies one whole part.
 const PARTS: usize = 256;
 
 pub struct Bans {

@@ -20,7 +20,7 @@ pub struct Book {
     pub most_guest_holds: Option<usize>,
 }
 
-/// Starts the claims of a guest, which are the digest of their address.
+/// A guest's claims are this mark and the digest of their address.
 pub const ADDRESS_MARK: char = '@';
 
 pub fn guest_address(claims: &str) -> Option<&str> {
@@ -46,7 +46,7 @@ impl Book {
         self.orders.push(order);
     }
 
-    /// Puts an order in the place of its earlier self, if it has one.
+    /// Adds an order, or replaces the one with its id.
     pub fn put(&mut self, order: Order) {
         let mut own = self.by_user.get(&order.user).into_iter().flatten().copied();
         match own.find(|at| self.orders[*at].order == order.order) {

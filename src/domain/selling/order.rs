@@ -23,12 +23,12 @@ named_enum! {
 }
 
 impl Status {
-    /// The order has units.
+    /// Whether the order holds units of the stock.
     pub fn is_live(self) -> bool {
         matches!(self, Status::Queued | Status::Held | Status::Paid)
     }
 
-    /// The order will change by itself.
+    /// Whether the status will change even if nobody acts on the order.
     pub fn is_unsettled(self) -> bool {
         matches!(self, Status::Queued | Status::Held)
     }
@@ -43,7 +43,7 @@ impl Status {
     }
 }
 
-/// Whether the ledger made an order for an entry. The numbers are stored.
+/// Whether the order is an offer that the ledger made to an entry. The numbers are stored, and must not change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Offer {
     /// An ordinary purchase.
@@ -117,7 +117,7 @@ impl Brief {
         (self.status == Status::Queued, self.created_at, self.id)
     }
 
-    /// Whether or not it has been taken up.
+    /// Whether it is a held offer, taken up or not.
     pub fn is_held_offer(&self) -> bool {
         self.status == Status::Held && self.offer != Offer::None
     }
@@ -168,14 +168,14 @@ pub struct Order {
     pub updated_at: Stamp,
     /// The quantity when it was made.
     pub bought: u32,
-    /// Of its payment.
+    /// The reference of its payment.
     pub reference: Option<Reference>,
     #[serde(skip)]
     pub paid_at: Millis,
 }
 
 impl Order {
-    /// A new one, at the product's price.
+    /// A new held order, at the product's price.
     pub fn held(
         id: OrderId,
         sale: &SaleId,

@@ -4,7 +4,7 @@ use crate::domain::ids::ProductId;
 use crate::domain::order::Status;
 use crate::domain::terms::WHOLE;
 
-/// All in units but the price.
+/// A product's stock. All fields but the price are counts of units.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stock {
     pub id: ProductId,
@@ -26,7 +26,7 @@ pub struct Change {
 }
 
 impl Change {
-    /// For an order that has just reached `status`.
+    /// The change that an order makes when it reaches `status`.
     pub fn of(status: Status, quantity: u32) -> Change {
         let units = i64::from(quantity);
         let (held, paid) = match status {

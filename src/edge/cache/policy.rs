@@ -14,7 +14,7 @@ use crate::telemetry::misses::NotStored;
 
 /// A reply that varies on one of these is different for each person.
 const PERSONAL: [&str; 4] = ["*", "x-forwarded-for", "x-real-ip", "x-request-id"];
-/// The key already tells requests without these apart, so one reply serves all of them.
+/// The cache key already separates requests with credentials from those without, so `Vary` on these is ignored.
 const CREDENTIALS: [&str; 2] = ["cookie", "authorization"];
 const ASSET_TYPES: [&str; 8] = [
     "image/",

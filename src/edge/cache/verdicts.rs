@@ -12,7 +12,7 @@ pub enum Verdict {
     NotStorable,
     /// A script, style, font or image that a signed-in visitor asked for. It is worth fetching without credentials.
     Asset,
-    /// That has been tried, and gave nothing to share.
+    /// A file that was fetched without credentials, and whose reply could not be shared.
     PersonalAsset,
 }
 

@@ -52,7 +52,7 @@ async fn find(folder: Arc<Folder>, routes: &Routes, head: Parts) -> Result<Respo
         return not_found(&root).await;
     }
     let route = routes.find(path.as_bytes());
-    // A guard on `/prize.html` has not seen a request for `/prize`.
+    // `/prize` may be served from `prize.html`, so a guard on `/prize.html` must apply to it too.
     let is_allowed = |page: &&str| {
         let own = routes.find(page.as_bytes());
         !own.holders_only || std::ptr::eq(own, route)
@@ -80,7 +80,7 @@ async fn not_found(root: &Confined) -> Result<Response> {
     let page = send(root, NOT_FOUND_PAGE, &Request::new(()).into_parts().0).await?;
     let mut page = page.unwrap_or_else(|| "Not found\n".into_response());
     *page.status_mut() = StatusCode::NOT_FOUND;
-    // They are the page's, and a 304 to them would hide a file that has appeared since.
+    // These validators belong to the stand-in page. A 304 for them would hide a file that has appeared since.
     for name in [header::ETAG, header::LAST_MODIFIED, header::ACCEPT_RANGES] {
         page.headers_mut().remove(name);
     }

@@ -52,7 +52,7 @@ impl L4Connect for Server {
         let ((near, far), Server { folder, config }) = (tokio::io::duplex(PIPE_BYTES), self.clone());
         let service = hyper::service::service_fn(move |request| files::reply(folder.clone(), config.clone(), request));
         let mut http = hyper::server::conn::http1::Builder::new();
-        // Pingora takes as many headers.
+        // Pingora accepts about as many headers.
         http.keep_alive(false).max_headers(300).max_buf_size(4 * PIPE_BYTES);
         tokio::spawn(http.serve_connection(TokioIo::new(far), service));
         Ok(VirtualSocketStream::new(Box::new(Pipe(near))).into())

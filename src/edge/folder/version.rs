@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 const MOST_BYTES_READ: u64 = 8 << 20;
 const MOST_REMEMBERED: usize = 10_000;
 
-/// By the file's path and inode, and when that last changed.
+/// Versions by the file's path, its inode and the time of the inode's last change.
 static KNOWN: LazyLock<Cache<[u8; 32], Version>> = LazyLock::new(|| Cache::new(MOST_REMEMBERED));
 
 #[derive(Clone)]
@@ -33,7 +33,7 @@ impl Version {
         let read = move || {
             let mut start = Vec::new();
             File::open(path)?.take(MOST_BYTES_READ).read_to_end(&mut start)?;
-            // The content gives every gateway of a fleet the same tag.
+            // The tag is made from the content, so that every gateway of a fleet gives the same one.
             let digest = if is_whole { Sha256::digest(&start).into() } else { identity };
             let is_cut_short = |error: std::str::Utf8Error| !is_whole && error.error_len().is_none();
             let is_utf8 = std::str::from_utf8(&start).err().is_none_or(is_cut_short);

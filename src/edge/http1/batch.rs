@@ -14,7 +14,7 @@ use crate::clock;
 use crate::edge::Gateway;
 use crate::edge::worker_thread::WorkerThread;
 
-/// Few enough that their requests and replies stay in the nearest caches.
+/// The most lanes in a batch, few enough that their requests and replies stay in the processor's caches.
 const MOST_LANES: usize = 64;
 const READ_SIZE: usize = 16 << 10;
 const INPUT_SIZE: usize = 8 * READ_SIZE;
@@ -35,7 +35,7 @@ pub async fn run(thread: &'static WorkerThread, inbox: &'static Inbox<Lane>) {
 }
 
 struct Batch {
-    /// Each with its part of `input`, and then of `output`.
+    /// Each lane with its range of `input`, and later of `output`.
     members: Vec<(Box<Lane>, Range<usize>)>,
     input: Box<[u8]>,
     output: Vec<u8>,

@@ -24,7 +24,7 @@ pub struct IdleSet {
     /// By slot. Kept apart from the lanes so that a sweep reads little memory. `u64::MAX` for a free slot.
     deadlines_ns: Vec<u64>,
     free: Vec<usize>,
-    /// Lanes that need not wait.
+    /// Lanes that have work to do without waiting for their socket.
     #[expect(clippy::vec_box, reason = "a lane is moved often, and is large")]
     runnable: Vec<Box<Lane>>,
     sweeps: Interval,

@@ -11,7 +11,7 @@ const KEY_SHARE: u16 = 51;
 pub struct ClientHello {
     pub is_tls13: bool,
     pub resumes: bool,
-    /// It knows no cheaper group, or another would cost it a round trip.
+    /// The client knows no cheaper group than P-384, or another would cost it a round trip.
     pub needs_p384: bool,
 }
 

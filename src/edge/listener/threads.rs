@@ -23,7 +23,7 @@ use crate::telemetry::metrics::METRICS;
 use crate::{clock, health};
 
 const PING_EVERY: Duration = Duration::from_millis(200);
-/// A shorter wait is the time that an idle thread takes to wake.
+/// A shorter wait is not lag, but the time that an idle thread takes to wake.
 const LEAST_LAG_NS: u64 = 1_000_000;
 /// The kernel holds no more than this of a reply that a slow client has not been sent yet.
 const MOST_UNSENT_IN_KERNEL: u32 = 256 << 10;
@@ -126,7 +126,7 @@ fn start_runtime(thread_name: String) -> Result<Handle> {
 fn ping(handles: &[&'static ThreadHandle]) -> impl Future<Output = u64> + Send + use<> {
     let sent_ns = clock::steady_ns();
     let measure = async move || {
-        // A request waits for the thread to poll its sockets, so this does too.
+        // Yielding lets the thread poll its sockets first, so this measures the wait that a request would have.
         tokio::task::yield_now().await;
         LAG_NS.set(Some(clock::steady_ns() - sent_ns).filter(|lag_ns| *lag_ns >= LEAST_LAG_NS).unwrap_or(0));
         LAG_NS.get()

@@ -10,7 +10,7 @@ use crate::clock;
 use crate::domain::ids;
 use crate::edge::Gateway;
 
-/// A ticket is read in the period in which it was made, and in the next.
+/// A ticket is accepted in the period in which it was made, and in the next.
 const PERIOD_SECONDS: u32 = 6 * 3600;
 /// The period, and random bytes. Each ticket has a key of its own, so no nonce can repeat.
 const NAME_BYTES: usize = 4 + 16;

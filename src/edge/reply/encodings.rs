@@ -112,7 +112,7 @@ pub struct Wanted<'h> {
     codings: &'h [u8],
     tags: Option<&'h [u8]>,
     since: Option<&'h [u8]>,
-    /// It has a range, another condition, or one of these twice.
+    /// The request has a range, a condition that is not handled here, or one of these headers twice.
     is_unusual: bool,
 }
 

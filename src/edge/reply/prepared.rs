@@ -14,7 +14,7 @@ use crate::semaphore::{Permit, Semaphore};
 
 /// Pingora's HTTP/2 write timeout spans a whole write, so a large body goes out in pieces of this size.
 pub const MOST_PER_WRITE: usize = 32 << 10;
-/// Each transport writes these for itself.
+/// The headers that each transport writes itself, for each reply.
 const PER_REPLY: [&str; 7] =
     ["age", "connection", "content-length", "date", "keep-alive", "transfer-encoding", "x-request-id"];
 /// Bodies that also have a copy in a memory file: at most 64 MiB beside the cache.
@@ -40,7 +40,7 @@ impl Prepared {
         })
     }
 
-    /// A memory file would cost more than it saves.
+    /// A reply that is sent once. It gets no memory file, which would cost more than it saves.
     pub fn for_one_client(header: &ResponseHeader, body: Bytes) -> Arc<Prepared> {
         let prepared = Prepared::new(header, body);
         prepared.file.get_or_init(|| None);

@@ -55,7 +55,7 @@ impl Socket {
                 let tried = stream.try_io(Interest::READABLE, || {
                     let (length, _) = rustix::net::recv(&*stream, &mut *room, RecvFlags::empty())?;
                     read = Some(length);
-                    // A short read has emptied the socket, and saying so saves a second call.
+                    // A short read has emptied the socket. Telling Tokio so saves a second system call.
                     if length < room.len() { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
                 });
                 tried.or_else(|error| if error.kind() == io::ErrorKind::WouldBlock { Ok(()) } else { Err(error) })?;
@@ -86,7 +86,7 @@ impl Socket {
     }
 }
 
-/// For a poll whose caller will not wait to be woken.
+/// A context for a poll whose caller will not wait to be woken.
 fn no_waker() -> Context<'static> {
     Context::from_waker(Waker::noop())
 }

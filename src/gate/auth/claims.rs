@@ -96,7 +96,7 @@ impl Visitor<'_> for User {
     }
 }
 
-/// Whether `aud`, which is one name or a list, has this one.
+/// Checks whether `aud`, which is one name or a list, contains this name.
 #[derive(Clone, Copy)]
 struct Audience<'a>(&'a str);
 

@@ -2,7 +2,7 @@
 
 use crate::telemetry::counts::LoginFailure;
 
-/// For whoever sets up the shop's login. Buyers are told only `unauthenticated`.
+/// Explains a failure to whoever sets up the shop's login. Buyers are told only `unauthenticated`.
 pub fn explain(failure: LoginFailure) -> &'static str {
     match failure {
         LoginFailure::Missing => "the request has no bearer token, and no cookie that `auth` names",

@@ -25,7 +25,7 @@ const MOST_REMEMBERED: usize = 2_000_000;
 /// `{"alg":"HS256","typ":"JWT"}` in both orders: most tokens start with one, which then needs no parsing.
 const USUAL_HEADERS: [&[u8]; 2] = [b"eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9", b"eyJ0eXAiOiJKV1QiLCJhbGciOiJIUzI1NiJ9"];
 
-/// Pays off on text as long as the claims.
+/// A SIMD decoder, which is faster than the plain one on text as long as a token's claims.
 static WIDE_BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::url_safe(NO_PAD));
 
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ impl<'a> Jwt<'a> {
         })
     }
 
-    /// The claims' JSON, which says nothing until the signature is verified.
+    /// Calls `read` with the claims' JSON. It must not be trusted until the signature is verified.
     pub fn with_claims<T>(&self, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         decoded(self.payload, read)
     }

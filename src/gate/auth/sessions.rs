@@ -16,7 +16,7 @@ use crate::telemetry::counts::LoginFailure;
 /// About a million sessions with small claims.
 const MOST_BYTES: u64 = 384 << 20;
 const BYTES_PER_ENTRY: usize = 256;
-/// Kept apart, so that made-up cookies cannot push real sessions out.
+/// Signed-out cookies have a table of their own, so that made-up ones cannot push real sessions out.
 const MOST_SIGNED_OUT: usize = 100_000;
 /// Short, because some frameworks keep the cookie when its visitor signs in.
 const SIGNED_OUT_FOR_NS: u64 = 10_000_000_000;
@@ -52,7 +52,7 @@ impl Session {
         Arc::new(Session { user, claims, answered_ns, is_refreshed: false.into() })
     }
 
-    /// Whether half of its life is over, and the shop has not been asked again.
+    /// Whether the session should be refreshed: half of its life is over, and the shop has not been asked again.
     pub fn is_due(&self, settings: &SessionSettings, now: Now) -> bool {
         now.steady_ns > self.answered_ns + settings.ttl.nanos() / 2 && !self.is_refreshed.load(Relaxed)
     }

@@ -28,7 +28,7 @@ pub struct Ticket {
 
 #[derive(Clone)]
 pub struct Signer {
-    /// The first signs. Each verifies until its time.
+    /// The first key signs. Each key verifies until the time beside it.
     keys: Vec<(Key, Millis)>,
 }
 
@@ -65,7 +65,7 @@ impl Signer {
         self.keys.iter().any(|(key, until)| now < *until && mac(key, fields, last).verify_slice(tag).is_ok())
     }
 
-    /// `parts`, each followed by a dot, then their signature.
+    /// Writes `parts`, each followed by a dot, and then their signature.
     pub(in crate::gate) fn seal<'a>(&self, fields: &[&[u8]], parts: &[&str], buffer: &'a mut Buffer) -> &'a [u8] {
         let mut rest = &mut buffer[..];
         parts.iter().for_each(|part| _ = rest.write_all(part.as_bytes()).and_then(|()| rest.write_all(b".")));
@@ -99,7 +99,7 @@ impl Signer {
         String::from_utf8_lossy(self.write_token(sale, product, user, ticket, &mut [0; _])).into()
     }
 
-    /// `None` for a token that is forged, expired, or someone or something else's.
+    /// `None` for a token that is forged, has expired, or is for another user, product or sale.
     pub fn read_token(&self, sale: &str, product: &str, user: &str, token: &[u8], now: Millis) -> Option<Ticket> {
         let text = self.open(&["token", sale, product, user].map(str::as_bytes), token, now)?;
         let (order, rest) = text.split_at_checked(32)?;
@@ -113,7 +113,7 @@ impl Signer {
         self.seal(&["entry", sale, user].map(str::as_bytes), &[itoa::Buffer::new().format(number)], buffer)
     }
 
-    /// The entry's number.
+    /// The number of the entry that a valid receipt is for.
     pub fn read_receipt(&self, sale: &str, user: &str, receipt: &[u8], now: Millis) -> Option<u64> {
         decimal(self.open(&["entry", sale, user].map(str::as_bytes), receipt, now)?)
     }

@@ -52,7 +52,7 @@ pub fn write_work(signer: &Signer, scope: Scope<'_>, difficulty: u32, now: Now, 
         .end()
 }
 
-/// One hash and one HMAC, whatever was sent.
+/// Checking costs one hash and one HMAC, whatever the client sent.
 pub fn check_work(signer: &Signer, scope: Scope<'_>, payload: &[u8], now: Now) -> Option<OrderId> {
     #[derive(serde::Deserialize)]
     struct Solution<'a> {

@@ -18,7 +18,7 @@ const SAMPLE: u32 = 32;
 pub struct FloodGuard {
     sketch: pingora_limits::rate::Rate,
     bans: Limiter,
-    /// Spares a look-up while nobody is banned.
+    /// When the last ban ends. After that, requests skip the look-up in the table.
     last_ban_ends_ns: AtomicU64,
 }
 
@@ -37,7 +37,7 @@ impl RequestContext<'_> {
         if denied { self.enforce(Shadowed::Deny, DENIED) } else { Ok(()) }
     }
 
-    /// An operator's ban is never in shadow.
+    /// An operator's ban is always enforced, whatever `shadow` lists.
     pub fn deny_user(&self, user: &str, hash: u64) -> Result<(), Refusal> {
         if self.gate.bans.contains(hash) {
             return Err(DENIED);

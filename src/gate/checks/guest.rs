@@ -49,7 +49,7 @@ impl<'a> RequestContext<'a> {
         Ok(Verdict::ReplyWithCookie(Json::new(body, Code::Ok).plain("buyer", buyer).end(), cookie))
     }
 
-    /// Its signature is not checked. In a sale that takes no guests there is none.
+    /// The guest id that the caller claims, without a check of its signature. `None` in a sale that takes no guests.
     pub(super) fn claimed_guest(&self) -> Option<&'a str> {
         let buyer = self.facts.buyer.filter(|_| self.live.map_or(self.config.has_guests, |live| live.sale.guests))?;
         std::str::from_utf8(&buyer[..memchr::memchr(b'.', buyer)?]).ok().filter(|id| id.starts_with(GUEST_PREFIX))
@@ -90,7 +90,7 @@ impl<'a> RequestContext<'a> {
         (ids.guest.is_some() || ids.login.is_some()).then_some(ids)
     }
 
-    /// The same without checking the caller's own again.
+    /// Like `verified_ids`, for a caller whose own id is already verified.
     pub fn ids(&self, caller: &Caller<'_>) -> BuyerIds {
         let own = Some(caller.user.clone());
         match caller.login {
@@ -104,7 +104,7 @@ impl<'a> RequestContext<'a> {
         if !matches!(caller.login, Login::Guest) {
             return super::eligibility::digests(&live.sale, caller);
         }
-        // With the key, since there are few enough addresses to try them all.
+        // The hash is keyed. There are few enough addresses to reverse a plain one by trying them all.
         let mut hasher = self.rules.dice;
         ("address", &live.sale.id, self.address).hash(&mut hasher);
         Ok(format!("{ADDRESS_MARK}{:016x}", hasher.finish()))

@@ -109,7 +109,7 @@ impl RequestContext<'_> {
         charged.or_else(|wait_ns| self.enforce(Shadowed::Global, refusal(wait_ns)))
     }
 
-    /// Each user has only a few, so that a few holders cannot take them all.
+    /// Each user may open only a few event streams, so that a few holders cannot take them all.
     pub fn open_stream(&self, caller: &Caller<'_>) -> Result<(Permit, KeyedPermit), Refusal> {
         let in_all = self.gate.streams.try_acquire(self.config.bounds.event_streams);
         let in_all = in_all.ok_or(Refusal::unavailable(Check::InFlight))?;
@@ -121,7 +121,7 @@ impl RequestContext<'_> {
         self.gate.in_flight.try_acquire(self.config.bounds.in_flight).ok_or(Refusal::unavailable(Check::InFlight))
     }
 
-    /// Other calls to the store leave half the room to purchases.
+    /// A permit for a call to the store that is not a purchase. Such calls may use only half of the permits.
     pub fn in_flight_behind_purchases(&self) -> Result<Permit, Refusal> {
         self.gate
             .in_flight

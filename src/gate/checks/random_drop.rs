@@ -26,7 +26,7 @@ const COUNT_MASK: u64 = (1 << 24) - 1;
 /// Who `auto` has dropped, until their slot ends. Its share moves with demand, so the same roll could pass later.
 pub struct Dropped {
     users: Limiter,
-    /// Spares a look-up while the table has nobody.
+    /// When the last entry ends. After that, requests skip the look-up in the table.
     last_ends_ns: AtomicU64,
 }
 
@@ -95,7 +95,7 @@ fn count(demand: &AtomicU64, second: u64) -> (f64, f64) {
     };
     let weight = if this < SAMPLED_FROM { 1 } else { SAMPLE };
     if fastrand::u64(..weight) == 0 {
-        // Losing a race loses one sample, which an estimate can bear.
+        // A thread that loses a race loses one sample, which hardly changes the estimate.
         let second = if this == 0 { second } else { word >> 48 };
         let _ = demand.compare_exchange(
             word,

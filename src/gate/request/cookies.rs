@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-/// Each may cost a signature check.
+/// The most whole login cookies that are tried. Each may cost a signature check.
 const MOST_WHOLE: usize = 4;
 const PART_SEPARATORS: [&[u8]; 4] = [b".", b"_", b"__", b"-"];
 /// How libraries write `Bearer ` in a cookie.

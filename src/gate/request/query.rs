@@ -63,7 +63,7 @@ pub fn from(query: &[u8]) -> Result<u64, Refusal> {
     digits.map_or(Ok(1), |digits| decimal(digits).map(|from: u64| from.max(1)).ok_or(BAD_FROM))
 }
 
-/// For a call that takes no parameters.
+/// Checks the query of a call that takes no parameters.
 pub fn none(query: &[u8]) -> Result<(), Refusal> {
     pairs(query).try_for_each(ignore)
 }

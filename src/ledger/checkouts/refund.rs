@@ -20,7 +20,7 @@ pub struct Refund {
 #[derive(Clone)]
 pub enum RefundRefusal {
     NoCheckout,
-    /// The refund's reference has returned other units.
+    /// The refund's reference was already used for a refund of other units.
     ReferenceUsed,
     /// The checkout has only this many units left of the SKU.
     TooMuch(String, u32),
@@ -75,11 +75,11 @@ impl Writer<'_> {
     }
 }
 
-/// The units that the lines take from each order, which has `has` of them.
+/// How many units the lines refund from each order. `has` gives the units that each order still has.
 fn share_out(lines: &[BasketLine], orders: &[Order], has: &[u32]) -> Result<Vec<u32>, RefundRefusal> {
     let mut taken = vec![0; orders.len()];
     for line in lines {
-        // The sale may have left the file since.
+        // The product's id is compared too, as its sale may have been removed from the rules since the checkout.
         let is_for = |order: &Order| line.covers(order) || order.product.as_str() == line.sku;
         let mut missing = line.quantity;
         for at in (0..orders.len()).filter(|at| is_for(&orders[*at])) {

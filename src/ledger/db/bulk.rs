@@ -11,7 +11,7 @@ const MOST_IN_AN_ARRAY: usize = 4096;
 pub struct Statement<'a> {
     pub sql: String,
     values: Vec<Param<'a>>,
-    /// Their parameters follow those of `values`.
+    /// The parameters of these arrays come after those of `values`.
     arrays: Vec<String>,
 }
 
@@ -21,7 +21,7 @@ impl Statement<'_> {
     }
 }
 
-/// `sql` ends in `IN`.
+/// Appends the keys to `sql`, which must end in `IN`.
 pub fn with_keys<'a>(
     dialect: Dialect,
     sql: &str,
@@ -31,7 +31,7 @@ pub fn with_keys<'a>(
     keys.sort_unstable();
     keys.dedup();
     if dialect == Dialect::Postgres {
-        // The subquery has the array parsed once, and hides its length from the planner.
+        // With a subquery, PostgreSQL parses the array once and does not plan by its length.
         let kind = if matches!(keys.first(), Some(Int(_))) { "bigint" } else { "text" };
         let sql = format!("{}= ANY((SELECT ?::{kind}[])::{kind}[])", sql.trim_end_matches("IN"));
         let statement = |keys: &[Param<'a>]| Statement {

@@ -97,7 +97,7 @@ impl Connection {
         .map_err(classify)
     }
 
-    /// Prepares nothing, so it is safe outside a transaction.
+    /// Reads one number without a prepared statement, so it is safe outside a transaction.
     async fn number(&mut self, sql: &'static str) -> Result<i64> {
         match &mut self.driver {
             Driver::Any(driver) => sqlx::raw_sql(sql).fetch_one(driver).await.and_then(|row| row.try_get(0)),
@@ -128,7 +128,7 @@ impl Connection {
     }
 
     pub async fn close(self) {
-        // If this fails, the server sees the socket close.
+        // A failure is ignored: the server then sees the socket close.
         let _ = match self.driver {
             Driver::Any(driver) => driver.close().await,
             Driver::Postgres(driver) => driver.close().await,

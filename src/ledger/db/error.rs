@@ -46,7 +46,7 @@ pub fn classify(error: sqlx::Error) -> anyhow::Error {
     }
 }
 
-/// Also keeps the process unready until it is restarted.
+/// The error for a corrupt ledger. It also keeps the process unready until it is restarted.
 pub fn corrupt(finding: impl fmt::Display) -> anyhow::Error {
     health::report("ledger", "the database is corrupt");
     StoreError::Corrupt(finding.to_string()).into()

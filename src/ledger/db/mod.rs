@@ -23,7 +23,7 @@ use crate::domain::store_error::is_transient;
 use crate::domain::time::Millis;
 use crate::telemetry::metrics::METRICS;
 
-/// For the wait for a connection, and for each statement.
+/// The longest wait for a connection, and for each statement.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,7 +76,7 @@ pub use Param::{Int, Text};
 
 /// A connection. Dropped in the middle of anything, it closes, and the database rolls back.
 pub struct Db {
-    /// `None` only while it is dropped.
+    /// `None` only while `drop` runs.
     entry: Option<Entry>,
     slot: Slot,
     pub dialect: Dialect,
@@ -131,7 +131,7 @@ impl Db {
         std::mem::take(&mut self.stalled)
     }
 
-    /// With `to_write` the caller must take a lock next; without, it reads one snapshot.
+    /// Starts a transaction. With `to_write` the caller must take a lock next. Without it, all reads see one snapshot.
     pub async fn begin(&mut self, to_write: bool) -> Result<()> {
         self.in_transaction = true;
         let sql = match to_write {
@@ -194,12 +194,12 @@ impl Db {
         self.fetch(sql, params).await?.first().map(|row| row.int(0)).transpose()
     }
 
-    /// `sql` ends in `IN`; the distinct `keys` follow it.
+    /// Runs `sql`, which must end in `IN`, with the distinct `keys` as its list.
     pub async fn fetch_in(&mut self, sql: &str, params: &[Param<'_>], keys: Vec<&str>) -> Result<Vec<Row>> {
         self.fetch_by(sql, params, keys.into_iter().map(Text).collect()).await
     }
 
-    /// As `fetch_in`, for keys of either kind.
+    /// Like `fetch_in`, for keys that are text or numbers.
     pub async fn fetch_by(&mut self, sql: &str, params: &[Param<'_>], keys: Vec<Param<'_>>) -> Result<Vec<Row>> {
         let mut rows = Vec::new();
         for statement in bulk::with_keys(self.dialect, sql, params, keys) {

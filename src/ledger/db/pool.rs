@@ -18,18 +18,18 @@ use crate::domain::store_error::{StoreError, is_transient};
 use crate::tasks;
 use crate::telemetry::metrics::METRICS;
 
-/// For one host to accept a connection, or to confirm that it is the primary.
+/// The time that one host has to accept a connection, or to confirm that it is the primary.
 const HOST_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that has not been checked for this long is checked before it is used.
 const CHECK_EVERY: Duration = Duration::from_millis(500);
 const SQLITE_BUSY_REST: Duration = Duration::from_millis(20);
 const WRITING: &str = "writing to the ledger";
 
-/// Shared by a ledger's pools, so that they move together.
+/// The database's hosts. A ledger's pools share them, so that all pools fail over together.
 pub struct Hosts {
     dialect: Dialect,
     urls: Vec<String>,
-    /// The last that took a connection, which is tried first.
+    /// The host that last accepted a connection. It is tried first.
     current: AtomicUsize,
     /// Raising it retires every connection made so far.
     generation: AtomicU64,
@@ -104,7 +104,7 @@ pub struct Pool {
     idle: Mutex<Vec<Entry>>,
 }
 
-/// The right to one of a pool's connections.
+/// A permit to use one of a pool's connections.
 pub(super) struct Slot {
     pool: Arc<Pool>,
     _permit: OwnedSemaphorePermit,
@@ -119,7 +119,7 @@ impl Slot {
     pub fn report_outage(&self, error: &anyhow::Error) {
         if let Some(cause @ StoreError::Unwritable(_)) = error.downcast_ref() {
             self.pool.hosts.is_unwritable.store(true, Relaxed);
-            // As text, or the status would take it for an outage and leave out the cause.
+            // The cause is reported as plain text. As a typed error, the status would show an outage without its cause.
             tasks::report::<()>(WRITING, Err(anyhow!("{cause}")));
         } else {
             self.pool.hosts.retire_connections();
@@ -171,7 +171,7 @@ impl Pool {
         idle.pop()
     }
 
-    /// Waits for the connections that are in use.
+    /// Closes the pool, once the connections in use have been returned.
     pub async fn close(&self) {
         let _all = self.slots.acquire_many(self.size).await;
         self.slots.close();

@@ -22,7 +22,7 @@ const META: &str = "CREATE TABLE IF NOT EXISTS meta (\n name {name} NOT NULL PRI
 /// Starts the name of a row of `meta`, which ends in the number of the last log entry that was restored.
 pub const RESTORED_AT: &str = "restored_at:";
 
-/// What tells a ledger, and each of its events, from any other.
+/// The ids that distinguish a ledger, and each of its events, from any other.
 pub struct Identity {
     pub id: i64,
     /// For each restore, the last log entry that it kept, and what stands for `id` in later events.
@@ -40,7 +40,7 @@ pub fn new_id() -> i64 {
     i64::from_le_bytes(ids::random()) & i64::MAX
 }
 
-/// A schema that is current needs no right but to read and write rows.
+/// Brings the tables to the current schema. If they are current, the user needs only the right to read and write rows.
 pub async fn migrate(mut db: Db) -> Result<Identity> {
     let dialect = db.dialect;
     db.begin(true).await?;
@@ -85,7 +85,7 @@ async fn apply(db: &mut Db, version: usize) -> Result<()> {
     db.insert("meta (name, value)", &rows, &db.dialect.or_update("name", &["value"])).await
 }
 
-/// Before anything is created, since MySQL could not take it back.
+/// Runs before any table is created, since MySQL cannot roll back a `CREATE`.
 async fn refuse_foreign_tables(db: &mut Db) -> Result<()> {
     let mut foreign = Vec::new();
     for (table, columns) in tables() {

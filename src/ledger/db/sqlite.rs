@@ -20,7 +20,7 @@ const MOST_BYTES_FOR_FULL_CHECK: u64 = 64 << 20;
 pub struct Lock(File);
 
 impl Lock {
-    /// Each process that has the ledger open holds one. Creates the ledger's folder.
+    /// Takes the shared lock that each process holds while it has the ledger open. Creates the ledger's folder.
     pub fn shared(ledger: &Path) -> Result<Lock> {
         Lock::take(ledger, FlockOperation::NonBlockingLockShared, "it is being restored")
     }
@@ -69,7 +69,7 @@ pub fn give_to_owner(file: &File, ledger: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Reads the whole file, for as long as that takes.
+/// Checks the integrity of the whole file, with no timeout.
 pub async fn check(path: &Path) -> Result<()> {
     let is_large = path.metadata().is_ok_and(|file| file.len() > MOST_BYTES_FOR_FULL_CHECK);
     let sql = if is_large { "PRAGMA quick_check(1)" } else { "PRAGMA integrity_check(1)" };

@@ -26,7 +26,7 @@ pub struct EntryRow {
     pub product: Option<ProductId>,
 }
 
-/// Reads page by page, so during a sale it is no snapshot.
+/// An export of a sale's entries. It reads page by page, so entries may change between pages.
 pub struct EntryExport {
     sale: SaleRow,
     places: Option<Places>,
@@ -36,7 +36,7 @@ pub struct EntryExport {
 }
 
 impl EntryExport {
-    /// Starts behind the entry with the number `after`. `None` if there is no such sale.
+    /// Starts with the entry after number `after`. `None` if there is no such sale.
     pub async fn open(ledger: &Ledger, id: &str, after: u64, now: Millis) -> Result<Option<EntryExport>> {
         let Some(sale) = ledger.sale(id).await? else { return Ok(None) };
         let (draw, name) = (sale.state.line.draw(&sale.terms), sale.id.clone());
@@ -48,7 +48,7 @@ impl EntryExport {
         Ok(Some(EntryExport { sale, places, still_to_come, after }))
     }
 
-    /// Empty at the end.
+    /// The next rows, or none once all have been read.
     pub async fn next_page(&mut self, ledger: &Ledger) -> Result<Vec<EntryRow>> {
         let SaleRow { id, terms, state, .. } = &self.sale;
         let entries = ledger.entries_after(id, self.after, PAGE).await?;

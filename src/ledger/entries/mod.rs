@@ -22,7 +22,7 @@ use crate::domain::time::Millis;
 /// sale before someone joined a waiting list are offered only after this long without a purchase.
 pub(crate) const QUIET_BEFORE_OFFERS: Millis = 2000;
 
-/// In the column `passed`.
+/// The value of the column `passed` for an entry that was withdrawn.
 const WITHDRAWN: i64 = 2;
 
 const SELECT: &str = "SELECT number, user_id, quantity, choices, claims, passed, sale FROM entries";
@@ -35,7 +35,7 @@ fn read(row: &Row) -> Result<Candidate> {
 }
 
 async fn of_users(db: &mut Db, sale: &str, users: Vec<&str>) -> Result<HashMap<UserId, Candidate>> {
-    // Given the sale, SQLite would scan all of its entries for each long list of users.
+    // The query leaves out the sale. With it, SQLite would scan all the sale's entries for each long list of users.
     let mut found = HashMap::default();
     for row in db.fetch_in(&format!("{SELECT} WHERE user_id IN"), &[], users).await? {
         if row.text(6)? == sale {
@@ -76,7 +76,7 @@ impl Ledger {
         self.read().await?.fetch_as(&sql, &params, |row| read(&row)).await
     }
 
-    /// In order of number.
+    /// The entries with these numbers, in ascending order.
     pub async fn entries_numbered(&self, sale: &str, numbers: &[u64]) -> Result<Vec<Entry>> {
         let numbers = numbers.iter().map(|number| Int(*number as i64)).collect();
         let sql = format!("{SELECT} WHERE sale = ? AND number IN");

@@ -23,12 +23,12 @@ use crate::ledger::writer::{Ledger, Writer};
 const MOST_PER_TRANSACTION: usize = 4096;
 /// Entries are read in steps of at least this many, since some will have had their offer already.
 const LEAST_PER_STEP: usize = 16;
-/// A first-come sale's lists have one entry in a row.
+/// Each row of a first-come sale's waiting list holds one entry, so many rows are read at once.
 const WAITLIST_ROWS_PER_READ: usize = 128;
 
 impl SaleRow {
     fn may_offer(&self, now: Millis) -> bool {
-        // A draw that left out a paused product could not be recomputed, so it waits.
+        // A draw waits while a product is paused. If it left the product out, nobody could recompute it.
         let is_drawing = self.terms.mode == Mode::Lottery && !self.state.line.offers.is_allocated;
         let is_paused = self.state.pause.is_on() || (is_drawing && !self.state.paused_products.is_empty());
         self.terms.makes_offers() && (self.terms.opens..self.terms.closes).contains(&now) && !is_paused
@@ -91,7 +91,7 @@ impl Ledger {
 impl Writer<'_> {
     /// Offers the units that this transaction has put on sale.
     pub(crate) async fn offer_restocks(&mut self, sale: &mut SaleRow, restocks: HashMap<ProductId, i64>) -> Result<()> {
-        // Then a worker has offers to make already, and these units wait for it.
+        // A worker already has offers to make, and will offer these units too.
         if !sale.state.line.offers.allow_purchases(&sale.terms) {
             return Ok(());
         }
@@ -141,7 +141,7 @@ impl Writer<'_> {
         Ok(is_done)
     }
 
-    /// The first places that wait for any of `supply`, with none left out in between.
+    /// The earliest places that wait for any product of `supply`. No waiting place before the last of them is skipped.
     async fn next_in_line(&mut self, sale: &SaleRow, lists: &mut [List], supply: &Supply) -> Result<Vec<Waiter>> {
         let rows = if sale.terms.waitlist { WAITLIST_ROWS_PER_READ } else { 1 };
         for list in lists.iter_mut().filter(|list| is_served(list, supply)) {

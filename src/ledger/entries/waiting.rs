@@ -61,7 +61,7 @@ pub async fn products(db: &mut Db, sale: &str) -> Result<Vec<String>> {
 /// The front of one list, within one transaction.
 pub struct List {
     pub product: String,
-    /// Each with the `up_to` of its row.
+    /// The first waiters, each with the `up_to` of the row that stores it.
     front: VecDeque<(Waiter, u64)>,
     /// Every place up to here has been read.
     pub read_to: u64,
@@ -109,7 +109,7 @@ impl List {
         self.removed_to = self.front.pop_front().map(|(_, up_to)| up_to).or(self.removed_to);
     }
 
-    /// Writes the removals.
+    /// Stores the list without the places that were removed from it.
     pub async fn save(self, db: &mut Db, sale: &str) -> Result<()> {
         let Some(up_to) = self.removed_to else { return Ok(()) };
         let sql = "DELETE FROM waiting WHERE sale = ? AND product = ? AND up_to <= ?";

@@ -10,7 +10,7 @@ use crate::ledger::writer::Ledger;
 const COLUMNS: &str = "id, at, who, process, operation, target, detail, status, routine";
 
 impl Ledger {
-    /// Safe to repeat.
+    /// Stores the actions. One that is already stored is not stored twice.
     pub async fn store_actions(&self, actions: &[Action]) -> Result<()> {
         let rows: Vec<_> = actions.iter().map(to_row).collect();
         let mut writer = self.write().await?;

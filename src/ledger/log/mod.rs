@@ -40,14 +40,14 @@ pub struct LoggedOrder {
 pub(crate) struct Tail(VecDeque<LogEntry>);
 
 impl Tail {
-    /// About 3 MiB.
+    /// This many entries take about 3 MiB.
     const MOST_ENTRIES: usize = 1 << 14;
     /// How long after the last commit the copy is used. A database that fails over may lose entries and give their numbers to others.
     const TRUSTED_FOR: Millis = 2000;
 
     pub fn extend(&mut self, committed: Vec<LogEntry>) {
         let Some(first) = committed.first() else { return };
-        // Another process has written in between.
+        // A gap in the numbers means that another process has written entries.
         if self.0.back().is_some_and(|last| last.seq + 1 != first.seq) {
             self.0.clear();
         }

@@ -29,10 +29,10 @@ pub struct Chain {
 pub struct Pending {
     pub from: i64,
     pub to: i64,
-    /// All that the sink has yet to take.
+    /// How many events the sink has yet to take.
     pub backlog: i64,
     pub chains: BTreeMap<OrderId, Chain>,
-    /// Those of `chains` that were parked.
+    /// The orders in `chains` that were parked, and are being retried.
     pub retried: Vec<OrderId>,
     /// New events to park unsent, with the time at which they are due.
     pub waiting: Vec<(OrderId, Chain, Millis)>,

@@ -87,7 +87,7 @@ impl Writer<'_> {
         self.save(sale).await
     }
 
-    /// The order stays paid, with fewer units.
+    /// Refunds some units. The order stays paid.
     async fn refund_part(&mut self, order: &mut Order, units: i64) -> Result<()> {
         let mut sale = SaleRow::find(&mut self.db, &order.sale).await?.context("an order has no sale")?;
         let mut products = Stock::some(&mut self.db, &order.sale, vec![order.product.as_str()]).await?;

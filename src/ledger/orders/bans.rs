@@ -11,7 +11,7 @@ use crate::ledger::db::{Db, Int, Text};
 use crate::ledger::writer::{Ledger, Writer};
 
 impl Ledger {
-    /// Returns the user's held orders, which no later transaction adds to.
+    /// Sets or lifts a ban. Returns the user's held orders; once banned, the user can get no new one.
     pub async fn set_banned(&self, user: &UserId, on: bool) -> Result<Vec<OrderId>> {
         let mut writer = self.write().await?;
         writer.store_ban(stable_hash(user), on).await?;
@@ -31,7 +31,7 @@ impl Ledger {
         if latest == known {
             return Ok(());
         }
-        // A database that has failed over may have gone back.
+        // After a failover the database may have lost changes, and then all bans are read again.
         let since = if latest < known { 0 } else { known };
         let sql = "SELECT user_hash, banned FROM bans WHERE changed_at > ?";
         let changes = db.fetch_as(sql, &[Int(since)], |row| Ok((row.int(0)? as u64, row.int(1)? != 0))).await?;
@@ -45,7 +45,7 @@ impl Ledger {
 }
 
 impl Writer<'_> {
-    /// Each change is later than all before it.
+    /// Stores the change with a time that is later than that of every earlier change.
     pub(crate) async fn store_ban(&mut self, user: u64, on: bool) -> Result<()> {
         let row = [Int(user as i64), Int(on.into()), Int(self.now.max(version(&mut self.db).await? + 1))];
         let ending = self.db.dialect.or_update("user_hash", &["banned", "changed_at"]);

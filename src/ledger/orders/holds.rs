@@ -106,7 +106,7 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// In pages, so that no statement outlasts its timeout. Returns the number of orders.
+    /// Extends the holds page by page, so that no statement outlasts its timeout. Returns the number of orders.
     async fn extend_holds(&mut self, outage: Outage) -> Result<usize> {
         let sql = "SELECT id, had_allowance FROM orders WHERE status = 'held' AND pay_by > ?";
         let read = |row: Row| Ok((row.parsed(0, |text| OrderId::parse(text))?, row.int(1)? != 0));
@@ -172,14 +172,14 @@ impl Writer<'_> {
         self.store_orders(&moved).await
     }
 
-    /// Only ever later. The caller stores the order.
+    /// Moves the deadline later, never earlier. The caller stores the order.
     fn move_deadline(&mut self, sale: &mut SaleRow, order: &mut Order, due: Millis) {
         self.credit_stopped_time(order);
         (order.pay_by, order.updated_at) = (Stamp(order.pay_by.0.max(due)), Stamp(self.now));
         self.append(sale, &order.product, order.status.name(), 0, Some(order.logged("")));
     }
 
-    /// A long transaction is no outage, but the time that it stood still is.
+    /// Records that the ledger is working. A long transaction is not an outage, but any time that it was stalled is.
     pub(crate) async fn record_alive(&mut self) -> Result<()> {
         let at = self.now.max(clock::wall() - self.db.take_stalled()) + self.commit_allowance;
         if is_out_of_date(self.alive_at, at) && !self.is_cut_off {

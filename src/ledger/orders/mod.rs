@@ -88,13 +88,13 @@ impl Order {
     }
 
     pub(crate) fn logged(&self, claims: &str) -> LoggedOrder {
-        // The log is kept for good, and needs no address.
+        // The log is never deleted and has no use for a guest's address, so that is left out.
         let claims = if guest_address(claims).is_some() { "" } else { claims };
         LoggedOrder { brief: self.brief(), user: self.user.clone(), price: self.price, claims: claims.into() }
     }
 }
 
-/// As [`Order::listed_in`] reads them.
+/// Joins ids in the form that [`Order::listed_in`] reads.
 pub(crate) fn join_ids(ids: impl Iterator<Item = OrderId>) -> String {
     ids.map(|id| id.to_string()).collect::<Vec<_>>().join(",")
 }

@@ -31,7 +31,7 @@ impl SeenCommits {
         }
     }
 
-    /// Every view that is still trusted knows the log up to here.
+    /// The last log entry that every process has seen, unless its view of the stock has expired.
     fn old_seq(&mut self, now_ns: u64) -> i64 {
         while let Some((_, seq)) = self.recent.pop_front_if(|(at, _)| *at + nanos(RESTOCK_DELAY) <= now_ns) {
             self.old_seq = seq;

@@ -14,15 +14,15 @@ use crate::ledger::writer::{Ledger, Writer};
 
 /// Purchases get the write lock between batches of this size.
 const BATCH: usize = 2048;
-/// A payment that came in time may be waiting for the write lock in another process.
+/// Expiry is delayed this long, as a payment that came in time may be waiting for the write lock in another process.
 const OTHERS_PAYMENTS_WAIT: Millis = 250;
 const DUE: &str = "status = 'held' AND pay_by <= ? ORDER BY pay_by";
 
 pub struct Step {
     pub order: OrderId,
-    /// `Held` confirms an offer.
+    /// The status to move the order to. `Held` confirms an offer.
     pub wanted: Status,
-    /// Of a payment.
+    /// The payment's reference.
     pub reference: Option<Reference>,
     pub asked_at: Millis,
 }
@@ -106,7 +106,7 @@ impl Ledger {
     }
 }
 
-/// Stores orders that have each made one step, in the order given.
+/// Stores orders whose status has just changed, in the order given.
 pub(super) async fn apply(writer: &mut Writer<'_>, mut moved: Vec<Order>) -> Result<()> {
     moved.iter_mut().for_each(|order| order.updated_at = Stamp(writer.now));
     for status in [Status::Paid, Status::Expired, Status::Cancelled, Status::Refunded] {

@@ -25,7 +25,7 @@ use crate::ledger::writer::Ledger;
 #[derive(Default)]
 pub(crate) struct Arrivals(Mutex<BTreeMap<Millis, usize>>);
 
-/// While it lives, no order expires whose deadline is after this time.
+/// An unanswered call and its time of arrival. Until it is dropped, no order with a later deadline expires.
 pub struct Arrival<'a>(&'a Arrivals, Millis);
 
 impl Arrivals {
@@ -60,7 +60,7 @@ pub struct Settler {
 impl Settler {
     pub(crate) fn spawn(ledger: Arc<Ledger>) -> Settler {
         let batcher = Batcher::on(ledger.clone(), 2048, |ledger, steps| async move { ledger.settle(&steps).await });
-        // Each of these takes several statements, so a batch is smaller.
+        // An adjustment takes several statements, so its batches are smaller.
         let adjuster = Batcher::on(ledger.clone(), 64, |ledger, asks| async move { ledger.adjust(&asks).await });
         let refunds =
             Batcher::on(ledger.clone(), 64, |ledger, asks| async move { ledger.refund_checkouts(&asks).await });

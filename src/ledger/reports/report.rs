@@ -29,9 +29,9 @@ pub struct Report {
     /// Units that are paid, and that await payment.
     sold: i64,
     held: i64,
-    /// Until every unit was held or paid at once.
+    /// The time until every unit was held or paid at once.
     all_taken_after: Option<f64>,
-    /// The same, unless the sale has closed with units that came back.
+    /// Equal to `all_taken_after`, but `None` if the sale closed with units that had come back.
     sold_out_after: Option<f64>,
     revenue: i64,
     currency: Option<String>,

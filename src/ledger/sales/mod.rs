@@ -34,7 +34,7 @@ pub struct SaleRow {
 pub struct SaleState {
     /// Rises with each change of the row.
     pub version: u64,
-    /// Raising it makes Redis start again from the log.
+    /// When it is raised, the sale's state in Redis is rebuilt from the log.
     pub epoch: u64,
     /// The sale's log entries lie after `start_seq` and up to `last_seq`.
     pub start_seq: i64,

@@ -7,7 +7,7 @@ use crate::domain::ids::ProductId;
 use crate::domain::pause::Pause;
 use crate::ledger::writer::Ledger;
 
-/// For one sale. The list is part of its row, which every commit rewrites.
+/// The bound for one sale. The list is part of the sale's row, which every commit rewrites.
 pub const MOST_PAUSED_PRODUCTS: usize = 1000;
 
 impl Ledger {

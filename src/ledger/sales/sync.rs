@@ -112,7 +112,7 @@ async fn sync_sale(writer: &mut Writer<'_>, sale: &Sale, next_terms: NextTerms) 
 
 pub(crate) fn withdraw(writer: &mut Writer<'_>, sale: &mut SaleRow, product: &mut Stock) {
     (product.stock, product.per_user) = (product.taken(), 0);
-    // Nobody could resume it, and a draw waits for every paused product.
+    // A removed product is unpaused: nobody could resume it, and a draw waits for every paused product.
     sale.state.paused_products.remove(&product.id);
     release(writer, sale, product, "stock");
 }

@@ -21,14 +21,14 @@ use crate::ledger::writer::{Ledger, Writer};
 /// The log has no index by user. One statement searches this many of its entries.
 const LOG_PAGE: i64 = 1 << 16;
 
-/// How many rows have lost the id.
+/// How many rows the user's id was removed from.
 #[derive(Default, Serialize)]
 pub struct Erased {
     orders: usize,
     entries: usize,
 }
 
-/// One user's log entries in one sale, as far as `seq`.
+/// The search for one user's log entries in one sale, which has got as far as `seq`.
 #[derive(Default)]
 struct Search {
     seq: i64,
@@ -50,7 +50,7 @@ impl Search {
 }
 
 impl Ledger {
-    /// One transaction. The inner error is a held order, which prevents it. Safe to repeat.
+    /// Erases a user in one transaction, and is safe to repeat. The inner error is a held order, which prevents it.
     pub async fn erase(&self, user: &UserId) -> Result<Result<Erased, OrderId>> {
         // Most of the search is done before the write lock is taken.
         let (mut db, mut searches) = (self.read().await?, HashMap::<SaleId, Search>::default());
@@ -61,7 +61,7 @@ impl Ledger {
         drop(db);
 
         let mut writer = self.write().await?;
-        // Without the cast, planners may go through every held order.
+        // The status is wrapped in an expression, or the planner may scan every held order by that index.
         let status = writer.db.dialect.pick("+status", "status || ''", "CONCAT(status)");
         let held =
             writer.db.fetch(&Order::select(&format!("user_id = ? AND {status} = 'held'")), &[Text(user)]).await?;
@@ -124,7 +124,7 @@ impl Writer<'_> {
         self.save(sale).await
     }
 
-    /// Drops what only the limits of a running sale needed.
+    /// Deletes the digests of erased users, which only the limits of a running sale needed.
     pub(crate) async fn drop_digests_of_erased(&mut self, sale: &SaleRow) -> Result<()> {
         guest_holds::clear(&mut self.db, &sale.id).await?;
         payers::drop_erased(&mut self.db, &sale.id).await?;

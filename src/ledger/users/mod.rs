@@ -44,15 +44,15 @@ pub struct UserEntry {
 }
 
 pub struct UserRecords {
-    /// Without their places.
+    /// The user's entries. Their places are not filled in.
     pub entries: Vec<UserEntry>,
-    /// The latest, newest first.
+    /// The user's latest orders, newest first.
     pub orders: Vec<Order>,
     pub adjustments: HashMap<OrderId, Vec<Adjustment>>,
 }
 
 impl Ledger {
-    /// Over all sales.
+    /// The user's records in all sales.
     pub async fn user(&self, user: &str) -> Result<UserRecords> {
         let mut db = self.snapshot().await?;
         let entry = |row: Row| {
@@ -88,7 +88,7 @@ impl Writer<'_> {
         self.store_orders(&orders).await
     }
 
-    /// Gives the entries with these numbers these users, and no claims.
+    /// Replaces the user of each numbered entry with the alias given, and clears its claims.
     async fn store_aliases_in_entries(&mut self, sale: &str, entries: &[(i64, UserId)]) -> Result<()> {
         let rows: Vec<_> =
             entries.iter().map(|(number, alias)| [Text(sale), Int(*number), Text(alias), Text("")]).collect();

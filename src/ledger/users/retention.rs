@@ -16,7 +16,7 @@ use crate::ledger::writer::{Ledger, Writer};
 /// Purchases get the write lock between batches of this size.
 const BATCH: i64 = 1024;
 
-/// Whether the sale has ids left, and has neither been open nor changed since `before`.
+/// Whether the sale still holds user ids, and has been neither open nor changed since `before`.
 async fn is_due(db: &mut Db, sale: &SaleRow, before: Millis) -> Result<bool> {
     let (state, done) = (&sale.state, &sale.state.erasures);
     if sale.active || sale.terms.closes >= before || (done.seq >= state.last_seq && done.entries >= state.line.entries)

@@ -35,7 +35,7 @@ impl Client {
         Ok(Client { http: http.build()?, not_before: Arc::default() })
     }
 
-    /// When the authority has asked to be left alone until (RFC 8555, section 6.6).
+    /// The time before which the authority has asked for no further request (RFC 8555, section 6.6).
     pub fn not_before(&self) -> Millis {
         self.not_before.load(Relaxed)
     }

@@ -22,7 +22,7 @@ pub struct Failures {
 #[derive(Default, Serialize, Deserialize)]
 struct Streak {
     count: usize,
-    /// The last few, oldest first.
+    /// The times of the last few failures, oldest first.
     times: Vec<Millis>,
 }
 

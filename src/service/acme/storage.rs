@@ -72,7 +72,7 @@ impl Storage {
         self.write(FAILURES, serde_json::to_vec(failures)?).await
     }
 
-    /// `None` while another process has it. It ends with the file, or with the process.
+    /// `None` while another process has the lock. It is released when the file is dropped or the process ends.
     pub(super) async fn try_lock(&self) -> Result<Option<File>> {
         let folder = self.0.clone();
         let locking = spawn_blocking(move || {
@@ -95,7 +95,7 @@ impl Storage {
         }
     }
 
-    /// Whole or not at all. A temporary file has mode 600.
+    /// Replaces the file atomically. The temporary file has mode 600.
     async fn write(&self, name: &'static str, content: Vec<u8>) -> Result<()> {
         let folder = self.0.clone();
         let writing = spawn_blocking(move || {
