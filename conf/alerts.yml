@@ -112,10 +112,16 @@ groups:
         annotations: {summary: "{{ $labels.instance }} refused a reload and kept its rules"}
 
       - alert: DropgateRulesDiffer
-        expr: count by (job) (count by (job, hash) (dropgate_config_info)) > 1
+        expr: max by (job) (count by (job, group) (count by (job, group, hash) (dropgate_config_info))) > 1
         for: 2m
         labels: {severity: warning}
         annotations: {summary: "{{ $value }} different configurations are running"}
+
+      - alert: DropgateFileNotInForce
+        expr: dropgate_file_is_current == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} runs other rules than its file has"}
 
       - alert: DropgateRedisRebuilt
         expr: sum by (job) (increase(dropgate_rebuilds_total[10m])) > 0

@@ -1,6 +1,9 @@
 //! Counts what a serving thread allocates while it refuses requests through a real socket.
 //! It has a binary of its own because it replaces the allocator.
 
+#[path = "suite/harness/publish.rs"]
+mod publish;
+
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -63,7 +66,7 @@ async fn start(folder: &std::path::Path) -> (Threads, TcpStream) {
     std::fs::write(&path, settings.to_string()).unwrap();
     let config = Arc::new(Config::load(&path).unwrap());
     let store = Store::open(&config, true).await.unwrap();
-    store.ledger().unwrap().reapply(0, &config.sales, dropgate::deduct::redis::placement::next_terms).await.unwrap();
+    publish::publish(store.ledger().unwrap(), &config).await;
     let channel = dropgate::fleet::Channel::open(&config, true);
     let gateway = Gateway::new(dropgate::service::rules(config, &store, None), store, channel).unwrap();
     while gateway.rules.load().live_sales.values().any(|live| live.view.total().is_none()) {

@@ -59,8 +59,8 @@ pub async fn guard(
     let recording = tokio::spawn(async move {
         let response = running.await;
         if !matches!(response.status(), StatusCode::BAD_REQUEST | StatusCode::NOT_FOUND) {
-            let (call, detail) =
-                (format!("{} {}", spec.method, spec.path), format!("{query} {}", String::from_utf8_lossy(&body)));
+            let body = if spec.takes_rules { "".into() } else { String::from_utf8_lossy(&body) };
+            let (call, detail) = (format!("{} {}", spec.method, spec.path), format!("{query} {body}"));
             admin.fleet.record(&who, &call, &target, detail.trim(), response.status());
             if spec.scopes.contains(&Scope::Operate) {
                 let storing =

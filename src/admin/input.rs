@@ -1,12 +1,15 @@
 //! Refuses what a call would otherwise ignore: `refund?quantity=1` must not refund the whole order.
 
+use std::collections::BTreeMap;
+
 use axum::body::{Body, Bytes};
 use axum::extract::Query;
 use axum::http::Uri;
-use serde_json::Value;
+use serde::de::IgnoredAny;
 
 use super::error::ApiError;
 use super::routes::Spec;
+use crate::config::shared;
 
 const MOST_BODY_BYTES: usize = 64 << 10;
 
@@ -17,12 +20,11 @@ pub async fn check(spec: &Spec, uri: &Uri, body: Body) -> Result<Bytes, ApiError
     let Query(query) = query.map_err(|rejection| ApiError::bad_request(rejection.body_text()))?;
     only("parameter", parameters, query.iter().map(|(name, _)| name))?;
 
-    let body = axum::body::to_bytes(body, MOST_BODY_BYTES).await;
-    let body =
-        body.map_err(|_| ApiError::bad_request(format!("the body is cut short, or over {MOST_BODY_BYTES} bytes")))?;
-    match serde_json::from_slice(&body) {
-        Ok(Value::Object(given)) => only("body field", fields, given.keys())?,
-        Ok(Value::Null) => {}
+    let most_bytes = if spec.takes_rules { shared::MOST_BYTES } else { MOST_BODY_BYTES };
+    let body = axum::body::to_bytes(body, most_bytes).await;
+    let body = body.map_err(|_| ApiError::bad_request(format!("the body is cut short, or over {most_bytes} bytes")))?;
+    match serde_json::from_slice::<Option<BTreeMap<String, IgnoredAny>>>(&body) {
+        Ok(given) => only("body field", fields, given.unwrap_or_default().keys())?,
         _ if body.trim_ascii().is_empty() => {}
         _ if fields.is_empty() => return Err(ApiError::bad_request("this call takes no body")),
         _ => return Err(ApiError::bad_request("the body must be a JSON object")),

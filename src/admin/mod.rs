@@ -45,6 +45,7 @@ const REPLY_HEADERS: [(HeaderName, &str); 2] =
 pub enum Command {
     Reload { options: Options, done: Done<Applied> },
     Rollback { to: Option<u64>, options: Options, done: Done<Applied> },
+    Apply { body: Arc<str>, options: Options, done: Done<Applied> },
     Upgrade { done: Done<u32> },
 }
 
@@ -56,7 +57,7 @@ pub struct Options {
     pub dry_run: bool,
 }
 
-/// What a reload or a rollback did or, in a dry run, would do.
+/// What a reload, an `apply` or a rollback did or, in a dry run, would do.
 #[derive(Serialize)]
 pub struct Applied {
     pub changes: Vec<String>,

@@ -46,8 +46,10 @@ pub fn table() -> Vec<Route> {
         post("/users/{user}/ban", &[Support], bans::set_banned::<true>).on_ledger(),
         post("/users/{user}/unban", &[Support], bans::set_banned::<false>).on_ledger(),
         post("/reload", &[Operate], rules::reload).parameters(&["force", "dry_run"]),
+        post("/apply", &[Operate], rules::apply).parameters(&["force", "dry_run"]).taking_rules(),
         post("/rollback", &[Operate], rules::rollback).parameters(&["to", "force", "dry_run"]),
         post("/upgrade", &[Operate], process::upgrade),
+        post("/processes/{name}/dismiss", &[Operate], process::dismiss),
         post("/cache/purge", &[Operate], process::purge).parameters(&["prefix"]),
     ]
 }
@@ -68,6 +70,8 @@ pub struct Spec {
     pub fields: &'static [&'static str],
     pub needs_ledger: NeedsLedger,
     pub is_recorded: bool,
+    /// Its body is a revision's. That may be large, and the history has it as a revision and not with the call.
+    pub takes_rules: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -103,6 +107,7 @@ impl Route {
                 parameters: &[],
                 fields: &[],
                 is_recorded,
+                takes_rules: false,
                 needs_ledger: NeedsLedger::Never,
             },
             handler,
@@ -130,6 +135,11 @@ impl Route {
     fn on_ledger_if(mut self, is_needed: fn(&Rules, &[u8]) -> bool) -> Route {
         self.spec.needs_ledger = NeedsLedger::If(is_needed);
         self
+    }
+
+    fn taking_rules(mut self) -> Route {
+        self.spec.takes_rules = true;
+        self.fields(&["format", "settings", "files"])
     }
 
     fn unrecorded(mut self) -> Route {

@@ -23,6 +23,7 @@ pub async fn scrape(State(admin): State<Admin>) -> Result<impl IntoResponse, Api
     page.site(admin.gateway);
     page.latency();
     page.tasks();
+    page.rules(&admin);
     page.gateway(admin.gateway);
     let text = prometheus::TextEncoder::new().encode_to_string(&page.0).map_err(anyhow::Error::from)?;
     Ok(([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text))
@@ -119,9 +120,18 @@ impl Page {
         }
     }
 
+    fn rules(&mut self, Admin { gateway, fleet, .. }: &Admin) {
+        // Workers read other secrets, so their hashes compare only with each other.
+        let (config, group) =
+            (&gateway.rules.load().config, if fleet.role == "worker" { "workers" } else { "gateways" });
+        self.add("config_info", "Carries the hash of the rules.", &[("hash", &config.hash), ("group", group)], 1.0);
+        let (revision, is_file_current) = fleet.rules();
+        self.add("revision", "The revision of the rules that this process runs.", &[], revision.unwrap_or(0) as f64);
+        self.add("file_is_current", "Whether its file has those rules.", &[], u8::from(is_file_current).into());
+    }
+
     fn gateway(&mut self, gateway: &Gateway) {
         let rules = gateway.rules.load();
-        self.add("config_info", "Carries the hash of the rules.", &[("hash", &rules.config.hash)], 1.0);
         self.add(
             "sessions",
             "Signed-in sessions that are remembered.",

@@ -19,7 +19,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Secrets;
-use crate::runtime::{self, Role};
+use crate::runtime::{self, Launch, Role};
 
 /// A flash-sale gateway: refuses hopeless requests at the edge and turns the rest into orders.
 #[derive(Parser)]
@@ -51,6 +51,9 @@ enum Command {
         file: ConfigFile,
         #[arg(long, value_enum, default_value = "all")]
         role: Role,
+        /// An orchestrator replaces this process, so the fleet does not miss it after a clean stop
+        #[arg(long)]
+        ephemeral: bool,
     },
     /// Validate the configuration and change nothing
     Check {
@@ -115,7 +118,9 @@ fn dispatch(command: Command) -> Result<()> {
     match command {
         Command::Demo(args) => demo::run(args),
         Command::Init { dir } => setup::init(&dir),
-        Command::Run { file, role } => runtime::run(&file.config, role, runtime::Upgrades::Allowed, || ()),
+        Command::Run { file, role, ephemeral } => {
+            runtime::run(&file.config, role, if ephemeral { Launch::Ephemeral } else { Launch::Lasting }, || ())
+        }
         Command::Check { file, role, no_secrets } => {
             setup::check(&file.config, if no_secrets { Secrets::None } else { role.secrets() })
         }

@@ -4,11 +4,13 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
+use reqwest::header::CONTENT_TYPE;
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
 use super::client::{Operator, accepted};
 use super::{ConfigFile, describe, say, support};
+use crate::config::Config;
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -37,7 +39,7 @@ pub struct OnSaleOrProduct {
 
 #[derive(clap::Args)]
 pub struct Change {
-    /// Allow a tenfold rise of stock or of a limit in an open sale, or undoing someone's later change
+    /// Allow a tenfold rise of stock or of a limit in an open sale; with `reload`, publish the file in any case
     #[arg(long)]
     force: bool,
     /// Print what would change, and change nothing
@@ -53,6 +55,12 @@ pub enum Command {
     Status(Common),
     /// Reload the file, publish its rules to the fleet, and print the changes or the refusal
     Reload(Change),
+    /// Publish the shared settings of a file, and wait until the fleet has them
+    Apply {
+        rules: PathBuf,
+        #[command(flatten)]
+        change: Change,
+    },
     /// Publish an earlier revision of the rules again
     Rollback {
         /// The previous one, if left out
@@ -75,6 +83,13 @@ pub enum Command {
     },
     /// Hand over to the binary now on disk
     Upgrade(Common),
+    /// Stop missing a process that is gone for good
+    Dismiss {
+        /// As `status` shows it
+        name: String,
+        #[command(flatten)]
+        common: Common,
+    },
     /// Stop selling, on every gateway
     Pause(OnSaleOrProduct),
     /// Sell again
@@ -138,8 +153,22 @@ pub async fn run(command: Command) -> Result<()> {
     };
     match command {
         Command::Status(common) => common.call(Method::GET, &["status"], plain, describe::status).await,
-        Command::Reload(options) => change("reload", "Reloaded.", None, options).await,
-        Command::Rollback { revision, change: options } => change("rollback", "Rolled back.", revision, options).await,
+        Command::Reload(change) => change.make("reload", "Reloaded.", plain).await,
+        Command::Apply { rules, change } => {
+            let body = Config::load_rules(&rules)?.1.body.to_string();
+            change
+                .make("apply", "Applied.", |request| request.header(CONTENT_TYPE, "application/json").body(body))
+                .await
+        }
+        Command::Rollback { revision, change } => {
+            change.make("rollback", "Rolled back.", |request| request.query(&[("to", revision)])).await
+        }
+        Command::Dismiss { name, common } => {
+            let answer: Value =
+                common.send(Method::POST, &["processes", &name, "dismiss"], plain).await?.json().await?;
+            ensure!(answer["dismissed"] == true, "no process named `{name}` is missed; `dropgate status` lists them");
+            return say(if common.json { answer.to_string() } else { format!("{name} is dismissed.") });
+        }
         Command::History { target, before, limit, common } => {
             let query = [("target", target), ("before", before), ("limit", Some(limit.to_string()))];
             common.call(Method::GET, &["history"], |request| request.query(&query), describe::history).await
@@ -170,9 +199,12 @@ pub async fn run(command: Command) -> Result<()> {
     .map(drop)
 }
 
-async fn change(path: &str, done: &str, to: Option<u64>, Change { force, dry_run, common }: Change) -> Result<Value> {
-    let add = |request: RequestBuilder| request.query(&[("force", force), ("dry_run", dry_run)]).query(&[("to", to)]);
-    common.call(Method::POST, &[path], add, |answer| describe::changes(answer, (!dry_run).then_some(done))).await
+impl Change {
+    async fn make(self, path: &str, done: &str, add: impl FnOnce(RequestBuilder) -> RequestBuilder) -> Result<Value> {
+        let Change { force, dry_run, common } = self;
+        let add = |request| add(request).query(&[("force", force), ("dry_run", dry_run)]);
+        common.call(Method::POST, &[path], add, |answer| describe::changes(answer, (!dry_run).then_some(done))).await
+    }
 }
 
 async fn export(OnSale { sale, common }: OnSale, what: &str) -> Result<()> {

@@ -50,14 +50,6 @@ impl Config {
         lines
     }
 
-    pub(super) fn shared_keys_changed_from(&self, old: &Config) -> Vec<String> {
-        let mut keys: Vec<_> = self.changed_keys(old).filter(|key| is_shared(key)).cloned().collect();
-        for (before, after) in self.sales_kept_from(old) {
-            each_product_change(before, after, |key, _| keys.push(key.to_string()));
-        }
-        keys
-    }
-
     fn changed_keys<'a>(&'a self, old: &'a Config) -> impl Iterator<Item = &'a String> {
         let keys: BTreeSet<&String> = old.settings.keys().chain(self.settings.keys()).collect();
         keys.into_iter().filter(|key| old.settings.get(*key) != self.settings.get(*key))
@@ -85,6 +77,11 @@ impl Config {
     pub(super) fn rules_hash(&self) -> String {
         let hash = self.hash_settings(|key| !is_shared(key) && !PER_MACHINE.iter().any(|start| key.starts_with(start)));
         hex::encode(&hash.chain_update(&self.digest).finalize()[..8])
+    }
+
+    /// Of the addresses and passwords of Redis and the ledger.
+    pub fn stores_digest(&self) -> String {
+        hex::encode(&self.hash_settings(|key| key == "ledger" || key.starts_with("redis")).finalize()[..4])
     }
 
     fn hash_settings(&self, is_wanted: fn(&str) -> bool) -> Sha256 {

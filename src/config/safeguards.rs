@@ -1,7 +1,5 @@
 //! Refuses changes that cannot apply to a running process or sale, or that look like slips.
 
-use std::collections::BTreeSet;
-
 use anyhow::{Result, bail, ensure};
 
 use super::file::Shadowed;
@@ -27,7 +25,6 @@ const NEED_RESTART: [&str; 16] = [
     "bounds.memory",
 ];
 const USE_FORCE: &str = "if that is meant, use `--force`";
-const MOST_NAMED: usize = 5;
 
 impl Config {
     pub fn check_needs_no_restart(&self, old: &Config) -> Result<()> {
@@ -84,26 +81,6 @@ impl Config {
             }
         }
         Ok(())
-    }
-
-    /// These rules are an edit of `base`, which others have since changed into `current`.
-    pub fn check_undoes_nothing(&self, base: &Config, current: &Config) -> Result<()> {
-        let theirs: BTreeSet<_> = current.shared_keys_changed_from(base).into_iter().collect();
-        let mut undone = self.shared_keys_changed_from(current);
-        undone.retain(|key| theirs.contains(key));
-        let more = if undone.len() > MOST_NAMED { ", and more" } else { "" };
-        undone.truncate(MOST_NAMED);
-        ensure!(
-            undone.is_empty(),
-            "this file was edited from an older revision, and would undo later changes to {}{more}. \
-             Bring them into the file (`dropgate history` lists them); or {USE_FORCE}",
-            undone.join(", ")
-        );
-        Ok(())
-    }
-
-    pub fn raises_stock_of(&self, old: &Config) -> bool {
-        old.real_sales().any(|sale| self.stock_raises(sale).next().is_some())
     }
 
     /// Each product of `old` that has more stock here, with both totals.

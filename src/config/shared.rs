@@ -27,7 +27,8 @@ const LOCAL_IN_CAPTCHA: [&str; 2] = ["secret", "verify_url"];
 pub const NO_CAPTCHA_SECRET: &str = "(no secret)";
 const NO_CAPTCHA_URL: &str = "https://captcha.invalid/";
 const FORMAT: u32 = 1;
-const MOST_BYTES: usize = 256 << 20;
+/// Of a revision's body.
+pub const MOST_BYTES: usize = 256 << 20;
 
 /// `key` is a setting's full name, such as `sales.launch.opens`.
 pub fn is_shared(key: &str) -> bool {

@@ -18,7 +18,12 @@ impl Store {
         self.post_for(KEPT_MS, board, name, message).await
     }
 
-    /// The same on a board that keeps its messages for `kept`.
+    pub async fn remove_posts(&self, board: &str, names: &[String]) -> Result<()> {
+        let Some(link) = self.link().filter(|_| !names.is_empty()) else { return Ok(()) };
+        link.query(redis::cmd("HDEL").arg(link.keys.board(board)).arg(names)).await
+    }
+
+    /// As `post`, on a board that keeps its messages for `kept`.
     pub async fn post_for(
         &self,
         kept: Millis,

@@ -36,15 +36,15 @@ impl Control {
                 }
                 _ = self.user2.recv() => Command::Upgrade { done: None },
                 Some(command) = self.commanded.recv() => command,
-                () = rulebook.is_due() => {
-                    rulebook.refresh(gateway).await;
+                due = rulebook.due() => {
+                    rulebook.refresh(gateway, due).await;
                     continue;
                 }
             };
             match command {
                 Command::Reload { options, done } => {
                     systemd::notify_reloading();
-                    let result = rulebook.reload(gateway, &options).await;
+                    let result = rulebook.reload(gateway, &options, done.is_none()).await;
                     stop.allow_for(&gateway.rules.load().config.timeouts);
                     systemd::notify(&[NotifyState::Ready]);
                     self.finish(result, done, "SIGHUP", "POST /reload");
@@ -53,10 +53,14 @@ impl Control {
                     let result = rulebook.rollback(gateway, to, &options).await;
                     let _ = done.map(|done| done.send(result));
                 }
+                Command::Apply { body, options, done } => {
+                    let result = rulebook.apply(gateway, body, &options).await;
+                    let _ = done.map(|done| done.send(result));
+                }
                 Command::Upgrade { done } => {
                     let result = match &self.successor {
                         Some(successor) => successor.start(&self.listeners).await,
-                        None => Err(anyhow!("only `dropgate run` can be upgraded")),
+                        None => Err(anyhow!("this process is ephemeral; replace it to upgrade it")),
                     };
                     let has_handed_over = result.is_ok();
                     self.finish(result, done, "SIGUSR2", "POST /upgrade");

@@ -22,11 +22,12 @@ use tokio::sync::mpsc;
 
 use self::control::Control;
 use self::listeners::Listeners;
-use self::rules::Rulebook;
+use self::rules::{Rulebook, RulesFile};
 use self::stop::Stop;
 use self::systemd::Watchdog;
 use self::upgrade::{Predecessor, Successor};
 use crate::admin::{self, Api, Fleet};
+use crate::config::database::Database;
 use crate::config::{Config, Secrets};
 use crate::deduct::Store;
 use crate::domain::view::RESTOCK_DELAY;
@@ -59,15 +60,17 @@ impl Role {
     }
 }
 
-/// Whether the process may hand over to the binary on disk.
+/// How the process was started.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Upgrades {
-    Allowed,
-    Refused,
+pub enum Launch {
+    /// It may hand over to the binary on disk, and is missed when it has stopped.
+    Lasting,
+    /// Whatever started it replaces it, or has no more need of it.
+    Ephemeral,
 }
 
 /// Returns when the process has been told to stop, or has handed over. `on_ready` runs once it serves.
-pub fn run(path: &Path, role: Role, upgrades: Upgrades, on_ready: impl FnOnce()) -> Result<()> {
+pub fn run(path: &Path, role: Role, launch: Launch, on_ready: impl FnOnce()) -> Result<()> {
     let stop = Stop::listen()?;
     let files = rustix::process::getrlimit(Resource::Nofile);
     // If this fails, the bound on connections follows the limit that there is.
@@ -78,18 +81,19 @@ pub fn run(path: &Path, role: Role, upgrades: Upgrades, on_ready: impl FnOnce())
         .thread_name("control")
         .enable_all()
         .build()?;
-    let result = runtime.block_on(serve(path, role, upgrades, &stop, on_ready));
+    let result = runtime.block_on(serve(path, role, launch, &stop, on_ready));
     runtime.shutdown_background();
     log::flush();
     result
 }
 
-async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_ready: impl FnOnce()) -> Result<()> {
+async fn serve(path: &Path, role: Role, launch: Launch, stop: &Stop, on_ready: impl FnOnce()) -> Result<()> {
     // First, as an unhandled SIGHUP or SIGUSR2 would end the process.
     let (hangup, user2) = (signal(SignalKind::hangup())?, signal(SignalKind::user_defined2())?);
     let successor = Successor::new(path, role)?;
     let mut predecessor = Predecessor::find()?;
-    let (config, rules) = Config::load_with(path, role.secrets())?;
+    let mut file = RulesFile::new(path, role.secrets());
+    let (config, body) = file.load().await?;
     log::init(config.log.format == crate::config::file::LogFormat::Json);
     ensure!(
         role == Role::All || config.redis.is_some(),
@@ -97,13 +101,15 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
         role.name(),
         path.display()
     );
+    ensure!(
+        !(launch == Launch::Ephemeral && role == Role::Worker && matches!(config.database, Database::Sqlite(_))),
+        "ledger: an ephemeral worker needs PostgreSQL or MySQL, or its orders would be lost with it"
+    );
     let listeners = Listeners::open(&config, role, predecessor.as_mut().map(Predecessor::sockets).unwrap_or_default())?;
 
     let (fleet, timeouts) = (Fleet::new(&config, role.name()), config.timeouts);
-    let mut rulebook = Rulebook::new(&config, rules.body.to_string(), role, fleet.clone());
-    let Some(gateway) =
-        stop.or(start(Arc::new(config), role, &mut rulebook, predecessor.is_some())).await.transpose()?
-    else {
+    let mut rulebook = Rulebook::new(file, &config, body, role, fleet.clone());
+    let Some(gateway) = stop.or(start(config, role, &mut rulebook, predecessor.is_some())).await.transpose()? else {
         tracing::info!("stopped");
         return Ok(());
     };
@@ -128,7 +134,7 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
     }
     on_ready();
 
-    let successor = (upgrades == Upgrades::Allowed).then_some(successor);
+    let successor = (launch == Launch::Lasting).then_some(successor);
     let mut control = Control { hangup, user2, commanded, successor, listeners, fleet: fleet.clone() };
     let handed_over =
         stop.or(Watchdog::new().during(&threads, control.obey(gateway, &mut rulebook, stop))).await.is_some();
@@ -145,7 +151,10 @@ async fn serve(path: &Path, role: Role, upgrades: Upgrades, stop: &Stop, on_read
         tokio::time::timeout(timeout, fleet.channel.drain())
     );
     let closing = async {
-        let (sent, ()) = tokio::join!(async { tallies.lock().await.send(gateway).await }, fleet.leave(gateway));
+        let (sent, ()) = tokio::join!(
+            async { tallies.lock().await.send(gateway).await },
+            fleet.leave(gateway, handed_over || launch == Launch::Ephemeral)
+        );
         sent.unwrap_or_else(|error| tracing::warn!("sending the last tallies: {error:#}"));
         // Background tasks end with the process, and until then find the ledger closed.
         log::hush();

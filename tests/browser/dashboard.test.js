@@ -159,4 +159,22 @@ describe("the dashboard of a fleet", () => {
       assert.equal(await page.getByRole("button", { name: /Pause|Resume|Look up|Undo|…/ }).count(), 0);
     }, `read-${fleet.token}`);
   }
+
+  it("misses a gateway that was stopped or killed until it is back or dismissed", async () => {
+    const page = await browser.page();
+    await page.goto(`${fleet.adminUrls.worker}/#token=${fleet.token}`);
+    await fleet.stopProcess("gateway");
+    await shows(page.getByRole("alert"), /The gateway process .* was stopped/);
+    await shows(page.locator("#processes"), "stopped");
+    await fleet.startProcess("gateway");
+    await shows(page, "Live");
+
+    await fleet.stopProcess("gateway", "SIGKILL");
+    await shows(page.getByRole("alert"), /has stopped reporting/);
+    await page.getByRole("button", { name: "Dismiss…" }).click();
+    await page.getByRole("dialog").getByRole("button", { name: "Dismiss" }).click();
+    await shows(page, "Live");
+    await shows(page.locator("#operations"), /Dismiss the process/);
+    await page.finish();
+  });
 });

@@ -63,7 +63,7 @@ async function postgres(dir, port) {
 
 /** `url` and the buyers' calls go to the gateway, and `admin` to the worker. */
 export class Fleet extends Gateway {
-  #running = [];
+  #running = {};
   #servers = [];
   #loginSecret = "login-secret-for-the-browser-tests-0123";
   sales = [];
@@ -76,14 +76,19 @@ export class Fleet extends Gateway {
     [this.redis, this.ledger] = await Promise.all([relay(redisPort), relay(ledgerPort)]);
     [this.url, this.adminUrls.worker, this.adminUrls.gateway] = ports.map((port) => `http://127.0.0.1:${port}`);
     [this.adminUrl, this.sales] = [this.adminUrls.worker, sales];
-    for (const role of ["worker", "gateway"]) {
-      const running = launch(["run", "--role", role, "-c", this.#write(role)]);
-      this.#running.push(running);
-      await until(`the ${role} is ready`, () => {
-        running.output();
-        return fetch(`${this.adminUrls[role]}/readyz`).then((response) => response.ok, () => false);
-      });
-    }
+    for (const role of ["worker", "gateway"]) await this.startProcess(role);
+  }
+
+  async startProcess(role) {
+    const running = (this.#running[role] = launch(["run", "--role", role, "-c", this.#write(role)]));
+    await until(`the ${role} is ready`, () => {
+      running.output();
+      return fetch(`${this.adminUrls[role]}/readyz`).then((response) => response.ok, () => false);
+    });
+  }
+
+  stopProcess(role, signal) {
+    return this.#running[role].stop(signal);
   }
 
   #write(role) {
@@ -111,9 +116,9 @@ export class Fleet extends Gateway {
     return this.admin("POST", "/reload");
   }
 
-  /** Writes the worker's file, and publishes nothing. */
+  /** Writes both files, and publishes nothing. */
   save() {
-    this.#write("worker");
+    for (const role of ["worker", "gateway"]) this.#write(role);
   }
 
   sql(statement) {
@@ -127,7 +132,7 @@ export class Fleet extends Gateway {
   }
 
   async stop() {
-    await Promise.all(this.#running.map((running) => running.stop()));
+    await Promise.all(Object.values(this.#running).map((running) => running.stop()));
     await Promise.all(this.#servers.map((child) => {
       child.ref();
       child.kill("SIGINT");

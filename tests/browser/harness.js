@@ -63,9 +63,9 @@ export function launch(args, file = BINARY) {
       assert.equal(child.exitCode ?? child.signalCode, null, `${file} ended early:\n${printed}`);
       return printed;
     },
-    async stop() {
+    async stop(signal = "SIGTERM") {
       child.ref();
-      child.kill("SIGTERM");
+      child.kill(signal);
       return (await exited)[0];
     },
   };

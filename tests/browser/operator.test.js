@@ -218,6 +218,10 @@ for (const [screen, viewport] of Object.entries(SCREENS)) describe(`an operator 
     await shows(dialog(page), /tee-S\.stock: 5000 -> 50/);
     await confirm(page, "Apply");
     await until("the stock is back", async () => (await stock()) === 50);
+    await shows(page.getByRole("alert"), /To clear this, edit the file to match/);
+    sizes[0].stock = 50;
+    fleet.save();
+    await shows(page, "Live");
   }, { role: "worker" });
 
   can("purges the cache and resets the practice stock", async (page) => {

@@ -1,7 +1,7 @@
-//! Calls that concern only the process that takes them.
+//! Calls that concern one process.
 
 use axum::Json;
-use axum::extract::{Query, State};
+use axum::extract::{Path, Query, State};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -10,6 +10,10 @@ use crate::admin::{Admin, Command};
 
 pub async fn upgrade(State(admin): State<Admin>) -> Answer {
     Ok(Json(json!({"pid": admin.command(|done| Command::Upgrade { done }).await?})))
+}
+
+pub async fn dismiss(State(admin): State<Admin>, Path(name): Path<String>) -> Answer {
+    Ok(Json(json!({"dismissed": admin.fleet.dismiss(admin.gateway, &name).await?})))
 }
 
 #[derive(Deserialize)]

@@ -1,5 +1,6 @@
 //! Changing the rules, and reading the history.
 
+use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::{Extension, Json};
 use serde::Deserialize;
@@ -35,6 +36,23 @@ pub async fn reload(
     query: Query<ChangeQuery>,
 ) -> Answer {
     Ok(Json(json!(admin.command(|done| Command::Reload { options: query.options(caller), done }).await?)))
+}
+
+/// Answers once the whole fleet runs the rules.
+pub async fn apply(
+    State(admin): State<Admin>,
+    Extension(caller): Extension<Caller>,
+    query: Query<ChangeQuery>,
+    body: Body,
+) -> Answer {
+    // The guard has read it already, within its bound.
+    let body = axum::body::to_bytes(body, usize::MAX).await.map_err(anyhow::Error::from)?;
+    let body = std::str::from_utf8(&body).map_err(|_| ApiError::bad_request("the body must be UTF-8"))?.into();
+    let applied = admin.command(|done| Command::Apply { body, options: query.options(caller), done }).await?;
+    if let Some(number) = applied.revision.filter(|_| !query.dry_run) {
+        admin.fleet.await_revision(admin.gateway, number).await?;
+    }
+    Ok(Json(json!(applied)))
 }
 
 pub async fn rollback(

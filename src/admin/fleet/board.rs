@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
+use super::members::{MISSED_FOR, take_unmissed};
 use super::{Fleet, Overview};
 use crate::clock;
 use crate::domain::ids::SaleId;
@@ -31,6 +32,8 @@ const MOST_MISSES: usize = 10;
 pub struct Posting {
     pub process: Process,
     pub is_stopping: bool,
+    /// Nobody need miss it once it has stopped.
+    pub is_replaced: bool,
     /// `None` in a process that has no ledger.
     pub ledger_answers: Option<bool>,
     pub orders: BTreeMap<SaleId, OrderCounts>,
@@ -56,6 +59,8 @@ pub struct Process {
     pub at: String,
     /// It has not posted for some seconds, so its figures are old.
     pub silent: bool,
+    /// It is silent because it was told to stop.
+    pub stopped: bool,
     pub gateway: Value,
     pub site: Value,
 }
@@ -72,13 +77,19 @@ impl Fleet {
     pub async fn exchange(&self, gateway: &Gateway) -> Overview {
         let (store, own) = (&gateway.service.store, self.posting(gateway).await);
         let message = json!(own).to_string();
-        let heard = timeout(TIMEOUT, store.post(PROCESSES, self.channel.id.as_str(), &message)).await;
-        let heard = tasks::report(POSTING, heard.unwrap_or_else(|_| Err(StoreError::Timeout.into())));
+        let exchanging = async {
+            let heard = store.post_for(MISSED_FOR, PROCESSES, self.channel.id.as_str(), &message).await?;
+            let read = |(at, text): (Millis, String)| Some((at, serde_json::from_str::<Posting>(&text).ok()?));
+            let mut others = heard.into_iter().filter_map(read).collect();
+            store.remove_posts(PROCESSES, &take_unmissed(&mut others, &own, clock::wall())).await?;
+            anyhow::Ok(others)
+        };
+        let heard = timeout(TIMEOUT, exchanging).await.unwrap_or_else(|_| Err(StoreError::Timeout.into()));
+        let heard = tasks::report(POSTING, heard);
         let redis_answers = store.has_redis().then_some(heard.is_some());
         let mut state = self.state.lock();
-        if let Some(heard) = heard {
-            let read = |(at, text): (Millis, String)| Some((at, serde_json::from_str::<Posting>(&text).ok()?));
-            state.others = heard.into_iter().filter_map(read).filter(|(_, other)| !other.is_stopping).collect();
+        if let Some(others) = heard {
+            state.others = others;
         }
         Overview::new(own, state.others.clone(), redis_answers, clock::wall())
     }
@@ -107,10 +118,12 @@ impl Fleet {
                 notices: state.notices.values().cloned().collect(),
                 at: Stamp(clock::wall()).to_string(),
                 silent: false,
+                stopped: state.is_stopping,
                 gateway: requests,
                 site: if config.site.has_origin() && self.role != "worker" { site(gateway) } else { Value::Null },
             },
             is_stopping: state.is_stopping,
+            is_replaced: state.is_replaced,
             ledger_answers: orders.as_ref().map(Option::is_some),
             orders: orders.flatten().unwrap_or_default(),
             audits: state.audits.clone(),

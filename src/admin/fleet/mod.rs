@@ -3,6 +3,7 @@
 
 mod actions;
 mod board;
+mod members;
 mod overview;
 mod probe;
 mod refusals;
@@ -41,6 +42,8 @@ pub struct Fleet {
     actions: Mutex<VecDeque<Action>>,
     /// Held while actions are being stored.
     storing: tokio::sync::Mutex<()>,
+    /// Brings the next posting forward.
+    changed: tokio::sync::Notify,
 }
 
 #[derive(Default)]
@@ -48,6 +51,7 @@ struct State {
     revision: Option<u64>,
     is_file_current: bool,
     is_stopping: bool,
+    is_replaced: bool,
     notices: BTreeMap<&'static str, String>,
     audits: BTreeMap<SaleId, AuditResult>,
     /// What the other processes last posted, and when.
@@ -65,16 +69,18 @@ impl Fleet {
             ledger_probe: Arc::default(),
             actions: Mutex::default(),
             storing: Default::default(),
+            changed: Default::default(),
         })
     }
 
     pub fn spawn(self: &Arc<Fleet>, gateway: &'static Gateway) {
         self.tell_of_refusals(gateway);
         let fleet = self.clone();
-        tokio::spawn(repeat(board::POSTING, POST_EVERY, move || {
+        tokio::spawn(repeat(board::POSTING, Duration::ZERO, move || {
             let fleet = fleet.clone();
             async move {
                 fleet.exchange(gateway).await;
+                let _ = tokio::time::timeout(POST_EVERY, fleet.changed.notified()).await;
                 Ok(())
             }
         }));
@@ -90,8 +96,9 @@ impl Fleet {
         }));
     }
 
-    /// Stores the last actions, and tells the others not to miss this process.
-    pub async fn leave(&self, gateway: &Gateway) {
+    /// Stores the last actions, and tells the others of the stop. They do not miss a process that `is_replaced`.
+    pub async fn leave(&self, gateway: &Gateway, is_replaced: bool) {
+        self.state.lock().is_replaced = is_replaced;
         self.state.lock().is_stopping = true;
         let store = &gateway.service.store;
         let _ = tokio::join!(self.store_actions(store), self.exchange(gateway), self.report_serving(store));
@@ -103,12 +110,21 @@ impl Fleet {
 
     /// As far as this process last heard.
     pub fn is_alone(&self) -> bool {
-        self.role == "all" && self.state.lock().others.is_empty()
+        self.role == "all" && self.state.lock().others.iter().all(|(_, other)| other.is_stopping)
     }
 
     pub fn set_rules(&self, revision: Option<u64>, is_file_current: bool) {
         let mut state = self.state.lock();
-        (state.revision, state.is_file_current) = (revision, is_file_current);
+        if std::mem::replace(&mut state.revision, revision) != revision {
+            self.changed.notify_one();
+        }
+        state.is_file_current = is_file_current;
+    }
+
+    /// The revision that this process runs, and whether its file has the same rules.
+    pub fn rules(&self) -> (Option<u64>, bool) {
+        let state = self.state.lock();
+        (state.revision, state.is_file_current)
     }
 
     /// A notice is logged once, and stands in every process's status until it is cleared. It must hold no secret.

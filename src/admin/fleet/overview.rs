@@ -6,11 +6,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::board::{AuditResult, Posting, Process};
+use super::members::is_gone;
 use crate::domain::ids::SaleId;
 use crate::domain::time::{Millis, Stamp};
 use crate::ledger::sales::OrderCounts;
-
-const SILENT_AFTER: Millis = 5000;
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,14 +34,11 @@ impl Overview {
         now: Millis,
     ) -> Overview {
         let mut postings = vec![own];
-        for (posted_at, mut posting) in others {
-            posting.process.silent = now - posted_at > SILENT_AFTER || redis_answers == Some(false);
-            postings.push(posting);
+        for mut other in others {
+            other.1.process.silent = is_gone(&other, now) || redis_answers == Some(false);
+            other.1.process.stopped = other.1.is_stopping;
+            postings.push(other.1);
         }
-        // A process that was killed is not missed once another has its name.
-        let heard = postings.iter().filter(|posting| !posting.process.silent);
-        let heard: Vec<_> = heard.map(|posting| posting.process.name.clone()).collect();
-        postings.retain(|posting| !posting.process.silent || !heard.contains(&posting.process.name));
         postings[1..].sort_by(|a, b| (&a.process.role, &a.process.name).cmp(&(&b.process.role, &b.process.name)));
         Overview { postings, redis: redis_answers.map(|answers| if answers { Health::Up } else { Health::Down }) }
     }
@@ -56,7 +52,16 @@ impl Overview {
     }
 
     pub(super) fn has_heard_all(&self) -> bool {
-        self.redis != Some(Health::Down) && self.heard().count() == self.postings.len()
+        self.hears_redis() && self.missed().all(|process| process.stopped)
+    }
+
+    /// Also true if there is no Redis.
+    pub(super) fn hears_redis(&self) -> bool {
+        self.redis != Some(Health::Down)
+    }
+
+    pub(super) fn missed(&self) -> impl Iterator<Item = &Process> {
+        self.postings.iter().map(|posting| &posting.process).filter(|process| process.silent)
     }
 
     fn heard(&self) -> impl Iterator<Item = &Posting> {
@@ -86,7 +91,7 @@ impl Overview {
 
     /// The latest of each sale, by whichever worker.
     fn audits(&self) -> BTreeMap<&SaleId, &AuditResult> {
-        let mut all: Vec<_> = self.postings.iter().flat_map(|posting| &posting.audits).collect();
+        let mut all: Vec<_> = self.heard().flat_map(|posting| &posting.audits).collect();
         all.sort_by_key(|(_, audit)| audit.at);
         all.into_iter().collect()
     }
@@ -110,7 +115,10 @@ impl Overview {
         for Posting { process, ledger_answers, failures, .. } in &self.postings {
             let subject = format!("The {} process at {}", process.role, process.name);
             if process.silent {
-                alarms.extend((!is_redis_down).then(|| format!("{subject} has stopped reporting.")));
+                let (what, name) =
+                    (if process.stopped { "was stopped" } else { "has stopped reporting" }, &process.name);
+                let alarm = format!("{subject} {what}. If it is gone for good, use `dropgate dismiss {name}`.");
+                alarms.extend((!is_redis_down).then_some(alarm));
                 continue;
             }
             let is_cut_off = *ledger_answers == Some(false) && self.ledger() == Health::Up;

@@ -14,7 +14,7 @@ use redis::Commands;
 
 use self::rounds::Demo;
 use super::say;
-use crate::runtime::{self, Role, Upgrades};
+use crate::runtime::{self, Launch, Role};
 
 const REDIS_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -48,7 +48,7 @@ pub fn run(args: Args) -> Result<()> {
     let addresses = rounds::Addresses { public, admin, origin: origin.local_addr()? };
     let demo = Arc::new(Demo::new(folder.path().join("dropgate.yaml"), addresses, args.redis.clone(), args.crowd)?);
     // After an upgrade the new process would have no demo shop, and its folder would be deleted with this one.
-    runtime::run(&demo.config, Role::All, Upgrades::Refused, || {
+    runtime::run(&demo.config, Role::All, Launch::Ephemeral, || {
         let shop = shop::serve(origin, demo.clone());
         tokio::spawn(async {
             if let Err(error) = shop.await {

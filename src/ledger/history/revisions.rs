@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 
-use crate::config::Sale;
 use crate::config::policy::Policy;
+use crate::config::{Config, Sale};
 use crate::domain::history::{Author, Revision};
 use crate::domain::time::Millis;
 use crate::ledger::db::{Db, Int, Row, Text};
@@ -42,10 +42,9 @@ impl Ledger {
         current(&mut self.read().await?).await
     }
 
-    /// The number of the latest revision with these rules.
-    pub async fn find_revision(&self, digest: &str) -> Result<Option<u64>> {
-        let sql = "SELECT number FROM revisions WHERE digest = ? ORDER BY number DESC LIMIT 1";
-        Ok(self.read().await?.fetch_int(sql, &[Text(digest)]).await?.map(|number| number as u64))
+    pub async fn has_revision(&self, number: u64, digest: &str) -> Result<bool> {
+        let sql = "SELECT number FROM revisions WHERE number = ? AND digest = ?";
+        Ok(self.read().await?.fetch_int(sql, &[Int(number as i64), Text(digest)]).await?.is_some())
     }
 
     /// `None` if there is no such revision, or if it is too old.
@@ -107,19 +106,10 @@ impl Ledger {
         Ok(Some(revision))
     }
 
-    /// Applies a revision's sales again, unless a later one is in force by now. A process does this as it joins, since
-    /// a release that knows no revisions may have written its own file's totals.
-    pub async fn reapply(&self, number: u64, sales: &[Arc<Sale>], next_terms: NextTerms) -> Result<()> {
-        if self.has_synced.load(Relaxed) {
-            return Ok(());
-        }
-        let mut writer = self.write().await?;
-        if current(&mut writer.db).await?.map_or(0, |revision| revision.number) == number {
-            sync_sales(&mut writer, sales, next_terms).await?;
-        }
-        writer.commit().await?;
+    /// Takes purchases and entries from now on. Call it once `config` has the rules of the revision in force.
+    pub fn open_to_buyers(&self, config: Arc<Config>) {
+        self.config.store(Some(config));
         self.has_synced.store(true, Relaxed);
-        Ok(())
     }
 }
 

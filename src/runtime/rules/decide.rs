@@ -1,9 +1,9 @@
-//! Judges a proposed change against the ledger's history, and publishes it. It runs where the ledger is.
+//! Judges a proposed change against the revision in force, and publishes it. It runs where the ledger is.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::with_rules;
@@ -26,63 +26,44 @@ const MOST_CHANGE_LINES: usize = 200;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Proposal {
     pub author: Author,
+    /// As the history shows it.
+    pub cause: String,
     pub change: Change,
-    pub force: bool,
-    /// It may undo changes that others made since its base.
-    pub may_undo: bool,
+    pub guards: Guards,
     pub dry_run: bool,
 }
 
 impl Question for Proposal {
     const TOPIC: &str = "proposal";
-    type Reply = Verdict;
+    type Reply = Publication;
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Change {
-    File {
-        body: Arc<str>,
-        digest: String,
-        base: Option<Base>,
-        occasion: Occasion,
-    },
+    /// A process's file, with the digests of its rules now and before. It is published if it has changed, and its
+    /// previous content is the revision in force.
+    Edit { body: Arc<str>, digest: String, previous: Option<String> },
+    /// Published whatever is in force.
+    Replace { body: Arc<str>, digest: Option<String> },
     /// Without a number, to the previous revision.
-    Rollback {
-        to: Option<u64>,
-    },
-}
-
-/// A file's rules when the fleet last accepted them.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Base {
-    pub digest: String,
-    /// The fleet's revision at that time.
-    pub seen: u64,
+    Rollback { to: Option<u64> },
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Occasion {
-    Reload,
-    WorkerStart,
-    GatewayStart,
-    /// With SQLite and no Redis there is one process, and its file decides.
+pub enum Guards {
+    All,
+    /// Not those against an extra zero.
+    Forced,
+    /// At the start of a sole process, only what the ledger's orders and entries rule out.
     SoleStart,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Verdict {
+pub struct Publication {
     /// The revision in force now or, after a dry run, the one that would be.
     pub revision: Revision,
-    pub outcome: Outcome,
+    pub is_new: bool,
     pub changes: Vec<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Outcome {
-    Published,
-    Unchanged,
-    /// A process started on a file that equals this earlier revision.
-    Older(u64),
 }
 
 /// The query has a task of its own. Cancelling it would close its connection, and so slow a slow ledger further.
@@ -93,16 +74,21 @@ pub async fn current_revision(ledger: &Arc<Ledger>) -> Result<Option<Revision>> 
 }
 
 /// `known` are configurations of this process, which give the local settings and save building the same rules again.
-pub async fn decide(store: &Store, channel: &Channel, known: &[Arc<Config>], proposal: &Proposal) -> Result<Verdict> {
+pub async fn decide(
+    store: &Store,
+    channel: &Channel,
+    known: &[Arc<Config>],
+    proposal: &Proposal,
+) -> Result<Publication> {
     let ledger = store.ledger().context("this process has no ledger")?;
     let judge = Judge { ledger, known, proposal };
     for _ in 0..MOST_ATTEMPTS {
-        let Some(verdict) = judge.attempt().await? else { continue };
-        if store.has_redis() && verdict.outcome == Outcome::Published && !proposal.dry_run {
+        let Some(publication) = judge.attempt().await? else { continue };
+        if store.has_redis() && publication.is_new && !proposal.dry_run {
             // If Redis is down, the background task announces it later.
             channel.announce(ledger).await.unwrap_or_else(|error| tracing::warn!("announcing the revision: {error:#}"));
         }
-        return Ok(verdict);
+        return Ok(publication);
     }
     Err(StoreError::Outage("other processes keep publishing; try again".into()).into())
 }
@@ -115,46 +101,29 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     /// `None` if another process published meanwhile.
-    async fn attempt(&self) -> Result<Option<Verdict>> {
-        let current = current_revision(self.ledger).await?;
+    async fn attempt(&self) -> Result<Option<Publication>> {
+        let (current, mut cause) = (current_revision(self.ledger).await?, self.proposal.cause.clone());
         let number = current.as_ref().map_or(0, |revision| revision.number);
-        let no_change =
-            |outcome| Ok(current.clone().map(|revision| Verdict { revision, outcome, changes: Vec::new() }));
-        let is_current = |digest: &str| current.as_ref().is_some_and(|revision| revision.digest == digest);
+        let unchanged = current.clone().map(|revision| Publication { revision, is_new: false, changes: Vec::new() });
 
-        let (body, new, cause) = match &self.proposal.change {
-            Change::File { digest, .. } if is_current(digest) => return no_change(Outcome::Unchanged),
-            Change::File { body, digest, occasion, .. } => {
-                if matches!(occasion, Occasion::WorkerStart | Occasion::GatewayStart)
-                    && let Some(earlier) = self.ledger.find_revision(digest).await?.filter(|found| *found < number)
-                {
-                    return no_change(Outcome::Older(earlier));
-                }
-                let cause = if *occasion == Occasion::Reload { "reload" } else { "start" };
-                (body.clone(), self.build(Some(digest), body.clone()).await?, cause.to_owned())
+        let (body, digest) = match &self.proposal.change {
+            Change::Edit { digest, previous, .. } if current.is_some() && previous.as_ref() == Some(digest) => {
+                return Ok(unchanged);
             }
+            Change::Edit { body, digest, .. } => (body.clone(), Some(digest.as_str())),
+            Change::Replace { body, digest } => (body.clone(), digest.as_deref()),
             Change::Rollback { to } => {
                 let to = to.unwrap_or(number.saturating_sub(1));
                 ensure!(to > 0, "there is no earlier revision");
                 ensure!(to <= number, "there is no revision {to}; the latest is {number}");
-                let body = self.body(to).await?;
-                (body.clone(), self.build(None, body).await?, format!("rollback to {to}"))
+                cause += &format!(" to {to}");
+                (self.body(to).await?, None)
             }
         };
-        if is_current(&new.digest) {
-            return no_change(Outcome::Unchanged);
-        }
+        let new = self.build(digest, body.clone()).await?;
         let mut changes = match &current {
-            Some(current) => match self.check(&new, current).await {
-                // The checks read the history again, so a refusal may rest on a revision that came meanwhile.
-                Err(error)
-                    if !error.is::<StoreError>()
-                        && current_revision(self.ledger).await?.is_some_and(|now| now.number > number) =>
-                {
-                    return Ok(None);
-                }
-                checked => checked?,
-            },
+            Some(current) if current.digest == new.digest => return Ok(unchanged),
+            Some(current) => self.check(&new, current).await?,
             None => Vec::new(),
         };
         if changes.len() > MOST_CHANGE_LINES {
@@ -174,27 +143,33 @@ impl Judge<'_> {
             changes: &changes,
         };
         let published = self.ledger.publish(revision, next_terms, self.proposal.dry_run).await?;
-        Ok(published.map(|revision| Verdict { revision, outcome: Outcome::Published, changes }))
+        Ok(published.map(|revision| Publication { revision, is_new: true, changes }))
     }
 
-    /// Refuses a change that is unsafe or looks like a slip. Returns what it changes.
+    /// Refuses a change that is stale, unsafe or looks like a slip. Returns what it changes.
     async fn check(&self, new: &Config, current: &Revision) -> Result<Vec<String>> {
-        let Proposal { change, force, may_undo, .. } = self.proposal;
-        let is_sole = matches!(change, Change::File { occasion: Occasion::SoleStart, .. });
-        let old = match self.load(current.number, &current.digest).await {
+        let (Proposal { change, guards, .. }, number) = (self.proposal, current.number);
+        let old = match self.load(current).await {
             // Rules that this release cannot read must not stand in the way of their replacement.
-            Err(error) if (*force || is_sole) && !error.is::<StoreError>() => return Ok(Vec::new()),
-            old => old.with_context(|| format!("revision {}", current.number))?,
+            Err(error) if *guards != Guards::All && !error.is::<StoreError>() => return Ok(Vec::new()),
+            old => old.with_context(|| format!("revision {number}"))?,
         };
+        // An earlier release may have stored the same rules under another digest.
+        if let (Change::Edit { previous, .. }, true) = (change, old.digest != new.digest) {
+            ensure!(
+                previous.as_ref().is_some_and(|previous| [&current.digest, &old.digest].contains(&previous)),
+                "this file differs from revision {number}, which is in force, and was not edited from it on this \
+                 process. `dropgate reload --force --dry-run` lists what it would change; if that is meant, use \
+                 `--force` or `dropgate apply`"
+            );
+        }
         self.check_entries_have_their_claims(new, &old).await?;
-        if !is_sole {
+        if *guards != Guards::SoleStart {
             new.check_keeps_open_sales_whole(&old, clock::wall())?;
-            if let (Change::File { base, occasion, .. }, false) = (change, may_undo) {
-                self.check_base(new, &old, base.as_ref(), *occasion).await?;
-            }
-            if !force && self.ledger.find_revision(&new.digest).await? != Some(current.number - 1) {
-                new.check_nothing_tenfold(&old, clock::wall())?;
-            }
+        }
+        // Going back one step is no slip.
+        if *guards == Guards::All && !self.ledger.has_revision(number - 1, &new.digest).await? {
+            new.check_nothing_tenfold(&old, clock::wall())?;
         }
         Ok(new.shared_changes_from(&old))
     }
@@ -210,48 +185,15 @@ impl Judge<'_> {
         Ok(())
     }
 
-    async fn check_base(&self, new: &Config, old: &Config, base: Option<&Base>, occasion: Occasion) -> Result<()> {
-        if let Some((base, earlier)) = base.zip(self.ledger.find_revision(&new.digest).await?) {
-            ensure!(
-                earlier <= base.seen,
-                "this file equals revision {earlier}, which someone has since replaced or rolled back; \
-                 to bring it back, use `--force`"
-            );
-        }
-        let base = base.map(|base| base.digest.as_str());
-        let number = match base {
-            Some(digest) if digest == old.digest => return Ok(()),
-            Some(digest) => self.ledger.find_revision(digest).await?,
-            None => None,
-        };
-        match (number.zip(base), occasion) {
-            (Some((number, digest)), _) => {
-                let base = self.load(number, digest).await;
-                let base = base
-                    .with_context(|| format!("this file was edited from revision {number}, so it needs `--force`"))?;
-                new.check_undoes_nothing(&base, old)
-            }
-            (None, Occasion::Reload) => bail!(
-                "the fleet never had this file's rules, so it may undo other people's changes. \
-                 `dropgate reload --dry-run --force` lists what it changes; if that is meant, use `--force`"
-            ),
-            // A new machine may have been given an old file, and nothing here can tell.
-            (None, Occasion::GatewayStart) if new.raises_stock_of(old) => {
-                bail!("a new gateway's file has more stock than the fleet's rules; if that is meant, use `--force`")
-            }
-            (None, _) => Ok(()),
-        }
-    }
-
     async fn body(&self, number: u64) -> Result<Arc<str>> {
         let body = self.ledger.revision_body(number).await?;
         Ok(body.with_context(|| format!("revision {number} is too old; the latest {KEPT_BODIES} are kept"))?.into())
     }
 
-    async fn load(&self, number: u64, digest: &str) -> Result<Arc<Config>> {
-        match self.find_known(Some(digest)) {
+    async fn load(&self, revision: &Revision) -> Result<Arc<Config>> {
+        match self.find_known(Some(&revision.digest)) {
             Some(config) => Ok(config),
-            None => self.build(None, self.body(number).await?).await,
+            None => self.build(None, self.body(revision.number).await?).await,
         }
     }
 

@@ -1,4 +1,5 @@
-//! Keeps the last revision on the disk, for a start while the stores are down.
+//! What a process remembers across restarts: the last revision, for a start while the stores are down, and its file's
+//! previous content.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -7,7 +8,6 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::decide::Base;
 use crate::config::Config;
 use crate::domain::history::Revision;
 use crate::domain::ids::stable_hash;
@@ -17,7 +17,20 @@ use crate::runtime::Role;
 pub struct Saved {
     /// The last revision that this process saw, with its body.
     pub published: Option<(Revision, Arc<str>)>,
-    pub base: Option<Base>,
+    /// The file's rules when they were last seen in force.
+    #[serde(rename = "base")]
+    pub previous: Option<Content>,
+    /// Other content has been offered since, and refused.
+    #[serde(default)]
+    pub was_refused: bool,
+    /// A digest of the addresses of the stores that this process has reached.
+    #[serde(default)]
+    pub stores: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Content {
+    pub digest: String,
 }
 
 pub struct Disk(PathBuf);

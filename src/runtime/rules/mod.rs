@@ -1,9 +1,14 @@
 //! Keeps this process on the fleet's revision of the shared rules, and offers the fleet its file.
+//!
+//! A file is published when it has changed, and its previous content is the revision in force. Its previous content
+//! is the last that this process saw in force, so an edit that was refused can be mended and offered again.
 
 mod decide;
 mod disk;
+mod file;
 mod reload;
 mod remote;
+mod standing;
 mod watch;
 
 use std::sync::Arc;
@@ -13,17 +18,14 @@ use anyhow::{Context, Result};
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use self::decide::{Base, Change, Occasion, Outcome, Proposal};
-use self::disk::{Disk, Saved};
+use self::decide::{Change, Guards, Proposal};
+use self::disk::{Content, Disk, Saved};
+pub use self::file::RulesFile;
 use super::Role;
 use super::services::{Prepared, Services, wait_for_stock};
 use crate::admin::Fleet;
 use crate::config::Config;
-use crate::config::database::Database;
-use crate::config::sale::Proof;
-use crate::config::shared::NO_CAPTCHA_SECRET;
 use crate::deduct::Store;
-use crate::deduct::redis::placement::next_terms;
 use crate::domain::history::Revision;
 use crate::domain::store_error::{StoreError, is_transient};
 use crate::edge::Gateway;
@@ -34,61 +36,88 @@ use crate::tasks::{AFTER_FAILURE, Task, supervise};
 const AFTER_OUTAGE: Duration = Duration::from_secs(1);
 /// The wait before the next try after a failure that is no outage.
 const AFTER_REFUSAL: Duration = Duration::from_secs(5);
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// The old rules are kept this long, so that a background task frees their catalogue and no request has to.
 const KEEP_OLD_RULES: Duration = Duration::from_secs(1);
-const JOINING: &str = "joining the ledger";
 
-// The subjects of this process's notices in the status.
-const FILE: &str = "file";
+// The subjects of this process's notices in the status, and of its problems in `/readyz`.
+const JOINING: &str = "joining the ledger";
+const STORES: &str = "stores";
 const REVISION: &str = "revision";
 const DISK: &str = "disk";
-const CAPTCHA: &str = "captcha";
 
 pub struct Rulebook {
     services: Services,
     fleet: Arc<Fleet>,
+    file: RulesFile,
     disk: Disk,
     saved: Saved,
-    /// The digest of the file's rules when it was last read. A reload offers them only if they have changed since.
-    last_read: String,
     /// The file's rules, until a store has judged them.
     pending: Option<Proposal>,
     /// The pending rules are in force here already.
     is_ahead: bool,
+    /// Why the file was refused, if no command could say so. The process is not ready meanwhile.
+    refusal: Option<String>,
+    /// `None` while the process has caught up with the stores.
     retry_at: Option<Instant>,
+    look_at: Instant,
     news: Arc<Notify>,
 }
 
+pub enum Due {
+    CatchUp,
+    LookAtFile,
+}
+
 impl Rulebook {
-    /// `file` and `body` are the file as it was just read.
-    pub fn new(file: &Config, body: String, role: Role, fleet: Arc<Fleet>) -> Rulebook {
-        let is_sole = file.redis.is_none() && matches!(file.database, Database::Sqlite(_));
-        let disk = Disk::new(file, role);
-        let saved = if is_sole { Saved::default() } else { disk.load() };
-        let occasion = match role {
-            _ if is_sole => Occasion::SoleStart,
-            Role::Gateway => Occasion::GatewayStart,
-            Role::All | Role::Worker => Occasion::WorkerStart,
-        };
-        let change =
-            Change::File { body: body.into(), digest: file.digest.clone(), base: saved.base.clone(), occasion };
-        Rulebook {
+    /// `config` and `body` are what `file` has just read.
+    pub fn new(file: RulesFile, config: &Config, body: Arc<str>, role: Role, fleet: Arc<Fleet>) -> Rulebook {
+        let (disk, author) = (Disk::new(config, role), fleet.author("start"));
+        let mut rulebook = Rulebook {
             services: Services::new(role),
-            pending: Some(Proposal {
-                author: fleet.author("start"),
-                change,
-                force: false,
-                may_undo: false,
-                dry_run: false,
-            }),
-            last_read: file.digest.clone(),
+            saved: if config.is_sole {
+                Saved { stores: config.stores_digest(), ..Saved::default() }
+            } else {
+                disk.load()
+            },
+            pending: None,
             is_ahead: false,
+            refusal: None,
             retry_at: None,
+            look_at: Instant::now(),
             news: Arc::default(),
             fleet,
+            file,
             disk,
-            saved,
+        };
+        let (change, guards) =
+            (rulebook.change(config, body, false), if config.is_sole { Guards::SoleStart } else { Guards::All });
+        rulebook.pending = Some(Proposal { author, cause: "start".into(), change, guards, dry_run: false });
+        rulebook
+    }
+
+    /// What the file, as it was just read, asks of the fleet.
+    fn change(&self, file: &Config, body: Arc<str>, force: bool) -> Change {
+        let digest = file.digest.clone();
+        match self.follows_fleet() {
+            // As one that has not changed, it can become only the first revision.
+            true => Change::Edit { body, previous: Some(digest.clone()), digest },
+            false if force || file.is_sole => Change::Replace { body, digest: Some(digest) },
+            false => {
+                // A file that goes back to its previous content after a refusal has changed too.
+                let previous = self.previous().filter(|previous| **previous != digest || !self.is_edited()).cloned();
+                Change::Edit { body, digest, previous }
+            }
         }
+    }
+
+    fn follows_fleet(&self) -> bool {
+        self.file.rules.as_ref().is_ok_and(|rules| rules.follows_fleet)
+    }
+
+    fn is_edited(&self) -> bool {
+        let has_changed = |digest| self.saved.was_refused || self.previous() != Some(digest);
+        self.file.rules.as_ref().is_ok_and(|rules| !rules.follows_fleet && has_changed(&rules.digest))
     }
 
     /// The part of the start that waits on stores and other services.
@@ -99,8 +128,8 @@ impl Rulebook {
             Some(Err(error)) => Err(error),
             _ => self.catch_up(&store, &file).await,
         };
-        let (config, is_caught_up) = match caught_up {
-            Ok(config) => (config, true),
+        let config = match caught_up {
+            Ok(config) => config,
             // The URL may be wrong, and the old process still has one that works.
             Err(error) if is_upgrade && store.ledger().is_some() => {
                 return Err(error).context("an upgrade needs the ledger");
@@ -109,20 +138,38 @@ impl Rulebook {
                 tracing::warn!("starting on the last known rules, to catch up when the stores answer: {error:#}");
                 self.retry_at = Some(Instant::now());
                 match self.follow(&store, &file).await {
-                    Ok(config) => (config, false),
-                    Err(_) => (self.with_saved_rules(&file).await?, false),
+                    Ok(config) => config,
+                    Err(_) => self.with_saved_rules(&file).await?,
                 }
             }
             Err(error) => return Err(error),
         };
-        let gateway =
-            Gateway::new(crate::service::rules(config.clone(), &store, None), store, self.fleet.channel.clone())?;
+        self.check_stores_were_reached(&store, &config).await;
+        let rules = crate::service::rules(config.clone(), &store, None);
+        let gateway = Gateway::new(rules, store, self.fleet.channel.clone())?;
         self.services.start(prepared, &config, gateway).await;
-        self.report(&config);
-        if is_caught_up {
+        self.report(&config).await;
+        if self.retry_at.is_none() {
             wait_for_stock(&gateway.rules.load_full()).await;
         }
         Ok(gateway)
+    }
+
+    /// Stores that have never answered this process may be the wrong ones. Once they have, it is ready in their outages.
+    async fn check_stores_were_reached(&mut self, store: &Store, config: &Config) {
+        let stores = config.stores_digest();
+        if self.saved.stores == stores {
+            return;
+        }
+        if self.retry_at.is_some() || remote::announced(store, None).await.is_err() {
+            return health::report(
+                STORES,
+                "this process has never reached its stores, or a worker; the log has the cause",
+            );
+        }
+        self.saved.stores = stores;
+        self.save().await;
+        health::clear(STORES);
     }
 
     /// The task ends when it is dropped.
@@ -131,37 +178,47 @@ impl Rulebook {
         Task::spawn(supervise(watch::WATCHING, move || watch::run(gateway, news.clone())))
     }
 
-    /// Returns when [`Rulebook::refresh`] is due.
-    pub async fn is_due(&self) {
+    /// Returns when [`Rulebook::refresh`] has something to do.
+    pub async fn due(&self) -> Due {
         let retry = futures_util::future::OptionFuture::from(self.retry_at.map(tokio::time::sleep_until));
         tokio::select! {
-            Some(()) = retry => {}
-            () = self.news.notified() => {}
+            Some(()) = retry => Due::CatchUp,
+            () = self.news.notified() => Due::CatchUp,
+            () = tokio::time::sleep_until(self.look_at) => Due::LookAtFile,
         }
     }
 
     /// The site is being served by now, so what would have ended the start is only reported.
-    pub async fn refresh(&mut self, gateway: &'static Gateway) {
+    pub async fn refresh(&mut self, gateway: &'static Gateway, due: Due) {
         let (store, running) = (&gateway.service.store, gateway.rules.load().config.clone());
-        let config = match self.catch_up(store, &running).await {
-            Ok(config) => {
-                self.retry_at = None;
-                health::clear(JOINING);
-                self.fleet.set_notice(REVISION, None);
-                config
+        let config = match due {
+            Due::LookAtFile => {
+                self.file.look().await;
+                self.look_at = Instant::now() + LOOK_EVERY;
+                running.clone()
             }
-            Err(error) => {
-                self.note_failure(&error);
-                // Redis may have a revision even though no worker answers.
-                self.follow(store, &running).await.unwrap_or_else(|_| running.clone())
-            }
+            Due::CatchUp => match self.catch_up(store, &running).await {
+                Ok(config) => {
+                    self.retry_at = None;
+                    [JOINING, REVISION].into_iter().for_each(health::clear);
+                    self.fleet.set_notice(REVISION, None);
+                    config
+                }
+                Err(error) => {
+                    self.note_failure(&error);
+                    // Redis may have a revision even though no worker answers.
+                    self.follow(store, &running).await.unwrap_or_else(|_| running.clone())
+                }
+            },
         };
-        if !Arc::ptr_eq(&config, &running) {
+        if Arc::ptr_eq(&config, &running) {
+            self.report(&config).await;
+        } else {
             config.changes_from(&running).iter().for_each(|change| tracing::info!("changed {change}"));
-            self.apply(gateway, config.clone(), Prepared::default()).await;
+            self.put_in_force(gateway, config.clone(), Prepared::default()).await;
             self.revision().iter().for_each(|revision| tracing::info!("revision {} is in force", revision.number));
         }
-        self.report(&config);
+        self.check_stores_were_reached(store, &config).await;
     }
 
     fn note_failure(&mut self, error: &anyhow::Error) {
@@ -170,7 +227,8 @@ impl Rulebook {
         if is_transient(error) {
             tracing::warn!("{error:#}");
         } else if self.services.is_joined() {
-            self.fleet.set_notice(REVISION, Some(format!("it keeps its old rules: {error:#}")));
+            self.fleet.set_notice(REVISION, Some(format!("it keeps its old rules, and is not ready: {error:#}")));
+            health::report(REVISION, "it cannot use the fleet's rules; `dropgate status` has the cause");
         } else {
             tracing::error!("{JOINING}: {error:#}");
             health::report(JOINING, "refused; the log has the cause");
@@ -190,8 +248,7 @@ impl Rulebook {
         let latest = latest.ok_or_else(|| StoreError::Outage("no store has the latest revision".into()))?;
         let config = self.adopt(store, running, &latest).await?;
         if let Some(ledger) = joining {
-            ledger.config.store(Some(config.clone()));
-            ledger.reapply(latest.number, &config.sales, next_terms).await?;
+            ledger.open_to_buyers(config.clone());
             self.services.start_worker(store);
         }
         Ok(config)
@@ -199,46 +256,47 @@ impl Rulebook {
 
     async fn offer_pending(&mut self, store: &Store, running: &Arc<Config>) -> Result<()> {
         let Some(proposal) = self.pending.clone() else { return Ok(()) };
-        let announced = if store.ledger().is_none() { remote::latest(store, None).await } else { None };
-        let outcome = match announced {
-            // So a gateway on the fleet's own file starts without a worker.
-            Some(revision) if revision.digest == self.last_read => Ok((Outcome::Unchanged, revision.number)),
-            _ => remote::propose(store, &self.fleet.channel, std::slice::from_ref(running), &proposal)
-                .await
-                .map(|verdict| (verdict.outcome, verdict.revision.number)),
-        };
-        let notice = match outcome {
-            Ok((outcome, seen)) => {
-                self.accept_file(&proposal, seen).await;
-                let Outcome::Older(number) = outcome else { return Ok(()) };
-                format!(
-                    "its file equals the earlier revision {number}, so the newer rules stay. \
-                     To go back to it, use `dropgate rollback {number}`"
-                )
+        let in_force = remote::latest(store, None).await;
+        let result = match (&proposal.change, &in_force) {
+            // So a gateway whose file has nothing new starts without a worker.
+            (Change::Edit { digest, previous, .. }, Some(revision))
+                if previous.as_ref().unwrap_or(&revision.digest) == digest =>
+            {
+                Ok(())
             }
-            Err(error) => {
-                let is_sole = matches!(proposal.change, Change::File { occasion: Occasion::SoleStart, .. });
-                if is_transient(&error) || is_sole || remote::latest(store, None).await.is_none() {
-                    return Err(error.context(running.path.display().to_string()));
-                }
-                (self.pending, self.is_ahead) = (None, false);
-                format!("its file is refused, so the fleet's rules stay until `dropgate reload` accepts it: {error:#}")
-            }
+            _ => remote::propose(store, &self.fleet.channel, std::slice::from_ref(running), &proposal).await.map(drop),
         };
-        self.fleet.set_notice(FILE, Some(notice));
+        match (result, proposal.change) {
+            (Ok(()), Change::Edit { digest, .. } | Change::Replace { digest: Some(digest), .. }) => {
+                self.refusal = None;
+                self.accept(&digest).await;
+            }
+            (Ok(()), _) => {}
+            (Err(error), _) if is_transient(&error) || proposal.guards == Guards::SoleStart || in_force.is_none() => {
+                return Err(error.context(running.path.display().to_string()));
+            }
+            (Err(error), _) => self.note_refusal(&error, !running.is_sole).await,
+        }
+        (self.pending, self.is_ahead) = (None, false);
         Ok(())
     }
 
-    /// The fleet has, or once had, the rules of the file that was last read.
-    async fn accept_file(&mut self, proposal: &Proposal, seen: u64) {
-        (self.pending, self.is_ahead) = (None, false);
-        self.fleet.set_notice(FILE, None);
-        let Change::File { digest, .. } = &proposal.change else { return };
-        let base = Some(Base { digest: digest.clone(), seen });
-        if self.saved.base != base {
-            self.saved.base = base;
+    /// The next edit of the file starts from these rules.
+    async fn accept(&mut self, digest: &str) {
+        if !self.follows_fleet()
+            && (self.saved.was_refused || self.previous().is_none_or(|previous| previous != digest))
+        {
+            (self.saved.previous, self.saved.was_refused) = (Some(Content { digest: digest.into() }), false);
             self.save().await;
         }
+    }
+
+    async fn note_refusal(&mut self, error: &anyhow::Error, stops_rollout: bool) {
+        if stops_rollout {
+            self.refusal = Some(format!("{error:#}"));
+        }
+        self.saved.was_refused = true;
+        self.save().await;
     }
 
     /// Like [`Rulebook::catch_up`], but it only reads.
@@ -278,42 +336,29 @@ impl Rulebook {
         self.saved.published.as_ref().map(|(revision, _)| revision)
     }
 
+    /// The digest of the file's previous content.
+    fn previous(&self) -> Option<&String> {
+        self.saved.previous.as_ref().map(|content| &content.digest)
+    }
+
     async fn save(&self) {
         let failure = self.disk.store(&self.saved).await.err();
-        let notice = failure.map(|error| format!("a start while the stores are down would use its file: {error:#}"));
+        let notice = failure.map(|error| format!("after a restart it would count as a new process: {error:#}"));
         self.fleet.set_notice(DISK, notice);
     }
 
-    async fn apply(&mut self, gateway: &'static Gateway, config: Arc<Config>, prepared: Prepared) {
+    async fn put_in_force(&mut self, gateway: &'static Gateway, config: Arc<Config>, prepared: Prepared) {
         let old = gateway.rules.load_full();
-        let rules = Arc::new(crate::service::rules(config, &gateway.service.store, Some(&old)));
+        let rules = Arc::new(crate::service::rules(config.clone(), &gateway.service.store, Some(&old)));
         wait_for_stock(&rules).await;
-        self.services.start(prepared, &rules.config, gateway).await;
-        self.fleet.channel.set_secrets(&rules.config.secrets);
+        self.services.start(prepared, &config, gateway).await;
+        self.fleet.channel.set_secrets(&config.secrets);
         gateway.rules.store(rules);
+        self.report(&config).await;
         tokio::spawn(async move {
             tokio::time::sleep(KEEP_OLD_RULES).await;
             drop(old);
         });
-    }
-
-    /// Tells the status which rules are in force.
-    fn report(&self, config: &Config) {
-        let is_file_current = self.last_read == config.digest;
-        self.fleet.set_rules(self.revision().map(|revision| revision.number), is_file_current);
-        if self.is_ahead {
-            self.fleet.set_notice(FILE, Some("its rules apply only to itself, until the stores answer".into()));
-        } else if is_file_current {
-            self.fleet.set_notice(FILE, None);
-        }
-        let lacking = config.real_sales().filter(|_| self.services.serves_buyers()).find(|sale| {
-            let proof = sale.challenge.as_ref().map(|challenge| &challenge.proof);
-            matches!(proof, Some(Proof::Captcha(captcha)) if captcha.secret.reveal() == NO_CAPTCHA_SECRET)
-        });
-        let notice = lacking.map(|sale| {
-            format!("nobody passes the captcha of `{}` there until its file has that captcha's secret", sale.id)
-        });
-        self.fleet.set_notice(CAPTCHA, notice);
     }
 }
 

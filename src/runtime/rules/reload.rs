@@ -1,12 +1,12 @@
-//! An operator's reload or rollback. All that can fail comes before the revision is published, so a refused one
-//! changes nothing.
+//! An operator's reload, `apply` or rollback. All that can fail comes before the revision is published, so a refused
+//! one changes nothing.
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tokio::time::Instant;
 
-use super::decide::{Base, Change, Occasion, Outcome, Proposal, Verdict};
+use super::decide::{Change, Guards, Proposal, Publication};
 use super::{Rulebook, remote};
 use crate::admin::{Applied, Options};
 use crate::clock;
@@ -17,8 +17,8 @@ use crate::runtime::services::Prepared;
 use crate::telemetry::metrics::METRICS;
 
 impl Rulebook {
-    pub async fn reload(&mut self, gateway: &'static Gateway, options: &Options) -> Result<Applied> {
-        let result = self.try_reload(gateway, options).await;
+    pub async fn reload(&mut self, gateway: &'static Gateway, options: &Options, is_signal: bool) -> Result<Applied> {
+        let result = self.try_reload(gateway, options, is_signal).await;
         match &result {
             _ if options.dry_run => {}
             Ok(Applied { changes, .. }) => {
@@ -27,6 +27,12 @@ impl Rulebook {
                 METRICS.reloads_ok.inc();
             }
             Err(error) => {
+                let running = gateway.rules.load().config.clone();
+                if !running.is_sole && self.is_edited() && !is_transient(error) {
+                    // A signal has no exit status by which a rollout could stop.
+                    self.note_refusal(error, is_signal).await;
+                }
+                self.report(&running).await;
                 tracing::error!("the reload is refused, and the old rules stay: {error:#}");
                 METRICS.reloads_failed.inc();
             }
@@ -35,21 +41,30 @@ impl Rulebook {
     }
 
     pub async fn rollback(&mut self, gateway: &'static Gateway, to: Option<u64>, options: &Options) -> Result<Applied> {
-        let (store, running) = (&gateway.service.store, gateway.rules.load().config.clone());
-        let proposal = self.proposal(Change::Rollback { to }, options);
-        let verdict = remote::propose(store, &self.fleet.channel, std::slice::from_ref(&running), &proposal).await?;
-        if !options.dry_run {
-            verdict.changes.iter().for_each(|change| tracing::info!("rolled back {change}"));
-            self.put_in_force(gateway, &running, &verdict, Prepared::default()).await?;
-        }
-        Ok(self.applied(verdict.changes.clone(), Some(&verdict)))
+        self.publish(gateway, self.proposal("rollback", Change::Rollback { to }, options), options).await
     }
 
-    async fn try_reload(&mut self, gateway: &'static Gateway, options: &Options) -> Result<Applied> {
+    pub async fn apply(&mut self, gateway: &'static Gateway, body: Arc<str>, options: &Options) -> Result<Applied> {
+        self.publish(gateway, self.proposal("apply", Change::Replace { body, digest: None }, options), options).await
+    }
+
+    async fn publish(&mut self, gateway: &'static Gateway, proposal: Proposal, options: &Options) -> Result<Applied> {
         let (store, running) = (&gateway.service.store, gateway.rules.load().config.clone());
-        let (path, secrets) = (running.path.clone(), self.services.role.secrets());
-        let (file, rules) = tokio::task::spawn_blocking(move || Config::load_with(&path, secrets)).await??;
-        let (file, path) = (Arc::new(file), running.path.display().to_string());
+        let publication =
+            remote::propose(store, &self.fleet.channel, std::slice::from_ref(&running), &proposal).await?;
+        if !options.dry_run {
+            publication.changes.iter().for_each(|change| tracing::info!("changed by {}: {change}", proposal.cause));
+            if std::mem::take(&mut self.is_ahead) {
+                self.pending = None;
+            }
+            self.follow_own(gateway, &running, &publication, Prepared::default()).await?;
+        }
+        Ok(self.applied(publication.changes.clone(), Some(&publication)))
+    }
+
+    async fn try_reload(&mut self, gateway: &'static Gateway, options: &Options, is_signal: bool) -> Result<Applied> {
+        let (store, running) = (&gateway.service.store, gateway.rules.load().config.clone());
+        let ((file, body), path) = (self.file.load().await?, running.path.display().to_string());
         file.check_needs_no_restart(&running).context(path.clone())?;
         ensure!(gateway.cache.has_room_for(&file), "cache.max_object: raising it this far needs a restart");
         let prepared = if options.dry_run {
@@ -57,41 +72,43 @@ impl Rulebook {
         } else {
             self.services.prepare(&file, Some(&running), store).await?
         };
+        let proposal = self.proposal("reload", self.change(&file, body, options.force), options);
 
-        // A file that was refused at the start has not changed since, and only `--force` offers it again.
-        let is_forced_again = options.force && self.saved.base.as_ref().is_none_or(|base| base.digest != file.digest);
-        if file.digest == self.last_read && !is_forced_again {
+        let stays_ahead = self.is_ahead && file.digest == running.digest;
+        if self.follows_fleet() || (!options.force && (stays_ahead || !self.is_edited())) {
+            if !options.dry_run && !stays_ahead {
+                (self.pending, self.is_ahead, self.refusal) = (self.pending.as_ref().map(|_| proposal), false, None);
+            }
             let config = self.with_saved_rules(&file).await?;
             if !options.dry_run {
-                self.apply(gateway, config.clone(), prepared).await;
-                self.report(&config);
+                self.put_in_force(gateway, config.clone(), prepared).await;
             }
             return Ok(self.applied(config.changes_from(&running), None));
         }
 
-        let (digest, base) = (file.digest.clone(), self.saved.base.clone());
-        let proposal =
-            self.proposal(Change::File { body: rules.body, digest, base, occasion: Occasion::Reload }, options);
-        let verdict =
-            match remote::propose(store, &self.fleet.channel, &[file.clone(), running.clone()], &proposal).await {
-                Ok(verdict) => Some(verdict),
-                Err(error) if is_transient(&error) => {
-                    self.check_may_go_ahead(&file, &running, options, error).context(path)?;
-                    None
+        let known = [file.clone(), running.clone()];
+        let publication = match remote::propose(store, &self.fleet.channel, &known, &proposal).await {
+            Ok(publication) => Some(publication),
+            Err(error) if is_transient(&error) => {
+                let allowed = self.check_may_go_ahead(&file, &running, options, error);
+                // Nobody would repeat a signal.
+                if is_signal && allowed.as_ref().is_err_and(is_transient) {
+                    (self.pending, self.retry_at) = (Some(proposal.clone()), Some(Instant::now()));
                 }
-                Err(error) => return Err(error.context(path)),
-            };
-        if !options.dry_run {
-            self.last_read = file.digest.clone();
-            match &verdict {
-                Some(verdict) => {
-                    self.accept_file(&proposal, verdict.revision.number).await;
-                    self.put_in_force(gateway, &file, verdict, prepared).await?;
-                }
-                None => self.go_ahead(gateway, file.clone(), proposal, prepared).await,
+                allowed.context(path).map(|()| None)?
             }
+            Err(error) => return Err(error.context(path)),
+        };
+        match &publication {
+            _ if options.dry_run => {}
+            Some(publication) => {
+                (self.pending, self.is_ahead, self.refusal) = (None, false, None);
+                self.accept(&file.digest).await;
+                self.follow_own(gateway, &file, publication, prepared).await?;
+            }
+            None => self.go_ahead(gateway, file.clone(), proposal, prepared).await,
         }
-        Ok(self.applied(file.changes_from(&running), verdict.as_ref()))
+        Ok(self.applied(file.changes_from(&running), publication.as_ref()))
     }
 
     /// Limits and lists must be changeable during an outage. The fleet then gets the change when the stores are back.
@@ -123,54 +140,46 @@ impl Rulebook {
         mut proposal: Proposal,
         prepared: Prepared,
     ) {
-        if let Change::File { base, occasion, .. } = &mut proposal.change {
-            // `--force` covers what the operator could see, and not what others publish until this is judged.
-            if std::mem::take(&mut proposal.may_undo) {
-                *base = self.revision().map(|revision| Base { digest: revision.digest.clone(), seen: revision.number });
-            }
-            // A file that no store has judged since the start is still judged as at a start.
-            if let Some(Proposal { change: Change::File { occasion: first, .. }, .. }) = &self.pending {
-                *occasion = *first;
-            }
+        // `--force` covers what the operator could see, and not what others publish until this is judged.
+        if let (Change::Replace { body, .. }, Some(seen), false) = (&proposal.change, self.revision(), file.is_sole) {
+            let (digest, previous) = (file.digest.clone(), Some(seen.digest.clone()));
+            proposal.change = Change::Edit { body: body.clone(), digest, previous };
         }
-        (self.pending, self.is_ahead, self.retry_at) = (Some(proposal), true, Some(Instant::now()));
-        self.apply(gateway, file.clone(), prepared).await;
-        self.report(&file);
+        if self.pending.as_ref().is_some_and(|first| first.guards == Guards::SoleStart) {
+            proposal.guards = Guards::SoleStart;
+        }
+        (self.pending, self.is_ahead, self.refusal, self.retry_at) = (Some(proposal), true, None, Some(Instant::now()));
+        self.put_in_force(gateway, file, prepared).await;
     }
 
     /// The revision is published by now, so if it cannot be fetched yet, the background refresh does the rest.
-    async fn put_in_force(
+    async fn follow_own(
         &mut self,
         gateway: &'static Gateway,
         local: &Arc<Config>,
-        verdict: &Verdict,
+        publication: &Publication,
         prepared: Prepared,
     ) -> Result<()> {
         self.retry_at = Some(Instant::now());
-        let config = match self.adopt(&gateway.service.store, local, &verdict.revision).await {
+        let config = match self.adopt(&gateway.service.store, local, &publication.revision).await {
             Err(error) if is_transient(&error) => local.clone(),
             config => config.context("the fleet has the new rules, but this process cannot use them")?,
         };
-        self.apply(gateway, config.clone(), prepared).await;
-        self.report(&config);
+        self.put_in_force(gateway, config, prepared).await;
         Ok(())
     }
 
-    fn proposal(&self, change: Change, options: &Options) -> Proposal {
-        Proposal {
-            author: self.fleet.author(&options.who),
-            change,
-            force: options.force,
-            may_undo: options.force,
-            dry_run: options.dry_run,
-        }
+    fn proposal(&self, cause: &str, change: Change, options: &Options) -> Proposal {
+        let (author, guards) =
+            (self.fleet.author(&options.who), if options.force { Guards::Forced } else { Guards::All });
+        Proposal { author, cause: cause.into(), change, guards, dry_run: options.dry_run }
     }
 
-    fn applied(&self, changes: Vec<String>, verdict: Option<&Verdict>) -> Applied {
+    fn applied(&self, changes: Vec<String>, publication: Option<&Publication>) -> Applied {
         Applied {
             changes,
-            revision: verdict.map(|verdict| &verdict.revision).or(self.revision()).map(|revision| revision.number),
-            published: verdict.is_some_and(|verdict| verdict.outcome == Outcome::Published),
+            revision: publication.map(|it| &it.revision).or(self.revision()).map(|revision| revision.number),
+            published: publication.is_some_and(|it| it.is_new),
             notices: self.fleet.notices(),
         }
     }

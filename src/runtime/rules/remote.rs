@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::decide::{Proposal, Verdict, current_revision, decide};
+use super::decide::{Proposal, Publication, current_revision, decide};
 use crate::clock;
 use crate::config::Config;
 use crate::deduct::Store;
@@ -13,7 +13,12 @@ use crate::domain::store_error::StoreError;
 use crate::fleet::Channel;
 
 /// `known` is as for [`decide`].
-pub async fn propose(store: &Store, channel: &Channel, known: &[Arc<Config>], proposal: &Proposal) -> Result<Verdict> {
+pub async fn propose(
+    store: &Store,
+    channel: &Channel,
+    known: &[Arc<Config>],
+    proposal: &Proposal,
+) -> Result<Publication> {
     let Some(link) = store.link().filter(|_| store.ledger().is_none()) else {
         return decide(store, channel, known, proposal).await;
     };

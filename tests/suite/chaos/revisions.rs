@@ -1,4 +1,5 @@
-//! Promise 1 while operators change the stock, roll back, and restart processes on old files, with buyers at work.
+//! Operators edit and revert files, replace machines, apply and roll back, with buyers at work. After each step the
+//! fleet runs the rules last deployed, or a command has exited 1, or a process is not ready. Promise 1 holds throughout.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -15,21 +16,34 @@ use crate::store::shop::{is_live, seeds};
 
 const ID: &str = "changing";
 const FIRST_TOTAL: u64 = 40;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 2;
+const PROCESSES: usize = 5;
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
-    ChangeStock,
+    /// Gives one process a new file, or an old one.
+    Deploy(Way),
+    /// Gives each process in turn the rules before the last change.
+    Revert(Way),
+    /// A restart or a SIGHUP, with the file as it is.
+    Disturb(Way),
+    Apply,
     RollBack,
-    RestartOnOldFile,
-    /// As a new machine would be, with no copy of the rules on its disk.
-    ReplaceOnOldFile,
-    HangUp,
     FlushRedis,
 }
 
+/// How a process comes to read its file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Way {
+    Restart,
+    /// As a new machine or a pod is, with no data folder.
+    Replace,
+    HangUp,
+    Reload,
+}
+
 #[test]
-fn live_units_never_exceed_the_total_last_published() {
+fn the_fleet_is_never_green_on_other_rules_than_those_last_deployed() {
     let mut servers = Servers::start();
     for seed in seeds(SEEDS) {
         block_on(run(&mut servers, seed));
@@ -41,9 +55,7 @@ fn file_with(total: u64) -> Value {
 }
 
 async fn run(servers: &mut Servers, seed: u64) {
-    let mut operators = Operators { world: World::start(servers, Scenario::of(seed)).await, published: Vec::new() };
-    operators.change_stock(0, FIRST_TOTAL).await;
-    let (mut rng, is_over) = (Rng::with_seed(seed), Cell::new(false));
+    let (mut operators, is_over) = (Operators::start(servers, seed).await, Cell::new(false));
     let shoppers: Vec<_> = operators.world.gateways.iter().map(|gateway| gateway.buyer("")).collect();
     let addresses: Vec<_> = operators.world.gateways.iter().map(|gateway| gateway.address).collect();
     let shopping = join_all(shoppers.iter().zip(addresses).map(async |(template, address)| {
@@ -58,13 +70,18 @@ async fn run(servers: &mut Servers, seed: u64) {
         }
     }));
     let operating = async {
-        use Step::*;
-        let mut steps =
-            [ChangeStock, ChangeStock, RollBack, RestartOnOldFile, ReplaceOnOldFile, HangUp, FlushRedis].repeat(ROUNDS);
-        rng.shuffle(&mut steps);
+        let mut steps = vec![Step::Disturb(Way::Restart), Step::Disturb(Way::HangUp), Step::FlushRedis];
+        steps.extend([Step::Apply, Step::RollBack]);
+        steps.extend([Way::Restart, Way::Replace, Way::HangUp, Way::Reload].map(Step::Deploy));
+        steps = steps.repeat(ROUNDS);
+        steps.extend([Way::Restart, Way::Replace, Way::HangUp].map(Step::Revert));
+        operators.rng.shuffle(&mut steps);
         for step in steps {
-            operators.take(step, &mut rng).await;
+            operators.take(step).await;
             operators.check(step).await;
+            for number in 0..PROCESSES {
+                operators.node(number).ready().await;
+            }
         }
         is_over.set(true);
     };
@@ -74,11 +91,25 @@ async fn run(servers: &mut Servers, seed: u64) {
 
 struct Operators<'a> {
     world: World<'a>,
-    /// Each revision that was acknowledged, with its total.
+    rng: Rng,
+    /// Each revision that the operators expect, with its total.
     published: Vec<(u64, u64)>,
+    /// How many deployments ended with a failed command or a process that was not ready.
+    stopped: usize,
 }
 
-impl Operators<'_> {
+impl<'a> Operators<'a> {
+    async fn start(servers: &'a mut Servers, seed: u64) -> Operators<'a> {
+        let world = World::start(servers, Scenario::of(seed)).await;
+        let mut operators =
+            Operators { world, rng: Rng::with_seed(seed), published: vec![(2, FIRST_TOTAL)], stopped: 0 };
+        for number in 0..PROCESSES {
+            operators.node(number).patch(file_with(FIRST_TOTAL));
+            assert!(operators.command(number, &["reload", "--force"]).await);
+        }
+        operators
+    }
+
     fn node(&mut self, number: usize) -> &mut Node {
         self.world.workers.iter_mut().chain(&mut self.world.gateways).nth(number).unwrap()
     }
@@ -87,51 +118,113 @@ impl Operators<'_> {
         self.published.last().unwrap().1
     }
 
-    async fn take(&mut self, step: Step, rng: &mut Rng) {
-        let (number, (old_revision, old_total)) = (rng.usize(..5), self.published[rng.usize(..self.published.len())]);
+    fn expect(&mut self, total: u64) {
+        if total != self.total() {
+            self.published.push((self.published.last().unwrap().0 + 1, total));
+        }
+    }
+
+    async fn take(&mut self, step: Step) {
+        let number = self.rng.usize(..PROCESSES);
+        let (old_revision, old_total) = self.published[self.rng.usize(..self.published.len())];
+        let total = if self.rng.bool() { old_total } else { self.rng.u64(20..150) };
         match step {
-            Step::ChangeStock => {
-                let mut totals = std::iter::repeat_with(|| rng.u64(20..150));
-                let total = totals.find(|total| self.published.iter().all(|(_, old)| old != total)).unwrap();
-                self.change_stock(number, total).await;
-            }
-            Step::RollBack => self.publish(number, &format!("/rollback?to={old_revision}"), old_total).await,
-            Step::RestartOnOldFile | Step::ReplaceOnOldFile => {
-                let node = self.node(number);
-                node.kill();
-                if matches!(step, Step::ReplaceOnOldFile) {
-                    let _ = std::fs::remove_dir_all(node.dir().join("data"));
+            Step::Deploy(way) => self.deploy(number, way, total).await,
+            Step::Revert(way) => {
+                let (_, total) = self.published[self.published.len().saturating_sub(2)];
+                for number in (0..PROCESSES).map(|n| (number + n) % PROCESSES) {
+                    self.deploy(number, way, total).await;
+                    self.check(step).await;
                 }
-                node.patch(file_with(old_total));
-                node.restart().await;
             }
-            Step::HangUp => self.node(number).signal(Signal::HUP),
+            Step::Disturb(way) => assert!(self.read_file(number, way).await),
+            Step::Apply => {
+                let rules = merged(self.node(number).config.clone(), file_with(total));
+                self.node(number).write("rules.yaml", rules.to_string());
+                self.publish(number, &["apply", "rules.yaml"], total).await;
+            }
+            Step::RollBack => self.publish(number, &["rollback", &old_revision.to_string()], old_total).await,
             Step::FlushRedis => {
                 self.world.servers.masters().into_iter().for_each(|node| self.world.servers.flush(node))
             }
         }
     }
 
-    async fn change_stock(&mut self, number: usize, total: u64) {
-        let before = self.node(number).config.clone();
-        self.node(number).patch(file_with(total));
-        self.publish(number, "/reload?force=true", total).await;
-        if self.total() != total {
-            // A refused edit is taken back, or a later SIGHUP would rightly offer it again.
-            self.node(number).config = before;
-            self.node(number).save();
+    /// Every process is ready before and after it, so no step can hide behind an earlier one's failure.
+    async fn deploy(&mut self, number: usize, way: Way, total: u64) {
+        let node = self.node(number);
+        let before = node.config.clone();
+        node.patch(file_with(total));
+        if node.config == before && way != Way::Replace {
+            // A file that has not changed deploys nothing, and must undo nothing.
+            return assert!(self.read_file(number, way).await);
+        }
+        let (has_succeeded, node) = (self.read_file(number, way).await, self.node(number));
+        let outcome = async || {
+            if node.admin_get("/readyz").await.text.contains("refused") {
+                return Ok(false);
+            }
+            let status = node.admin_get("/status").await;
+            if status["sales"][0]["stock"] == total { Ok(true) } else { Err(status.text) }
+        };
+        let what = format!("{total} units are in force after {way:?}, or the process is not ready");
+        if has_succeeded && eventually(&what, outcome).await {
+            return self.expect(total);
+        }
+        self.stopped += 1;
+        self.check(Step::Deploy(way)).await;
+        // The operator insists in one of two ways, or gives up.
+        match self.rng.usize(..3) {
+            0 => self.publish(number, &["reload", "--force"], total).await,
+            1 => self.publish(number, &["apply", "dropgate.yaml"], total).await,
+            _ => {}
+        }
+        let in_force = file_with(self.total());
+        self.node(number).patch(in_force);
+        assert!(self.command(number, &["reload"]).await);
+        self.node(number).ready().await;
+    }
+
+    /// False if a command exited 1.
+    async fn read_file(&mut self, number: usize, way: Way) -> bool {
+        let node = self.node(number);
+        match way {
+            Way::Reload => return self.command(number, &["reload"]).await,
+            Way::HangUp => {
+                let before = node.metric("reloads_total", &[]).await;
+                node.signal(Signal::HUP);
+                eventually("it has reloaded", async || node.metric("reloads_total", &[]).await > before).await;
+            }
+            Way::Restart | Way::Replace => {
+                node.kill();
+                if way == Way::Replace {
+                    std::fs::remove_dir_all(node.dir().join("data")).unwrap();
+                }
+                node.spawn();
+                node.await_probe("/healthz").await;
+            }
+        }
+        true
+    }
+
+    async fn publish(&mut self, number: usize, args: &[&str], total: u64) {
+        if self.command(number, args).await {
+            self.expect(total);
         }
     }
 
-    async fn publish(&mut self, number: usize, path: &str, total: u64) {
-        let reply = send_until_known(self.node(number).admin(Method::POST, path)).await;
-        if reply.status == 409 {
-            return assert!(reply.text.contains("already taken"), "{}", reply.text);
-        }
-        let revision = reply.ok()["revision"].as_u64().unwrap();
-        if self.published.last().is_none_or(|(last, _)| revision > *last) {
-            self.published.push((revision, total));
-        }
+    /// False if it is refused. It is repeated while a store is out of reach.
+    async fn command(&mut self, number: usize, args: &[&str]) -> bool {
+        let node = self.node(number);
+        let output = eventually("the outcome is known", async || {
+            let output = node.cli(&[args, &["--json"]].concat()).await;
+            if output.json()["code"] == "unavailable" { Err(output) } else { Ok(output) }
+        });
+        let output = output.await;
+        let is_due =
+            output.stderr.contains("already taken") || (args == ["reload"] && output.stderr.contains("differs"));
+        assert!(output.code == 0 || (output.code == 1 && is_due), "{args:?}: {output:?}");
+        output.code == 0
     }
 
     async fn check(&self, step: Step) {
@@ -167,7 +260,7 @@ impl Operators<'_> {
             most_live = most_live.max(live);
         }
         let published: Vec<_> = self.published.iter().map(|(_, total)| *total as i64).collect();
-        println!("totals {published:?}, and at most {most_live} units live");
+        println!("totals {published:?}, {} deployments stopped, and at most {most_live} units live", self.stopped);
         assert_eq!(totals[1..], published);
         assert!(published.len() > 2 && most_live > 0);
     }

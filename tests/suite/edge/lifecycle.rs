@@ -90,12 +90,12 @@ async fn reloads_and_upgrades_under_load_lose_no_connection_and_no_order(store: 
 }
 on_both_stores!(reloads_and_upgrades_under_load_lose_no_connection_and_no_order);
 
-/// The fleet starts on the release that `DROPGATE_TEST_EARLIER_BINARY` names, or else on this one.
+/// The fleet starts on the last release, which `scripts/setup.sh test` builds.
 #[tokio::test]
 async fn fleet_upgrades_one_process_at_a_time_under_load_and_loses_no_order() {
     let (origin, store, database) = (Origin::start(), Store::redis(), Database::postgres());
     let rules = json!({"threads": 2, "origin": origin.url(), "ledger": database.url(), "sales": [sale(1_000_000)]});
-    let earlier = std::env::var_os("DROPGATE_TEST_EARLIER_BINARY").unwrap_or(BINARY.into());
+    let earlier = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/earlier/dropgate");
     let mut nodes = Vec::new();
     for role in ["worker", "worker", "gateway", "gateway"] {
         let mut node = Node::new(store.config(rules.clone()));
@@ -121,7 +121,16 @@ async fn fleet_upgrades_one_process_at_a_time_under_load_and_loses_no_order() {
     let buyers = join_all((0..4).map(|name| keep_buying(&nodes[2 + name % 2], name, &done)));
     let ((), orders) = tokio::join!(upgrade, buyers);
     await_each_order_once(&nodes[1], orders.concat()).await;
-    nodes[1].settle(&orders[0][0], "pay").await.ok();
+    nodes[2].settle(&orders[0][0], "pay").await.ok();
+
+    // Each process knows that its file is in force, so an edit on any of them needs no force.
+    nodes[3].patch(json!({"deny": {"users": ["bob"]}}));
+    assert_eq!(nodes[3].reload().await.ok()["published"], true);
+    for node in &mut nodes {
+        node.patch(json!({"deny": {"users": ["bob"]}}));
+        node.admin_get("/readyz").await.ok();
+    }
+    nodes[0].await_no_alarm().await;
 }
 
 #[tokio::test]

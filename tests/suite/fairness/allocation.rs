@@ -9,7 +9,6 @@ use std::time::Duration;
 use dropgate::clock;
 use dropgate::config::Config;
 use dropgate::deduct::Store as Stores;
-use dropgate::deduct::redis::placement::next_terms;
 use dropgate::domain::entries::{Choices, Entrant};
 use dropgate::domain::ids::{ProductId, SaleId, UserId};
 use dropgate::domain::order::{Order, Status};
@@ -68,7 +67,7 @@ impl Subject {
         let config = Self::load(&self.path, &self.settings);
         self.stores = Stores::open(&config, true).await.unwrap();
         self.ledger().config.store(Some(config.clone()));
-        self.ledger().reapply(0, &config.sales, next_terms).await.unwrap();
+        publish::publish(self.ledger(), &config).await;
     }
 
     /// What the worker does, and then any steps.

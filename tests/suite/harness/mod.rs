@@ -17,6 +17,7 @@ mod config;
 mod http;
 mod node;
 mod origin;
+pub mod publish;
 mod relay;
 pub mod servers;
 mod wait;

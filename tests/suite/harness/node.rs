@@ -60,6 +60,8 @@ pub struct Node {
     /// The one just built, unless `DROPGATE_TEST_BINARY` names another.
     pub binary: PathBuf,
     pub env: Vec<(String, String)>,
+    /// Further options of `run`.
+    pub options: Vec<String>,
     pub address: SocketAddr,
     pub admin_address: SocketAddr,
     pub http: Client,
@@ -81,6 +83,7 @@ impl Node {
             role: "all",
             binary: std::env::var_os("DROPGATE_TEST_BINARY").unwrap_or(BINARY.into()).into(),
             env: Vec::new(),
+            options: Vec::new(),
             http: client(),
             process: None,
             dir: tempfile::Builder::new().prefix("dropgate-node-").tempdir().unwrap(),
@@ -132,7 +135,7 @@ impl Node {
         self.kill();
         let mut command = Command::new(&self.binary);
         command.args(["run", "--role", self.role, "-c"]).arg(self.dir().join("dropgate.yaml"));
-        command.envs(self.env.iter().cloned());
+        command.args(&self.options).envs(self.env.iter().cloned());
         self.process = Some(Process::spawn(command, &self.dir().join("log")));
     }
 
@@ -143,10 +146,25 @@ impl Node {
         self.ready().await;
     }
 
+    /// The same for a process that serves, but says at `/readyz` that it is not ready. Returns what it says.
+    pub async fn restart_unready(&mut self) -> String {
+        self.save();
+        self.spawn();
+        self.await_probe("/healthz").await;
+        let probe = self.admin_get("/readyz").await;
+        assert_eq!(probe.status, 503);
+        probe.text
+    }
+
     pub async fn ready(&mut self) {
-        eventually("dropgate is ready", async || {
+        self.await_probe("/readyz").await;
+    }
+
+    pub async fn await_probe(&mut self, path: &str) {
+        eventually(&format!("{path} passes"), async || {
             assert_eq!(self.process.as_mut().unwrap().exit_status(), None, "dropgate ended");
-            self.admin_get("/readyz").await.status == 200
+            let probe = self.admin_get(path).await;
+            if probe.status == 200 { Ok(()) } else { Err(probe.text) }
         })
         .await;
     }

@@ -159,10 +159,21 @@ tests:
       - {series: 'dropgate_config_info{job="dropgate-bad", instance="b", hash="2e"}', values: 1+0x30}
       - {series: 'dropgate_config_info{job="dropgate-good", instance="b", hash="2e"}', values: 1+0x24 stale}
       - {series: 'dropgate_config_info{job="dropgate-good", instance="b", hash="1f"}', values: _x25 1+0x5}
+      - {series: 'dropgate_config_info{job="dropgate-good", instance="c", hash="3d", group="workers"}', values: 1+0x30}
     promql_expr_test:
       - expr: *firing
         eval_time: 5m
         exp_samples: [{labels: '{alertname="DropgateRulesDiffer", job="dropgate-bad"}', value: 1}]
+
+  - name: a file is not in force for longer than a rollout
+    interval: 10s
+    input_series:
+      - {series: 'dropgate_file_is_current{job="dropgate-bad"}', values: 1+0x15 0+0x14}
+      - {series: 'dropgate_file_is_current{job="dropgate-good"}', values: 1+0x20 0+0x9}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="DropgateFileNotInForce", job="dropgate-bad"}', value: 1}]
 
   - name: Redis is rebuilt
     interval: 10s

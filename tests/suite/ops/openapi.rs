@@ -152,6 +152,10 @@ async fn play_operator(node: &Node, recorder: &mut Recorder, [first, second]: [S
         recorder.expect(200, post(path)).await;
     }
     recorder.expect(409, post("/rollback?to=99")).await;
+    let rules = json!({"format": 1, "settings": {"sales": node.config["sales"]}, "files": {}});
+    recorder.expect(200, post("/apply").json(&rules)).await;
+    recorder.expect(409, post("/apply").json(&merged(rules, json!({"settings": {"secret": "mine"}})))).await;
+    recorder.expect(200, post("/processes/absent/dismiss")).await;
     for path in ["/history", "/status"] {
         recorder.expect(200, get(path)).await;
     }

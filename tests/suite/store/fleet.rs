@@ -33,7 +33,9 @@ async fn a_gateway_needs_no_ledger_and_starting_one_reseeds_nothing() {
     crowd(&fleet.buyers("early", 6)).await;
     let nowhere = format!("postgres://dropgate@{}/none", free_address());
     let rules = config(merged(json!({"redis": redis.url(), "ledger": nowhere}), selling(1000, json!({}))));
-    let newcomer = Node::start_as("gateway", rules).await;
+    let mut newcomer = Node::new(rules);
+    newcomer.role = "gateway";
+    newcomer.restart_unready().await;
     assert_eq!(count(&crowd(&newcomer.buyers("late", 20)).await, "ordered"), 4);
     fleet.worker.await_units(units(0, 10, 0)).await;
     // A worker answers it.
@@ -91,7 +93,7 @@ async fn the_bucket_count_cannot_change_under_a_running_sale() {
 
     // A process that starts with the wrong count runs on the fleet's revision instead.
     for node in [&mut fleet.worker, &mut fleet.gateways[0]] {
-        node.restart().await;
+        node.restart_unready().await;
         node.await_log("its file is refused").await;
     }
     fleet.worker.sell_the_rest(&fleet.gateways[0], 10).await;

@@ -41,6 +41,7 @@
  * @property {boolean} file_is_current
  * @property {string} at
  * @property {boolean} silent
+ * @property {boolean} stopped
  * @property {{connections: number, codes: Counts, checks: Counts, latency: Bucket[]}} gateway
  * @property {SiteStatus | null} site
  */

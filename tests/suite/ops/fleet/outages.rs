@@ -17,7 +17,7 @@ async fn a_gateway_that_starts_while_the_stores_are_down_runs_on_the_last_revisi
 
     redis.restart();
     fleet.worker.restart().await;
-    fleet.gateways[0].await_log("equals the earlier revision 1").await;
+    fleet.gateways[0].await_alarm("its file differs from revision 2").await;
     fleet.worker.sell_the_rest(&fleet.gateways[0], 10).await;
 }
 
@@ -54,9 +54,23 @@ async fn without_a_worker_a_reload_changes_nothing_unless_it_is_forced() {
 async fn a_gateway_that_starts_before_any_worker_joins_the_first_revision() {
     let redis = Redis::start();
     let rules = config(json!({"redis": redis.url()}));
-    let gateway = Node::start_as("gateway", rules.clone()).await;
+    let mut gateway = Node::new(rules.clone());
+    gateway.role = "gateway";
+    gateway.restart_unready().await;
     assert_eq!(gateway.revision().await, Value::Null);
-    let fleet = Fleet { worker: Node::start_as("worker", rules).await, gateways: vec![gateway] };
+    let mut fleet = Fleet { worker: Node::start_as("worker", rules).await, gateways: vec![gateway] };
+    fleet.gateways[0].ready().await;
     fleet.await_revision(1).await;
     fleet.gateways[0].buyer("ann").hold().await;
+}
+
+#[tokio::test]
+async fn a_sighup_that_finds_no_worker_is_judged_when_one_is_back() {
+    let (mut fleet, _redis) = fleet(1, json!({})).await;
+    fleet.worker.stop().await;
+    fleet.gateways[0].patch(stock(10));
+    fleet.gateways[0].signal(Signal::HUP);
+    fleet.gateways[0].await_alarm("when the stores answer").await;
+    fleet.worker.restart().await;
+    fleet.worker.await_units(units(10, 0, 0)).await;
 }

@@ -80,16 +80,9 @@ async fn a_start_or_a_reload_on_an_old_file_undoes_nothing() {
         assert_eq!((&reloaded["published"], &reloaded["changes"]), (&json!(false), &json!(["token_ttl: 10m -> 5m"])));
         node.restart().await;
         assert_eq!(node.revision().await, 2);
-        node.await_log("equals the earlier revision 1").await;
-        assert!(node.cli(&["status"]).await.ok().stdout.contains("equals the earlier revision 1"));
+        node.await_alarm("its file differs from revision 2").await;
     }
-    // A new machine has no copy of its own to go by.
-    let newcomer = Node::start(merged(
-        fleet.worker.config_without_addresses(),
-        json!({"data_dir": fleet.worker.dir().join("data")}),
-    ))
-    .await;
-    fleet.worker.sell_the_rest(&newcomer, 10).await;
+    fleet.worker.sell_the_rest(&fleet.gateways[1], 10).await;
 }
 
 #[tokio::test]
@@ -100,24 +93,30 @@ async fn a_start_on_a_new_file_publishes_it_unless_it_needs_force() {
     fleet.worker.await_units(units(30, 0, 0)).await;
 
     fleet.gateways[0].patch(stock(300));
-    fleet.gateways[0].restart().await;
+    fleet.gateways[0].restart_unready().await;
     fleet.worker.await_alarm("tenfold").await;
-    assert_eq!(fleet.gateways[0].reload().await.ok()["published"], false);
+    fleet.gateways[0].reload().await.expect(409, "refused");
     fleet.worker.await_units(units(30, 0, 0)).await;
     fleet.gateways[0].cli(&["reload", "--force"]).await.ok();
+    fleet.gateways[0].ready().await;
     fleet.worker.await_units(units(300, 0, 0)).await;
+    fleet.worker.patch(stock(300));
     fleet.worker.await_no_alarm().await;
 }
 
 #[tokio::test]
-async fn an_edit_that_would_undo_a_later_change_takes_force() {
+async fn an_edit_of_a_file_that_is_not_in_force_takes_force() {
     let (mut fleet, _redis) = fleet(2, json!({})).await;
     fleet.gateways[0].publish(stock(10)).await;
     fleet.gateways[1].patch(deny("bob"));
     let refusal = fleet.gateways[1].reload().await.expect(409, "refused").string("message");
-    assert!(refusal.contains("sales.launch.products.phone.stock") && refusal.contains("--force"), "{refusal}");
-    // With the later change brought in, it needs none.
-    assert_eq!(fleet.gateways[1].publish(stock(10)).await["revision"], 3);
+    assert!(refusal.contains("revision 2") && refusal.contains("--force"), "{refusal}");
+    // The command has said so, and the process goes on as it was.
+    fleet.gateways[1].admin_get("/readyz").await.ok();
+    // Once the file has had the rules in force, an edit needs none.
+    fleet.gateways[1].patch(json!({"deny": null}));
+    fleet.gateways[1].publish(stock(10)).await;
+    assert_eq!(fleet.gateways[1].publish(deny("bob")).await["revision"], 3);
 
     fleet.worker.patch(stock(15));
     fleet.worker.reload().await.expect(409, "refused");
@@ -140,20 +139,6 @@ async fn one_edit_reloaded_on_every_process_at_once_is_one_revision() {
             assert_eq!(reply.ok()["revision"], revision);
         }
     }
-}
-
-#[tokio::test]
-async fn another_machines_reload_does_not_bring_back_what_was_rolled_back() {
-    let (mut fleet, _redis) = fleet(2, json!({})).await;
-    fleet.gateways[1].patch(stock(30));
-    fleet.gateways[0].publish(stock(30)).await;
-    fleet.gateways[0].cli(&["rollback"]).await.ok();
-    let refusal = fleet.gateways[1].reload().await.expect(409, "refused").string("message");
-    assert!(refusal.contains("equals revision 2") && refusal.contains("--force"), "{refusal}");
-    fleet.await_revision(3).await;
-    // Whoever has seen it can try it again.
-    fleet.gateways[0].publish(stock(20)).await;
-    assert_eq!(fleet.gateways[0].publish(stock(30)).await["revision"], 4);
 }
 
 #[tokio::test]
@@ -230,6 +215,7 @@ async fn no_secret_is_in_a_revision_in_redis_or_in_the_history() {
     for secret in [CAPTCHA_SECRET, ADMIN_TOKEN, JWT_SECRET, TOKEN_SECRET] {
         assert!(!seen.contains(secret), "{secret}");
     }
+    fleet.worker.patch(captcha.clone());
     assert_eq!(fleet.gateways[1].publish(captcha).await["published"], false);
     fleet.worker.await_no_alarm().await;
 }
