@@ -1,13 +1,14 @@
 # Each target first installs what it lacks: see scripts/setup.sh.
 
 DROPGATE_CHAOS_SEEDS ?= 1-50
+BINARY ?= target/pgo/dropgate
 # One set of flags for tests and lints, so that they share a build.
 FLAGS = --locked --features kafka
 VENV = target/venv/bin
 # The project's files that match the given patterns, committed or not.
 files = $(wildcard $(shell git ls-files --cached --others --exclude-standard -- $(1)))
 
-.PHONY: help demo oscar test bench chaos mutants lint release deb check-install
+.PHONY: help demo oscar test bench chaos simulate mutants lint release deb image check-install check-packages
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 15
@@ -34,6 +35,9 @@ chaos: ## Sell through a fleet while its parts fail, once for each seed; DROPGAT
 	@scripts/setup.sh chaos
 	DROPGATE_CHAOS_SEEDS=$(DROPGATE_CHAOS_SEEDS) cargo test $(FLAGS) --test suite chaos -- --nocapture
 
+simulate: ## Run the site's admission against simulated origins, over 100 seeds
+	DROPGATE_SEEDS=100 cargo test $(FLAGS) --config 'profile.dev.package.dropgate.opt-level=1' --test suite admission::
+
 mutants: ## Show that the chaos run fails when a safeguard is taken out
 	@scripts/setup.sh chaos
 	scripts/mutants.sh
@@ -57,6 +61,17 @@ deb: release ## Build a Debian package in target/debian
 	@scripts/setup.sh deb
 	scripts/deb.sh target/pgo/dropgate
 
-check-install: ## Install from git, from the crate and from the .deb, and run a sale with each
+image: release ## Build an OCI image in target/image
+	@scripts/setup.sh image
+	scripts/image.sh target/pgo/dropgate
+
+check-install: release ## Install from git, from the crate, from the .deb and as an image, and run a sale with each
 	@scripts/setup.sh check-install
 	scripts/check-install.sh
+	$(MAKE) check-packages
+
+check-packages: ## Only the .deb, the image and the Helm chart, with the binary that BINARY names
+	@scripts/setup.sh check-packages
+	scripts/check-deb.sh $(BINARY)
+	scripts/check-image.sh $(BINARY)
+	scripts/check-chart.sh
