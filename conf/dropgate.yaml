@@ -16,14 +16,13 @@ admin:
   listen: 127.0.0.1:9090
   token: {file: admin.token}
 
-# Your site: a URL, or a folder such as ./public. Every path outside /drop goes there; without it they get 404.
-#origin: http://127.0.0.1:3000
+# Your site: a folder, or a URL such as http://127.0.0.1:3000. Every path outside /drop goes there.
+# A shop must call POST /checkouts at payment, or anyone can buy through its own basket: see docs/first-drop.md.
+origin: ./public
 
-# Without a guard, anyone can buy the sale's product through your ordinary basket: see docs/first-drop.md.
 #site:
   #routes:
-    #- {path: /basket/add/17/, orders: launch, holders_only: true}
-    #- {path: /checkout/, orders: launch}
+    #- {path: /api/, origin: "http://127.0.0.1:3000"}
     #- {path: /hooks/, room: off}
     #- {path: /sale/, cache: shared}
 
@@ -34,10 +33,10 @@ data_dir: data
 #redis: redis://127.0.0.1:6379
 #ledger: {env: DROPGATE_LEDGER}
 
-# Signs purchase tokens. Any secret may be text, {env: NAME} or {file: PATH}.
+# Signs purchase tokens and guests' ids. Any secret may be text, {env: NAME} or {file: PATH}.
 secret: {file: secret.key}
 
-# How your shop's login tokens (JWTs) are checked. Put the shop's own key in jwt.key,
+# Guests need none of this. To check your shop's login tokens (JWTs), put its own key in jwt.key,
 # or replace `secret` with `jwks: URL` or `keys: [public.pem]`. A URL needs `issuer` or `audience`.
 auth:
   secret: {file: jwt.key}
@@ -66,10 +65,13 @@ sales:
     #closes: 2027-03-01T20:30:00+08:00
     # Or queue, or lottery: see docs/fairness.md.
     mode: first_come
+    # Anyone may buy, after their browser has done a moment's work. Without `guests`, buyers must sign in.
+    guests: true
+    challenge: {kind: pow}
     # An order that is not paid in this time expires, and its units sell again.
     pay_within: 15m
     currency: EUR
-    #checkout: https://shop.example/checkout?order={order}
+    #checkout: /checkout/
     # `stock` is the total, not what is left. `price` is in the currency's smallest unit.
     products:
       - {id: phone, name: Phone, stock: 1000, per_user: 1, price: 49900}

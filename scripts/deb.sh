@@ -19,7 +19,9 @@ put() { install -D -m 644 /dev/stdin "$root/$1"; }
 
 install -D --strip "$binary" "$root/usr/bin/dropgate"
 install -D -m 644 -t "$root/lib/systemd/system" systemd/*.service
-sed 's|^data_dir: .*|data_dir: /var/lib/dropgate|' conf/dropgate.yaml | put etc/dropgate/dropgate.yaml
+sed -e 's|^data_dir: .*|data_dir: /var/lib/dropgate|' -e 's|^origin: .*|origin: /usr/share/dropgate/public|' \
+  conf/dropgate.yaml | put etc/dropgate/dropgate.yaml
+put usr/share/dropgate/public/index.html <conf/index.html
 install -D -m 644 -t "$root/usr/share/dropgate" conf/{alerts.yml,grafana.json,openapi.json,products.csv}
 "$binary" schema | put usr/share/dropgate/schema.json
 "$binary" completions bash | put usr/share/bash-completion/completions/dropgate

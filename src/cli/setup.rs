@@ -27,13 +27,19 @@ pub fn init(dir: &Path) -> Result<()> {
     for (path, ..) in files.iter().rev() {
         ensure!(!path.exists(), "{} is already there; nothing was written", path.display());
     }
-    std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
+    let site = dir.join("public");
+    // A site that is already there is served as it is.
+    if !site.exists() {
+        std::fs::create_dir_all(&site).with_context(|| format!("cannot create {}", site.display()))?;
+        files.push((site.join("index.html"), include_str!("../../conf/index.html").into(), 0o644));
+    }
     for (path, content, mode) in files {
         let file = std::fs::OpenOptions::new().write(true).create_new(true).mode(mode).open(&path);
         file.and_then(|mut file| file.write_all(content.as_bytes()))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    say(format_args!("Wrote {0} and its secrets. Start it with: dropgate run -c {0}", config.display()))
+    say(format_args!("Wrote {} and its secrets. Its site is {}.", config.display(), site.display()))?;
+    say(format_args!("Run `dropgate run -c {}`, and open http://127.0.0.1:8080/", config.display()))
 }
 
 pub fn check(path: &Path, secrets: Secrets) -> Result<()> {

@@ -6,7 +6,7 @@ use super::assert_names;
 use crate::harness::*;
 
 fn files(dir: &Path) -> Vec<(String, Vec<u8>)> {
-    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path());
+    let paths = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).filter(|path| !path.ends_with("public"));
     let mut files: Vec<_> =
         paths.map(|path| (path.file_name().unwrap().to_str().unwrap().to_owned(), fs::read(path).unwrap())).collect();
     files.sort();
@@ -31,16 +31,22 @@ async fn init_writes_a_valid_configuration_with_fresh_private_secrets() {
 
     let again = dropgate(&one, &["init"]).await;
     assert_eq!((again.code, files(&one)), (1, written), "{again:?}");
+
+    let page = dir.path().join("public/index.html");
+    fs::create_dir(page.parent().unwrap()).unwrap();
+    fs::write(&page, "My own").unwrap();
+    dropgate(dir.path(), &["init"]).await.ok();
+    assert_eq!(fs::read_to_string(page).unwrap(), "My own");
 }
 
 #[tokio::test]
-async fn configuration_from_init_sells_to_a_login_from_jwt() {
+async fn configuration_from_init_sells_to_a_login_from_jwt_without_its_challenge() {
     let mut node = Node::new(json!({}));
     let path = node.dir().join("dropgate.yaml");
     fs::remove_file(&path).unwrap();
     node.cli(&["init"]).await.ok();
     let file = fs::read_to_string(&path).unwrap();
-    let file = file.replace("127.0.0.1:8080", &node.address.to_string());
+    let file = file.replace("127.0.0.1:8080", &node.address.to_string()).replace("challenge: {kind: pow}", "");
     node.write("dropgate.yaml", file.replace("127.0.0.1:9090", &node.admin_address.to_string()));
     node.spawn();
     node.ready().await;
