@@ -1,6 +1,6 @@
 //! What guests cost, and what a script gains by making them.
 
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -21,6 +21,8 @@ const SCRIPT_GUESTS: usize = 10_000;
 const SCRIPT_ADDRESSES: usize = 100;
 const UNITS: u32 = 1000;
 
+type MakeRequest = fn(User) -> Request;
+
 fn guests(count: usize) -> impl Iterator<Item = User> {
     (0..count).map(|number| User::new(number).guest())
 }
@@ -36,8 +38,8 @@ pub fn row(bench: &mut Bench) -> Result<()> {
     refusal(bench, &gateway)?;
 
     let crowd = bench.options.size(MILLION);
-    let (idle, keys) = (commands_during(&redis, || Ok(std::thread::sleep(Duration::from_secs(2))))?, keys_of(&redis));
-    let steps: [(Expect, fn(User) -> Request); 3] = [
+    let (idle, keys) = (commands_during(&redis, rest)?, keys_of(&redis));
+    let steps: [(Expect, MakeRequest); 3] = [
         (Expect::code(200, "ok"), |guest| guest.visit("POST", "/drop/guest".into())),
         (Expect::code(200, "ok"), User::token),
         (shop::sold_out(), User::buy),
@@ -49,7 +51,9 @@ pub fn row(bench: &mut Bench) -> Result<()> {
         steps.into_iter().try_for_each(|step| send(step).map(drop))
     })?;
     origin.set_nonblocking(true)?;
-    let (calls, report) = (origin.incoming().take_while(Result::is_ok).count(), &mut bench.report);
+    // A health check connects and sends nothing.
+    let has_request = |stream: &TcpStream| stream.peek(&mut [0]).is_ok_and(|bytes| bytes > 0);
+    let (calls, report) = (origin.incoming().map_while(Result::ok).filter(has_request).count(), &mut bench.report);
     let what = format!("{} guests get an id and a token, and lose: calls to the shop", count(crowd));
     report.figure(&what, calls as f64, "", Goal::AtMost(0.0));
     let stored = gateway.orders("held")? - UNITS as usize + keys_of(&redis).saturating_sub(keys);
@@ -63,11 +67,16 @@ pub fn row(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
+fn rest() -> Result<()> {
+    std::thread::sleep(Duration::from_secs(2));
+    Ok(())
+}
+
 fn keys_of(redis: &Redis) -> usize {
     redis.query(&["DBSIZE"])
 }
 
-/// A second.
+/// Redis's commands a second.
 fn commands_during(redis: &Redis, work: impl FnOnce() -> Result<()>) -> Result<f64> {
     let (before, started) = (redis.commands_processed(), Instant::now());
     work()?;

@@ -47,7 +47,7 @@ pub struct SaleBook {
     pub spare: HashMap<ProductId, i64>,
     /// The ids that late orders may have: each replaces an expired one, with spare units.
     pub late: foldhash::HashSet<OrderId>,
-    /// The orders that were paid under each digest of a key or a login.
+    /// The orders that were paid under each key or login.
     pub payers: HashMap<String, Vec<Order>>,
 }
 
@@ -65,9 +65,14 @@ pub enum CheckoutRefusal {
     ReferenceUsed,
 }
 
+/// What stands for a key or a login in one sale.
+fn payer(sale: &str, kind: &str, value: &str) -> String {
+    format!("{sale} {}", digest(sale, kind, value))
+}
+
 /// By which a login is known to have paid for an order that it made as a guest.
-pub fn login_digest(sale: &str, user: &str) -> String {
-    digest(sale, "checkout user", user)
+pub fn login_payer(sale: &str, user: &str) -> String {
+    payer(sale, "user", user)
 }
 
 impl Basket {
@@ -78,12 +83,12 @@ impl Basket {
         digest("", "basket", &lines.join("\n"))
     }
 
-    pub fn key_digest(&self, sale: &str) -> Option<String> {
-        self.key.as_ref().map(|key| digest(sale, "checkout key", key))
+    pub fn key_payer(&self, sale: &str) -> Option<String> {
+        self.key.as_ref().map(|key| payer(sale, "key", key))
     }
 
-    pub fn payer_digests(&self, sale: &str) -> impl Iterator<Item = String> + use<> {
-        self.key_digest(sale).into_iter().chain(self.ids.login.as_ref().map(|user| login_digest(sale, user)))
+    pub fn payers(&self, sale: &str) -> impl Iterator<Item = String> + use<> {
+        self.key_payer(sale).into_iter().chain(self.ids.login.as_ref().map(|user| login_payer(sale, user)))
     }
 
     pub fn holding_nothing(&self) -> CheckoutRefusal {
@@ -141,7 +146,7 @@ impl Basket {
             Status::Held => has_late && takes().all(|(taken, _)| taken.order != other.order),
             status => status == Status::Paid,
         };
-        let paid_as = self.payer_digests(&order.sale).filter_map(|digest| sale.payers.get(&digest)).flatten();
+        let paid_as = self.payers(&order.sale).filter_map(|payer| sale.payers.get(&payer)).flatten();
         let kept: HashMap<_, _> = self.orders(sale).chain(paid_as).filter(stays).map(|one| (one.order, one)).collect();
         let passes = |limit: i64, counts: &dyn Fn(&Order) -> bool| {
             let units = |(one, units): (&Order, u32)| if counts(one) { i64::from(units) } else { 0 };

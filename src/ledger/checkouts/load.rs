@@ -34,12 +34,12 @@ impl Batch {
             let book = writer.load_book(&sale, &buyers).await?;
             let products = Stock::some(&mut writer.db, id, products).await?;
             let spare = products.values().map(|product| (product.id.clone(), sale.spare_units(product, writer.now)));
-            let digests = baskets.iter().flat_map(|basket| basket.payer_digests(id)).collect::<Vec<_>>();
+            let paying = baskets.iter().flat_map(|basket| basket.payers(id)).collect::<Vec<_>>();
             let known = SaleBook {
                 per_user: sale.terms.per_user,
                 spare: spare.collect(),
                 late: late_orders(writer, id, &book).await?,
-                payers: payers::load(&mut writer.db, id, &digests).await?,
+                payers: payers::load(&mut writer.db, &paying).await?,
                 book,
                 products,
             };

@@ -7,8 +7,8 @@ pub mod refund;
 use anyhow::{Context, Result};
 use foldhash::HashMap;
 
-use crate::domain::checkout::{Basket, CheckoutRefusal, SaleBooks, Take, login_digest};
-use crate::domain::ids::{Reference, SaleId};
+use crate::domain::checkout::{Basket, CheckoutRefusal, SaleBooks, Take, login_payer};
+use crate::domain::ids::{OrderId, Reference, SaleId};
 use crate::domain::order::{Offer, Order, Status};
 use crate::domain::stock::Stock;
 use crate::domain::time::{Millis, Stamp};
@@ -57,8 +57,7 @@ struct Batch {
     sales: HashMap<SaleId, SaleRow>,
     books: SaleBooks,
     changed: Vec<Order>,
-    /// Digests, each with an order that was paid under it.
-    payers: Vec<(String, Order)>,
+    payers: Vec<(String, OrderId)>,
 }
 
 impl Ledger {
@@ -141,10 +140,10 @@ impl Batch {
             Status::Held => {}
             Status::Paid => {
                 let other_login = basket.ids.login.as_ref().filter(|user| **user != order.user);
-                let login = other_login.map(|user| login_digest(&sale.id, user));
-                for digest in basket.key_digest(&sale.id).into_iter().chain(login) {
-                    known.payers.entry(digest.clone()).or_default().push(order.clone());
-                    self.payers.push((digest, order.clone()));
+                let login = other_login.map(|user| login_payer(&sale.id, user));
+                for payer in basket.key_payer(&sale.id).into_iter().chain(login) {
+                    known.payers.entry(payer.clone()).or_default().push(order.clone());
+                    self.payers.push((payer, order.order));
                 }
                 self.changed.push(order.clone());
             }

@@ -122,7 +122,7 @@ impl Writer<'_> {
         book.most_guest_holds = self.ledger.config.load().as_ref().and_then(|config| config.policy.limits.guest_holds);
         if book.most_guest_holds.is_some() {
             let addresses = buyers.iter().filter_map(|(_, claims)| guest_address(claims)).collect();
-            book.guest_holds = guest_holds::load(&mut self.db, &sale.id, addresses).await?;
+            book.guest_holds = guest_holds::load(&mut self.db, addresses).await?;
         }
         Ok(book)
     }

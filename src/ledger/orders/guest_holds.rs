@@ -1,4 +1,5 @@
-//! For each address in a sale, the orders of its guests that may still be unpaid.
+//! For each address in a sale, the orders of its guests that may still be unpaid. An address's digest differs from
+//! sale to sale.
 //!
 //! A row is pruned when its address next orders, so paying or expiring an order need not touch it.
 
@@ -10,9 +11,9 @@ use crate::domain::ids::OrderId;
 use crate::domain::order::{Order, Status};
 use crate::ledger::db::{Db, Text};
 
-pub async fn load(db: &mut Db, sale: &str, addresses: Vec<&str>) -> Result<HashMap<String, Vec<OrderId>>> {
-    let sql = "SELECT address, order_ids FROM guest_holds WHERE sale = ? AND address IN";
-    let rows = db.fetch_in(sql, &[Text(sale)], addresses).await?;
+pub async fn load(db: &mut Db, addresses: Vec<&str>) -> Result<HashMap<String, Vec<OrderId>>> {
+    let sql = "SELECT address, order_ids FROM guest_holds WHERE address IN";
+    let rows = db.fetch_in(sql, &[], addresses).await?;
     let held =
         |orders: Vec<Order>| orders.iter().filter(|one| one.status == Status::Held).map(|one| one.order).collect();
     let orders = Order::listed_in(db, &rows, 1).await?;
@@ -22,7 +23,7 @@ pub async fn load(db: &mut Db, sale: &str, addresses: Vec<&str>) -> Result<HashM
 pub async fn store(db: &mut Db, sale: &str, holds: &HashMap<String, Vec<OrderId>>) -> Result<()> {
     let lists: Vec<_> = holds.iter().map(|(address, ids)| (address, join_ids(ids.iter().copied()))).collect();
     let rows: Vec<_> = lists.iter().map(|(address, ids)| [Text(sale), Text(address), Text(ids)]).collect();
-    let ending = db.dialect.or_update("sale, address", &["order_ids"]);
+    let ending = db.dialect.or_update("address", &["order_ids"]);
     db.insert("guest_holds (sale, address, order_ids)", &rows, &ending).await
 }
 

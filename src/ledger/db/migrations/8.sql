@@ -1,4 +1,5 @@
 -- Checkouts and guests. Lists of orders are their ids, separated by commas.
+-- No key here starts with a column `sale`: without statistics, PostgreSQL would read all of a sale's rows for each batch.
 CREATE TABLE IF NOT EXISTS checkouts (
     reference {name} NOT NULL PRIMARY KEY,
     basket {name} NOT NULL,
@@ -6,16 +7,14 @@ CREATE TABLE IF NOT EXISTS checkouts (
 ){clustered};
 
 CREATE TABLE IF NOT EXISTS payers (
-    sale {name} NOT NULL,
-    digest {name} NOT NULL,
+    payer {name} NOT NULL,
     order_id {name} NOT NULL,
     erased BIGINT NOT NULL DEFAULT 0,
-    PRIMARY KEY (sale, digest, order_id)
+    PRIMARY KEY (payer, order_id)
 ){clustered};
 
 CREATE TABLE IF NOT EXISTS guest_holds (
+    address {name} NOT NULL PRIMARY KEY,
     sale {name} NOT NULL,
-    address {name} NOT NULL,
-    order_ids {text} NOT NULL,
-    PRIMARY KEY (sale, address)
+    order_ids {text} NOT NULL
 ){clustered};
