@@ -11,7 +11,7 @@ use crate::domain::order::{Order, Status};
 use crate::domain::stock::Stock;
 use crate::domain::terms::Mode;
 use crate::domain::time::Millis;
-use crate::ledger::db::Text;
+use crate::ledger::db::{Db, Int, Text};
 use crate::ledger::sales::SaleRow;
 use crate::ledger::writer::Writer;
 
@@ -33,12 +33,14 @@ impl Batch {
             let buyers: Vec<_> = baskets.iter().flat_map(|basket| basket.ids.iter()).map(|user| (user, "")).collect();
             let book = writer.load_book(&sale, &buyers).await?;
             let products = Stock::some(&mut writer.db, id, products).await?;
-            let spare = products.values().map(|product| (product.id.clone(), sale.spare_units(product, writer.now)));
+            let late = late_orders(writer, id, &book).await?;
+            let queueing = if late.is_empty() { 0 } else { sale.still_queueing(&mut writer.db).await? };
+            let spare = |product: &Stock| (product.id.clone(), sale.spare_units(product, queueing, writer.now));
             let paying = baskets.iter().flat_map(|basket| basket.payers(id)).collect::<Vec<_>>();
             let known = SaleBook {
                 per_user: sale.terms.per_user,
-                spare: spare.collect(),
-                late: late_orders(writer, id, &book).await?,
+                spare: products.values().map(spare).collect(),
+                late,
                 payers: payers::load(&mut writer.db, &paying).await?,
                 book,
                 products,
@@ -51,14 +53,29 @@ impl Batch {
 }
 
 impl SaleRow {
+    /// How many of a queue's entrants have not ordered, and have their turn now or still to come.
+    async fn still_queueing(&self, db: &mut Db) -> Result<i64> {
+        if self.terms.mode != Mode::Queue {
+            return Ok(0);
+        }
+        let (entries, lapsed) = (self.state.line.entries as i64, self.state.line.lapsed as i64);
+        let sql = "SELECT COUNT(DISTINCT place) FROM orders \
+                   WHERE sale = ? AND place > 0 AND place > ? AND status <> 'rejected'";
+        Ok(entries - lapsed - db.fetch_int(sql, &[Text(&self.id), Int(lapsed)]).await?.unwrap_or(0))
+    }
+
     /// The product's units that are on sale and that nobody waits for.
-    fn spare_units(&self, product: &Stock, now: Millis) -> i64 {
-        let (line, state) = (&self.state.line, &self.state);
-        let is_awaited = !line.offers.allow_purchases(&self.terms)
-            || line.offers.due_at.is_some()
-            || (self.terms.mode == Mode::Queue && line.frontier < line.entries);
-        let is_paused = state.pause.is_on() || state.paused_products.contains(&product.id);
-        if is_paused || (is_awaited && now < self.terms.closes) { 0 } else { product.available() }
+    fn spare_units(&self, product: &Stock, queueing: i64, now: Millis) -> i64 {
+        let (state, offers) = (&self.state, &self.state.line.offers);
+        if state.pause.is_on() || state.paused_products.contains(&product.id) {
+            0
+        } else if now >= self.terms.closes {
+            product.available()
+        } else if !offers.allow_purchases(&self.terms) || offers.due_at.is_some() {
+            0
+        } else {
+            product.available() - queueing * product.per_user
+        }
     }
 }
 

@@ -8,13 +8,19 @@ use crate::store::shop::*;
 
 on_both_stores!(
     a_late_hold_is_replaced_once_and_only_from_free_units,
-    a_late_hold_takes_nothing_that_the_queue_waits_for
+    a_late_hold_takes_nothing_that_the_queue_waits_for,
+    a_late_hold_leaves_a_unit_for_each_turn_that_is_on,
 );
 
 async fn let_expire(buyer: &Buyer) -> String {
     let order = buyer.insist().await;
     buyer.await_status(&order, "expired").await;
     order
+}
+
+async fn enter(node: &Node, name: &str) -> Buyer {
+    let buyer = node.buyer(name);
+    buyer.header("X-Drop-Entry", &send_until_known(buyer.sale_request(Method::POST, "/entry")).await.string("receipt"))
 }
 
 async fn a_late_hold_is_replaced_once_and_only_from_free_units(store: Store) {
@@ -49,15 +55,8 @@ async fn a_late_hold_is_replaced_once_and_only_from_free_units(store: Store) {
 async fn a_late_hold_takes_nothing_that_the_queue_waits_for(store: Store) {
     let queue = json!({"mode": "queue", "opens": time_in(-1.0), "admit": "1/h", "turn": "1h", "pay_within": "200ms"});
     let mut node = Node::start(store.config(selling(1, queue))).await;
-    let enter = async |name| {
-        let buyer = node.buyer(name);
-        buyer.header(
-            "X-Drop-Entry",
-            &send_until_known(buyer.sale_request(Method::POST, "/entry")).await.string("receipt"),
-        )
-    };
-    let ann = enter("ann").await;
-    enter("bob").await;
+    let ann = enter(&node, "ann").await;
+    enter(&node, "bob").await;
     let_expire(&ann).await;
     let late = basket("r", user("ann"), &[(PRODUCT, 1)]);
     node.check_out(&late).await.expect(409, "not_held");
@@ -65,6 +64,21 @@ async fn a_late_hold_takes_nothing_that_the_queue_waits_for(store: Store) {
     node.config["sales"][0]["closes"] = time_in(0.0).into();
     node.reload().await.ok();
     node.check_out(&late).await.ok();
+}
+
+async fn a_late_hold_leaves_a_unit_for_each_turn_that_is_on(store: Store) {
+    let queue = json!({"mode": "queue", "opens": time_in(-1.0), "admit": "100/s", "turn": "1h", "pay_within": "200ms"});
+    let mut node = Node::start(store.config(selling(1, queue))).await;
+    let (ann, bob) = (enter(&node, "ann").await, enter(&node, "bob").await);
+    eventually("the last in line has a turn", async || bob.own_entry().await["turn"] == true).await;
+    let_expire(&ann).await;
+    let late = basket("r", user("ann"), &[(PRODUCT, 1)]);
+    node.check_out(&late).await.expect(409, "not_held");
+
+    node.config["sales"][0]["products"][0]["stock"] = 2.into();
+    node.reload().await.ok();
+    node.check_out(&late).await.ok();
+    bob.insist().await;
 }
 
 #[tokio::test]
