@@ -14,7 +14,7 @@ use dropgate::gate::Signer;
 use dropgate::gate::auth::claims;
 use dropgate::gate::auth::jwt::{Jwt, Secrets, Verifier};
 use dropgate::gate::request::facts::{Facts, Peer};
-use dropgate::gate::request::route::{self, Route};
+use dropgate::gate::request::route::{self, Destination};
 
 const NOW_SECONDS: i64 = 1_900_000_000;
 const PROXY: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 9));
@@ -53,7 +53,7 @@ pub fn lane(input: &[u8]) {
     assert!(matches!(alone, Parsed::Plain(alone) if alone.length == head.length));
 
     Facts::gather(&CONFIG, Peer { address: PROXY, tls: false }, head.method, head.target, head.fields());
-    if let Ok(Route::Site) = route::parse(head.method, head.target, "/drop") {
+    if let Ok(Destination::Site) = route::parse(head.method, head.target, "/drop") {
         let path = String::from_utf8_lossy(head.target).replace("%64", "d").replace("/./", "/");
         assert!(!path.trim_start_matches('/').starts_with("drop/") || path.contains("..") || path.contains('%'));
     }

@@ -20,14 +20,14 @@ const MOST_REPLY_BYTES: usize = 128 << 20;
 const JSON: &str = "application/json";
 
 #[derive(Serialize, Deserialize)]
-struct Call {
+struct RelayedCall {
     caller: Caller,
     method: String,
     uri: String,
     body: String,
 }
 
-impl Question for Call {
+impl Question for RelayedCall {
     const TOPIC: &str = "operator call";
     /// The status and the body.
     type Reply = (u16, String);
@@ -41,7 +41,7 @@ pub(super) async fn forward(
     body: &[u8],
 ) -> Result<Response> {
     let (method, uri, body) = (head.method.to_string(), head.uri.to_string(), String::from_utf8_lossy(body).into());
-    let (status, body) = channel.ask_worker(&Call { caller, method, uri, body }, arrived_at).await?;
+    let (status, body) = channel.ask_worker(&RelayedCall { caller, method, uri, body }, arrived_at).await?;
     Ok((StatusCode::from_u16(status)?, [(header::CONTENT_TYPE, JSON)], body).into_response())
 }
 
@@ -50,7 +50,11 @@ pub(super) fn answer_with(channel: &Channel, router: Router) {
     channel.on(move |call, arrived_at| answer(router.clone(), call, arrived_at));
 }
 
-async fn answer(router: Router, Call { caller, method, uri, body }: Call, at: Millis) -> Result<(u16, String)> {
+async fn answer(
+    router: Router,
+    RelayedCall { caller, method, uri, body }: RelayedCall,
+    at: Millis,
+) -> Result<(u16, String)> {
     let request = Request::builder().method(method.as_str()).uri(uri).header(header::CONTENT_TYPE, JSON);
     let request = request.extension(caller).extension(ArrivedAt(at)).body(Body::from(body))?;
     let response = TowerToHyperService::new(router).call(request).await?;

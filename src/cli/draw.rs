@@ -61,7 +61,7 @@ struct Record {
 }
 
 #[derive(serde::Deserialize)]
-struct Page {
+struct EntriesPage {
     entries: Vec<Entry>,
     next: Option<u64>,
 }
@@ -123,7 +123,7 @@ async fn read_entries(source: &str, count: u64) -> Result<Vec<Entry>> {
         let client = tasks::http_client(TIMEOUT).build()?;
         while (entries.len() as u64) < count {
             let url = format!("{source}?from={}", entries.len() + 1);
-            let page: Page = serde_json::from_slice(&fetch(&client, &url).await?).context(NOT_A_PAGE)?;
+            let page: EntriesPage = serde_json::from_slice(&fetch(&client, &url).await?).context(NOT_A_PAGE)?;
             let is_last = page.next.is_none() || page.entries.is_empty();
             entries.extend(page.entries);
             if is_last {
@@ -131,7 +131,7 @@ async fn read_entries(source: &str, count: u64) -> Result<Vec<Entry>> {
             }
         }
     } else {
-        for page in serde_json::Deserializer::from_slice(&std::fs::read(source)?).into_iter::<Page>() {
+        for page in serde_json::Deserializer::from_slice(&std::fs::read(source)?).into_iter::<EntriesPage>() {
             entries.extend(page.context(NOT_A_PAGE)?.entries);
         }
     }

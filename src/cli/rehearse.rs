@@ -13,7 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc;
 
 use self::needs::{Needs, Usage};
-use self::verdict::{Payments, Verdict};
+use self::verdict::{Payments, RehearsalResult};
 use super::client::{Operator, reachable};
 use super::operate::Common;
 use super::say;
@@ -128,7 +128,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     let audit = operator.get(&["sales", &sale.id, "audit"]).await?;
     let needs = Needs::new(&crowd, &traffic, usage);
-    let verdict = Verdict::new(sale, &crowd, &tally, payments, serde_json::from_value(audit)?, needs);
+    let verdict = RehearsalResult::new(sale, &crowd, &tally, payments, serde_json::from_value(audit)?, needs);
     if args.common.json { say(serde_json::to_string(&verdict)?) } else { say(&verdict) }?;
     ensure!(verdict.pass, "the rehearsal failed");
     Ok(())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::redis::client::RedisClient;
 use super::redis::fleet_limits::Throttled;
-use super::{Backend, Store};
+use super::{Store, StoreBackend};
 use crate::batch::{Batcher, in_groups};
 use crate::clock;
 use crate::config::Config;
@@ -27,12 +27,12 @@ pub(super) enum StoreClient {
 }
 
 impl StoreClient {
-    fn new(backend: &Backend) -> StoreClient {
+    fn new(backend: &StoreBackend) -> StoreClient {
         let batchers = match backend {
-            Backend::Redis { settings, fleet, .. } => {
+            StoreBackend::Redis { settings, fleet, .. } => {
                 return StoreClient::Redis(Box::new(RedisClient::new(settings, fleet.clone())));
             }
-            Backend::Ledger(batchers) => batchers,
+            StoreBackend::Ledger(batchers) => batchers,
         };
         let submit = |batchers: Arc<Batchers>, asks: Vec<(SaleId, Purchase)>| async move {
             let (sale, purchases) = (asks[0].0.clone(), asks.into_iter().map(|ask| ask.1).collect());
@@ -59,7 +59,9 @@ impl Store {
     /// Applies the limits across the fleet. Without Redis there is no fleet.
     pub async fn charge(&self, config: &Arc<Config>, spender: Spender, now: Now) -> Result<(), Throttled> {
         match (&self.backend, self.client()) {
-            (Backend::Redis { fleet, .. }, StoreClient::Redis(client)) if fleet.applies(config, now.steady_ns)? => {
+            (StoreBackend::Redis { fleet, .. }, StoreClient::Redis(client))
+                if fleet.applies(config, now.steady_ns)? =>
+            {
                 client.limits.ask((config.clone(), spender)).await.unwrap_or(Ok(()))
             }
             _ => Ok(()),
@@ -68,7 +70,7 @@ impl Store {
 
     /// Lets one retry pass the fleet's limits after a 503, so that another gateway does not refuse it.
     pub fn allow_retry(&self, config: &Arc<Config>, spender: Spender, now: Now) {
-        if let (Backend::Redis { fleet, .. }, StoreClient::Redis(client)) = (&self.backend, self.client())
+        if let (StoreBackend::Redis { fleet, .. }, StoreClient::Redis(client)) = (&self.backend, self.client())
             && fleet.applies(config, now.steady_ns).unwrap_or(true)
         {
             client.retries.tell((config.clone(), spender));

@@ -16,7 +16,7 @@ use self::redis::changes::Changes;
 use self::redis::fleet_limits::{self, FleetLimits};
 use self::redis::follow::ShelfFollower;
 use self::redis::link::Link;
-use self::redis::wire::Message;
+use self::redis::wire::QueueMessage;
 use self::redis::{is_foreign, preflight, scripts};
 use crate::clock;
 use crate::config::services::Redis;
@@ -27,13 +27,13 @@ use crate::ledger::{Batchers, Ledger};
 use crate::live_sale::LiveSale;
 use crate::tasks::{Task, supervise};
 
-enum Backend {
+enum StoreBackend {
     Redis { settings: Box<Redis>, link: Arc<Link>, fleet: Arc<FleetLimits>, changes: Arc<Changes> },
     Ledger(Arc<Batchers>),
 }
 
 pub struct Store {
-    backend: Backend,
+    backend: StoreBackend,
     /// Absent in the `gateway` role.
     pub batchers: Option<Arc<Batchers>>,
     clients: ThreadLocal<client::StoreClient>,
@@ -47,19 +47,21 @@ impl Store {
             let link = Arc::new(Link::new(settings));
             preflight::check_at_start(&link, settings).await?;
             let changes = Arc::new(Changes::new(link.clone()));
-            redis = Some(Backend::Redis { settings: settings.clone().into(), link, fleet: Arc::default(), changes });
+            redis =
+                Some(StoreBackend::Redis { settings: settings.clone().into(), link, fleet: Arc::default(), changes });
         }
         let ledger = if with_ledger { Some(Ledger::open(&config.database).await?) } else { None };
-        if let (Some(Backend::Redis { link, .. }), Some(ledger)) = (&redis, &ledger) {
+        if let (Some(StoreBackend::Redis { link, .. }), Some(ledger)) = (&redis, &ledger) {
             refuse_foreign_shelves(link, ledger, config).await?;
         }
         let batchers = ledger.map(|ledger| Arc::new(Batchers::spawn(Arc::new(ledger))));
-        let backend = redis.or(batchers.clone().map(Backend::Ledger)).context("the `gateway` role needs `redis`")?;
+        let backend =
+            redis.or(batchers.clone().map(StoreBackend::Ledger)).context("the `gateway` role needs `redis`")?;
         Ok(Store { backend, batchers, clients: ThreadLocal::new() })
     }
 
     pub fn has_redis(&self) -> bool {
-        matches!(self.backend, Backend::Redis { .. })
+        matches!(self.backend, StoreBackend::Redis { .. })
     }
 
     pub fn ledger(&self) -> Option<&Arc<Ledger>> {
@@ -68,16 +70,16 @@ impl Store {
 
     pub fn changes(&self) -> Option<&Arc<Changes>> {
         match &self.backend {
-            Backend::Redis { changes, .. } => Some(changes),
-            Backend::Ledger(_) => None,
+            StoreBackend::Redis { changes, .. } => Some(changes),
+            StoreBackend::Ledger(_) => None,
         }
     }
 
     /// The connection for background work, if there is a Redis.
     pub fn link(&self) -> Option<&Arc<Link>> {
         match &self.backend {
-            Backend::Redis { link, .. } => Some(link),
-            Backend::Ledger(_) => None,
+            StoreBackend::Redis { link, .. } => Some(link),
+            StoreBackend::Ledger(_) => None,
         }
     }
 
@@ -90,12 +92,12 @@ impl Store {
         let view = Arc::new(View::new(&sale.catalogue, &sale.terms.layout));
         before.iter().for_each(|before| view.inherit_pauses(&before.view));
         let followers: Vec<Task> = match &self.backend {
-            Backend::Ledger(batchers) => {
+            StoreBackend::Ledger(batchers) => {
                 let (ledger, view, id) = (batchers.ledger.clone(), view.clone(), sale.id.clone());
                 let follow = move || follow::follow_ledger(ledger.clone(), view.clone(), id.clone());
                 vec![Task::spawn(supervise(follow::FOLLOWING, follow))]
             }
-            Backend::Redis { link, changes, .. } => (sale.terms.layout.partitions())
+            StoreBackend::Redis { link, changes, .. } => (sale.terms.layout.partitions())
                 .map(|partition| {
                     let (link, changes, view, id) = (link.clone(), changes.clone(), view.clone(), sale.id.clone());
                     let follow =
@@ -115,10 +117,10 @@ impl Store {
             let stored = tokio::time::timeout(Duration::from_secs(2), ledger.set_pause(&sale.id, pause)).await;
             stored.context("the ledger does not answer")??.context("the ledger does not know the sale")
         };
-        if let Backend::Redis { link, .. } = &self.backend {
+        if let StoreBackend::Redis { link, .. } = &self.backend {
             let in_redis = async {
                 let (queue, body) = ([link.keys.queue(sale.terms.layout.home)], pause.0.to_string());
-                link.run::<()>(&scripts::APPEND, &queue, &Message::arguments("pause", &sale.id, &body)).await?;
+                link.run::<()>(&scripts::APPEND, &queue, &QueueMessage::arguments("pause", &sale.id, &body)).await?;
                 for partition in sale.terms.layout.partitions() {
                     link.run::<bool>(&scripts::PAUSE, &link.keys.shelf(&sale.id, partition)[..1], pause.0).await?;
                 }
@@ -137,7 +139,7 @@ impl Store {
     pub async fn heartbeat(&self, config: &Config, name: ProcessId) -> Result<bool> {
         let is_selling = config.sales.iter().any(|sale| sale.terms.closes > clock::wall());
         match &self.backend {
-            Backend::Redis { link, fleet, .. } if is_selling && fleet_limits::any_enforced(config) => {
+            StoreBackend::Redis { link, fleet, .. } if is_selling && fleet_limits::any_enforced(config) => {
                 fleet.heartbeat(link, name.as_str()).await
             }
             _ => Ok(false),
@@ -148,14 +150,15 @@ impl Store {
     pub async fn send_tally(&self, sale: &Sale, source: ProcessId, sheet: &str) -> Result<()> {
         match (self.ledger(), &self.backend) {
             (Some(ledger), _) => ledger.store_tallies(&[[&sale.id, source.as_str(), sheet]]).await,
-            (None, Backend::Redis { link, .. }) => {
+            (None, StoreBackend::Redis { link, .. }) => {
                 let queue = link.keys.queue(sale.terms.layout.home);
                 let waiting: usize = link.query(::redis::cmd("XLEN").arg(&queue)).await?;
                 ensure!(waiting < MOST_QUEUED_FOR_TALLY, "the queue is long, so the tally waits");
                 let body = format!("{source}\n{sheet}");
-                link.query(::redis::cmd("XADD").arg(&queue).arg(&Message::arguments("tally", &sale.id, &body))).await
+                link.query(::redis::cmd("XADD").arg(&queue).arg(&QueueMessage::arguments("tally", &sale.id, &body)))
+                    .await
             }
-            (None, Backend::Ledger(_)) => Ok(()),
+            (None, StoreBackend::Ledger(_)) => Ok(()),
         }
     }
 }

@@ -13,7 +13,7 @@ use super::checks::{eligibility, entry, product, token};
 use super::limiter::Meter;
 use super::reply::{Json, Kind, Refusal, Reply};
 use super::request::facts::Facts;
-use super::request::route::{self, Action, Route};
+use super::request::route::{self, Action, Destination};
 use super::store_request::{Job, StoreRequest};
 use super::{Gate, Rules, Verdict, sale_info};
 use crate::config::Config;
@@ -81,13 +81,13 @@ impl<'a> RequestContext<'a> {
         }
         self.deny_client()?; // 1
         let call = match route::parse(self.facts.method, self.facts.target, &self.config.prefix)? {
-            Route::Site => return Ok(Verdict::Site),
-            Route::Asset(name) => return Ok(Verdict::Asset(name)),
-            Route::Preflight => {
+            Destination::Site => return Ok(Verdict::Site),
+            Destination::Asset(name) => return Ok(Verdict::Asset(name)),
+            Destination::Preflight => {
                 return Ok(Verdict::Reply(Reply { status: 204, kind: Kind::Preflight, ..Reply::of(Code::Ok) }));
             }
-            Route::Guest => return self.give_guest_id(body),
-            Route::Api(call) => call,
+            Destination::Guest => return self.give_guest_id(body),
+            Destination::Api(call) => call,
         };
         self.rehearsal =
             call.sale.ends_with(PRACTICE_SUFFIX) && self.jwts().any(|jwt| self.rules.secrets.is_rehearsal(&jwt));

@@ -38,13 +38,13 @@ fn spend(due_ns: u64, rate: Rate, now_ns: u64) -> (u64, Result<(), u64>) {
 
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
-struct Entry {
+struct KeySlot {
     /// 0 marks a free slot.
     hash: u64,
     due_ns: [u64; 3],
 }
 
-impl Entry {
+impl KeySlot {
     fn end_ns(&self) -> u64 {
         self.due_ns.into_iter().fold(0, u64::max)
     }
@@ -55,7 +55,7 @@ impl Entry {
 #[derive(Default)]
 struct Table {
     /// Their number is a power of two, and some are always free.
-    slots: Box<[Entry]>,
+    slots: Box<[KeySlot]>,
     keys: usize,
 }
 
@@ -64,8 +64,8 @@ fn home(hash: u64, slots: usize) -> usize {
 }
 
 impl Table {
-    fn of(entries: &[Entry], room: usize) -> Table {
-        let slots = vec![Entry::default(); (room * 4).div_ceil(3).next_power_of_two()].into();
+    fn of(entries: &[KeySlot], room: usize) -> Table {
+        let slots = vec![KeySlot::default(); (room * 4).div_ceil(3).next_power_of_two()].into();
         let mut table = Table { slots, keys: entries.len() };
         for entry in entries {
             table.slots[table.place(entry.hash)] = *entry;
@@ -99,7 +99,7 @@ pub struct Limiter {
 impl Limiter {
     /// Its tables grow as needed, to at most `bytes` or 96 MiB.
     pub fn within(bytes: usize) -> Limiter {
-        let slots = 1 << (bytes / SHARDS / size_of::<Entry>()).max(16).ilog2();
+        let slots = 1 << (bytes / SHARDS / size_of::<KeySlot>()).max(16).ilog2();
         Limiter {
             keys_per_shard: (slots / 4 * 3).min(MOST_KEYS_PER_SHARD),
             shards: (0..SHARDS).map(|_| Shard::default()).collect(),
@@ -137,7 +137,7 @@ impl Limiter {
         let (start, slots) = (self.hints[shard].0.load(Relaxed), self.hints[shard].1.load(Relaxed));
         prefetch_index(&self.shards, shard);
         // A prefetch never faults, whatever its address, so a stale hint does no harm.
-        let address = start + home(hash, slots) * size_of::<Entry>();
+        let address = start + home(hash, slots) * size_of::<KeySlot>();
         const ANCHOR: &[u8] = &[0];
         prefetch_index(ANCHOR, address.wrapping_sub(ANCHOR.as_ptr().addr()));
     }
@@ -171,7 +171,7 @@ impl Limiter {
         (hash, (hash >> 32) as usize % SHARDS)
     }
 
-    fn with_entry<T>(&self, key: u64, now_ns: u64, work: impl FnOnce(&mut Entry) -> T) -> T {
+    fn with_entry<T>(&self, key: u64, now_ns: u64, work: impl FnOnce(&mut KeySlot) -> T) -> T {
         let (hash, shard) = self.locate(key);
         let mut table = self.shards[shard].0.lock();
         let mut at = table.place(hash);
@@ -191,7 +191,7 @@ impl Limiter {
     /// Leaves room for an eighth more keys, so that the cost is spread over many newcomers.
     #[cold]
     fn with_room(&self, full: &Table, now_ns: u64) -> Table {
-        let mut live: Vec<Entry> = full.slots.iter().filter(|entry| entry.end_ns() > now_ns).copied().collect();
+        let mut live: Vec<KeySlot> = full.slots.iter().filter(|entry| entry.end_ns() > now_ns).copied().collect();
         let most = self.keys_per_shard * 7 / 8;
         if live.len() > most {
             live.select_nth_unstable_by_key(most, |entry| std::cmp::Reverse(entry.end_ns()));

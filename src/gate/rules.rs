@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use siphasher::sip::SipHasher13;
 
-use super::auth::jwt::Secrets;
+use super::auth::jwt::JwtSecrets;
 use super::auth::signer::Signer;
 use crate::config::Config;
 use crate::config::auth::Auth;
@@ -18,7 +18,7 @@ pub struct Rules {
     pub config: Arc<Config>,
     pub live_sales: foldhash::HashMap<SaleId, Arc<LiveSale>>,
     pub(super) signer: Signer,
-    pub(super) secrets: Secrets,
+    pub(super) secrets: JwtSecrets,
     /// A rehearsal's logins have no issuer or audience.
     pub(super) rehearsal_auth: Auth,
     pub(super) dice: SipHasher13,
@@ -50,7 +50,7 @@ impl Rules {
         };
         Rules {
             live_sales: config.sales.iter().map(live).collect(),
-            secrets: Secrets::new(&config),
+            secrets: JwtSecrets::new(&config),
             rehearsal_auth: Auth { user_claim: "sub".into(), ..Auth::default() },
             dice: SipHasher13::new_with_key(&std::array::from_fn(|at| dice_key[at])),
             signer,

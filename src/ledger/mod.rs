@@ -14,7 +14,7 @@ mod writer;
 
 use std::sync::Arc;
 
-pub use self::db::schema::Identity;
+pub use self::db::schema::LedgerIdentity;
 pub use self::orders::admit::Submission;
 pub use self::orders::holds::HEARTBEAT;
 use self::orders::queries::Buyer;

@@ -25,13 +25,13 @@ use crate::domain::store_error::{StoreError, is_transient};
 use crate::domain::terms::WHOLE;
 use crate::domain::time::Millis;
 use crate::ledger::db::pool::{Hosts, Pool};
-use crate::ledger::db::schema::{self, Identity};
+use crate::ledger::db::schema::{self, LedgerIdentity};
 use crate::ledger::db::sqlite::{self, Lock};
 use crate::ledger::db::{Db, Dialect, Int};
 use crate::ledger::log::{ENDED, LogEntry, LoggedOrder, Tail};
 use crate::ledger::orders::holds::Stalls;
 use crate::ledger::orders::restocks::SeenCommits;
-use crate::ledger::orders::settler::Arrivals;
+use crate::ledger::orders::settler::PendingCalls;
 use crate::ledger::sales::SaleRow;
 use crate::telemetry::metrics::METRICS;
 
@@ -39,7 +39,7 @@ const READERS: u32 = 4;
 
 pub struct Ledger {
     /// Set once the database has been reached and has passed its checks. Until then every call fails.
-    identity: OnceLock<Identity>,
+    identity: OnceLock<LedgerIdentity>,
     /// This process has applied its file's sales.
     pub(crate) has_synced: AtomicBool,
     /// One connection, for which this process's writers queue.
@@ -50,7 +50,7 @@ pub struct Ledger {
     commits: Mutex<HashMap<SaleId, watch::Sender<()>>>,
     tail: Mutex<Tail>,
     pub(crate) seen_commits: Mutex<SeenCommits>,
-    pub(crate) arrivals: Arrivals,
+    pub(crate) arrivals: PendingCalls,
     pub(crate) stalls: Mutex<Stalls>,
     pub(crate) buyers_reached_at: AtomicI64,
     /// The configuration in effect, for what the ledger needs of it and does not store.
@@ -83,7 +83,7 @@ impl Ledger {
             commits: Mutex::default(),
             tail: Mutex::default(),
             seen_commits: Mutex::default(),
-            arrivals: Arrivals::default(),
+            arrivals: PendingCalls::default(),
             stalls: Mutex::default(),
             buyers_reached_at: Millis::MAX.into(),
             config: ArcSwapOption::empty(),
@@ -111,7 +111,7 @@ impl Ledger {
         Ok(())
     }
 
-    pub(crate) fn identity(&self) -> Result<&Identity> {
+    pub(crate) fn identity(&self) -> Result<&LedgerIdentity> {
         Ok(self
             .identity
             .get()

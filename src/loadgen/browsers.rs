@@ -9,7 +9,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::player::Shopper;
-use super::{Client, Crowd, MAX_CONNECTIONS, Next, Tally, Traffic, Win, wire};
+use super::{Client, Crowd, CrowdTally, MAX_CONNECTIONS, Next, Traffic, Win, wire};
 
 /// More new connections at once would only queue in this process, and that wait would count as the gateway's latency.
 const CONNECTING_AT_ONCE: usize = 64;
@@ -48,7 +48,7 @@ struct Run<'a> {
     /// How many accounts get a turn.
     turns: u32,
     connecting: Semaphore,
-    tally: RefCell<Tally>,
+    tally: RefCell<CrowdTally>,
 }
 
 struct Browser {
@@ -66,8 +66,8 @@ impl Crowd {
         traffic: &Arc<Traffic>,
         login: impl Fn(u32) -> String,
         mut watcher: impl FnMut(Option<&Win>),
-    ) -> Tally {
-        let tally = RefCell::new(Tally { unfinished: self.accounts(), ..Tally::default() });
+    ) -> CrowdTally {
+        let tally = RefCell::new(CrowdTally { unfinished: self.accounts(), ..CrowdTally::default() });
         if self.goals.is_empty() {
             return tally.into_inner();
         }
@@ -85,7 +85,7 @@ impl Crowd {
         });
         // A browser that the timeout cuts off stays counted as unfinished.
         let _ = timeout(self.timeout, all).await;
-        Tally { elapsed: run.started.elapsed(), ..run.tally.take() }
+        CrowdTally { elapsed: run.started.elapsed(), ..run.tally.take() }
     }
 }
 

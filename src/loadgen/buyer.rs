@@ -57,7 +57,7 @@ impl Goal {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum BuyerResult {
     /// The ledger confirmed this order.
     Won(String),
     /// The code of the last refusal.
@@ -73,18 +73,18 @@ pub enum Next {
     Wait(Duration),
     /// Refused for now, with the `Retry-After` if there was one. Another step is another click.
     Click(Duration),
-    Done(Outcome),
+    Done(BuyerResult),
 }
 
 #[derive(Clone, Debug)]
-pub struct Step {
+pub struct BuyerStep {
     pub code: CompactString,
     pub latency: Duration,
     pub next: Next,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Stage {
+enum BuyerStage {
     Enter,
     Poll,
     Token,
@@ -95,20 +95,20 @@ enum Stage {
 /// The fields of any reply that a buyer reads.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Answer {
+struct ReplyFields {
     code: CompactString,
     receipt: Option<Box<str>>,
     token: Option<Box<str>>,
     order: Option<String>,
     status: CompactString,
-    orders: Option<Vec<Answer>>,
+    orders: Option<Vec<ReplyFields>>,
     turn: bool,
     state: CompactString,
     may_return: Option<bool>,
     poll_after: Option<f64>,
 }
 
-impl Answer {
+impl ReplyFields {
     fn read(body: &[u8]) -> Self {
         let answer = serde_json::from_slice::<Self>(body).ok().filter(|answer| !answer.code.is_empty());
         answer.unwrap_or_else(|| Self { code: NO_REPLY.into(), ..Self::default() })
@@ -118,7 +118,7 @@ impl Answer {
 #[derive(Debug)]
 pub struct Buyer {
     authorization: Box<str>,
-    stage: Stage,
+    stage: BuyerStage,
     /// The last request was refused for want of a proof of work.
     challenged: bool,
     /// A purchase may have gone through unseen, so only its own token can settle the matter.
@@ -134,7 +134,7 @@ impl Buyer {
     pub fn new(goal: &Goal, login: &str) -> Self {
         Self {
             authorization: format!("Bearer {login}").into(),
-            stage: if goal.needs_entry { Stage::Enter } else { Stage::Token },
+            stage: if goal.needs_entry { BuyerStage::Enter } else { BuyerStage::Token },
             challenged: false,
             unsure: false,
             solution: None,
@@ -145,15 +145,15 @@ impl Buyer {
     }
 
     /// Sends the next request. The client may differ from step to step.
-    pub async fn step(&mut self, goal: &Goal, client: &mut Client) -> Step {
+    pub async fn step(&mut self, goal: &Goal, client: &mut Client) -> BuyerStep {
         let (method, path) = match self.stage {
-            Stage::Enter if self.challenged => ("GET", &goal.entry_challenge),
-            Stage::Token if self.challenged => ("GET", &goal.token_challenge),
-            Stage::Enter => ("POST", &goal.enter),
-            Stage::Poll => ("GET", &goal.entry),
-            Stage::Token => ("POST", &goal.token),
-            Stage::Buy => ("POST", &goal.buy),
-            Stage::Confirm => ("GET", &goal.orders),
+            BuyerStage::Enter if self.challenged => ("GET", &goal.entry_challenge),
+            BuyerStage::Token if self.challenged => ("GET", &goal.token_challenge),
+            BuyerStage::Enter => ("POST", &goal.enter),
+            BuyerStage::Poll => ("GET", &goal.entry),
+            BuyerStage::Token => ("POST", &goal.token),
+            BuyerStage::Buy => ("POST", &goal.buy),
+            BuyerStage::Confirm => ("GET", &goal.orders),
         };
         let carried =
             [("X-Drop-Entry", &self.receipt), ("X-Drop-Challenge", &self.solution), ("X-Drop-Token", &self.token)];
@@ -165,28 +165,28 @@ impl Buyer {
         let latency = started.elapsed();
         let retry_after = reply.as_ref().and_then(|reply| reply.retry_after).unwrap_or_default().min(LONGEST_WAIT);
         let body = reply.map(|reply| reply.body).unwrap_or_default();
-        let answer = Answer::read(&body);
+        let answer = ReplyFields::read(&body);
         let code = answer.code.clone();
 
         let next = if self.challenged && code == "ok" {
             self.challenged = false;
             self.solution = tokio::task::spawn_blocking(move || solve(&body)).await.ok().flatten();
-            if self.solution.is_some() { Next::Now } else { Next::Done(Outcome::Lost("challenge_required".into())) }
+            if self.solution.is_some() { Next::Now } else { Next::Done(BuyerResult::Lost("challenge_required".into())) }
         } else {
             self.hear(answer, retry_after)
         };
-        Step { code, latency, next }
+        BuyerStep { code, latency, next }
     }
 
     /// Makes one of the page's own requests, which leaves the purchase where it is. It is done once it has a reply
     /// that is not worth repeating it for.
-    pub(super) async fn fetch(&mut self, method: &str, path: &str, client: &mut Client) -> Step {
+    pub(super) async fn fetch(&mut self, method: &str, path: &str, client: &mut Client) -> BuyerStep {
         let mut headers = vec![("Authorization", &*self.authorization)];
         headers.extend(self.receipt.as_deref().map(|receipt| ("X-Drop-Entry", receipt)));
         let started = Instant::now();
         let reply = client.send(method, path, &headers).await.ok();
         let latency = started.elapsed();
-        let answer = Answer::read(reply.as_ref().map_or(&[], |reply| &reply.body));
+        let answer = ReplyFields::read(reply.as_ref().map_or(&[], |reply| &reply.body));
         self.receipt = answer.receipt.or(self.receipt.take());
         // A script, or a compressed reply, has no code to read.
         let code = if reply.as_ref().is_some_and(|reply| reply.status == 200) { "ok".into() } else { answer.code };
@@ -197,42 +197,44 @@ impl Buyer {
             }
             _ => Next::Now,
         };
-        Step { code, latency, next }
+        BuyerStep { code, latency, next }
     }
 
-    fn hear(&mut self, answer: Answer, retry_after: Duration) -> Next {
+    fn hear(&mut self, answer: ReplyFields, retry_after: Duration) -> Next {
         let later = Next::Wait(retry_after.max(SHORT_WAIT));
-        let clicking = matches!(self.stage, Stage::Token | Stage::Buy);
+        let clicking = matches!(self.stage, BuyerStage::Token | BuyerStage::Buy);
         match (self.stage, answer.code.as_str()) {
-            (Stage::Enter, "ok") => {
+            (BuyerStage::Enter, "ok") => {
                 (self.receipt, self.solution) = (answer.receipt, None);
-                self.go(Stage::Poll)
+                self.go(BuyerStage::Poll)
             }
-            (Stage::Poll, "ok") => self.hear_place(&answer),
-            (Stage::Token, "ok") => {
+            (BuyerStage::Poll, "ok") => self.hear_place(&answer),
+            (BuyerStage::Token, "ok") => {
                 (self.token, self.solution) = (answer.token, None);
-                self.go(Stage::Buy)
+                self.go(BuyerStage::Buy)
             }
-            (Stage::Buy, "ordered") => {
+            (BuyerStage::Buy, "ordered") => {
                 (self.order, self.unsure) = (answer.order.unwrap_or_default(), false);
                 self.hear_status(&answer.status)
             }
-            (Stage::Confirm, "ok") => {
+            (BuyerStage::Confirm, "ok") => {
                 match answer.orders.iter().flatten().find(|listed| listed.order.as_ref() == Some(&self.order)) {
                     Some(listed) => self.hear_status(&listed.status),
                     // Redis lost the order before the ledger had it. Its token brings it back.
-                    None => self.go(Stage::Buy),
+                    None => self.go(BuyerStage::Buy),
                 }
             }
             (_, "unavailable" | NO_REPLY) => {
-                self.unsure |= self.stage == Stage::Buy;
+                self.unsure |= self.stage == BuyerStage::Buy;
                 later
             }
-            (Stage::Enter | Stage::Token, "challenge_required") if self.solution.is_none() && !self.challenged => {
+            (BuyerStage::Enter | BuyerStage::Token, "challenge_required")
+                if self.solution.is_none() && !self.challenged =>
+            {
                 self.challenged = true;
                 Next::Now
             }
-            (Stage::Buy, "bad_token") => self.start_over(),
+            (BuyerStage::Buy, "bad_token") => self.start_over(),
             (_, "rate_limited" | "try_again" | "paused" | "not_open" | "not_your_turn") => {
                 if clicking && !self.unsure {
                     Next::Click(retry_after)
@@ -244,16 +246,16 @@ impl Buyer {
                 self.unsure = false;
                 Next::Click(retry_after)
             }
-            _ => Next::Done(Outcome::Lost(answer.code)),
+            _ => Next::Done(BuyerResult::Lost(answer.code)),
         }
     }
 
-    fn hear_place(&mut self, answer: &Answer) -> Next {
+    fn hear_place(&mut self, answer: &ReplyFields) -> Next {
         let gone = answer.state == "sold_out" && answer.may_return != Some(true);
         if gone || answer.state == "closed" {
-            Next::Done(Outcome::Lost(answer.state.clone()))
+            Next::Done(BuyerResult::Lost(answer.state.clone()))
         } else if answer.turn && answer.state != "upcoming" {
-            self.go(Stage::Token)
+            self.go(BuyerStage::Token)
         } else {
             let asked = answer.poll_after.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
             Next::Wait(asked.unwrap_or_default().clamp(SHORT_WAIT, LONGEST_WAIT))
@@ -263,21 +265,21 @@ impl Buyer {
     fn hear_status(&mut self, status: &str) -> Next {
         match status {
             "queued" => {
-                self.stage = Stage::Confirm;
+                self.stage = BuyerStage::Confirm;
                 Next::Wait(SHORT_WAIT)
             }
-            "held" | "paid" => Next::Done(Outcome::Won(std::mem::take(&mut self.order))),
+            "held" | "paid" => Next::Done(BuyerResult::Won(std::mem::take(&mut self.order))),
             _ => self.start_over(),
         }
     }
 
-    fn go(&mut self, stage: Stage) -> Next {
+    fn go(&mut self, stage: BuyerStage) -> Next {
         self.stage = stage;
         Next::Now
     }
 
     fn start_over(&mut self) -> Next {
-        (self.stage, self.token, self.unsure) = (Stage::Token, None, false);
+        (self.stage, self.token, self.unsure) = (BuyerStage::Token, None, false);
         Next::Click(Duration::ZERO)
     }
 }
@@ -328,7 +330,7 @@ mod tests {
         assert_eq!(hear(&mut buyer, r#"{"code":"rate_limited"}"#), Next::Click(second));
         assert_eq!(hear(&mut buyer, r#"{"code":"unavailable"}"#), Next::Wait(second));
         assert_eq!(hear(&mut buyer, r#"{"code":"rate_limited"}"#), Next::Wait(second));
-        assert_eq!((buyer.stage, buyer.token.as_deref()), (Stage::Buy, Some("first")));
+        assert_eq!((buyer.stage, buyer.token.as_deref()), (BuyerStage::Buy, Some("first")));
     }
 
     #[test]
@@ -336,8 +338,8 @@ mod tests {
         let mut buyer = buyer_with_token();
         assert_eq!(hear(&mut buyer, r#"{"code":"ordered","order":"o","status":"queued"}"#), Next::Wait(SHORT_WAIT));
         assert_eq!(hear(&mut buyer, r#"{"code":"ok","orders":[]}"#), Next::Now);
-        assert_eq!((buyer.stage, buyer.token.as_deref()), (Stage::Buy, Some("first")));
+        assert_eq!((buyer.stage, buyer.token.as_deref()), (BuyerStage::Buy, Some("first")));
         let won = hear(&mut buyer, r#"{"code":"ordered","order":"o","status":"held"}"#);
-        assert_eq!(won, Next::Done(Outcome::Won("o".into())));
+        assert_eq!(won, Next::Done(BuyerResult::Won("o".into())));
     }
 }

@@ -11,9 +11,9 @@ mod traffic;
 pub mod wire;
 
 pub use browsers::{Line, SalePage};
-pub use buyer::{Buyer, Goal, NO_REPLY, Next, Outcome, Step, solve};
+pub use buyer::{Buyer, BuyerResult, BuyerStep, Goal, NO_REPLY, Next, solve};
 pub use client::{Client, Reply, Stream, Target};
 pub use histogram::Histogram;
 pub use login::Logins;
-pub use player::{Crowd, MAX_CONNECTIONS, MAX_USERS, Tally, Win};
+pub use player::{Crowd, CrowdTally, MAX_CONNECTIONS, MAX_USERS, Win};
 pub use traffic::Traffic;

@@ -8,7 +8,7 @@ use compact_str::CompactString;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::Instant;
 
-use super::{Buyer, Client, Goal, Histogram, Next, Outcome, Step, Target};
+use super::{Buyer, BuyerResult, BuyerStep, Client, Goal, Histogram, Next, Target};
 
 /// The most people, and the most bots, in one crowd. Each takes about 500 bytes while it shops.
 pub const MAX_USERS: u32 = 5_000_000;
@@ -45,7 +45,7 @@ pub struct Win {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
+pub struct CrowdTally {
     /// Replies by their code.
     pub codes: BTreeMap<CompactString, u64>,
     /// From sending a request to having its reply. Waiting for a free connection is not included.
@@ -55,8 +55,8 @@ pub struct Tally {
     pub elapsed: Duration,
 }
 
-impl Tally {
-    pub(super) fn count(&mut self, step: &Step) {
+impl CrowdTally {
+    pub(super) fn count(&mut self, step: &BuyerStep) {
         *self.codes.entry(step.code.clone()).or_default() += 1;
         self.latency.record(step.latency);
     }
@@ -71,9 +71,9 @@ pub(super) struct Shopper {
 impl Crowd {
     /// `login` gives the JWT of an account. `watcher` hears of each account that finishes, with its win if it has
     /// one. Dropping the future stops the crowd.
-    pub async fn play(&self, login: impl Fn(u32) -> String, mut watcher: impl FnMut(Option<&Win>)) -> Tally {
+    pub async fn play(&self, login: impl Fn(u32) -> String, mut watcher: impl FnMut(Option<&Win>)) -> CrowdTally {
         let accounts = self.accounts();
-        let mut tally = Tally { unfinished: accounts, ..Tally::default() };
+        let mut tally = CrowdTally { unfinished: accounts, ..CrowdTally::default() };
         if self.goals.is_empty() {
             return tally;
         }
@@ -134,7 +134,7 @@ impl Crowd {
 
     pub(super) fn win(&self, account: u32, last: Next) -> Option<Win> {
         match last {
-            Next::Done(Outcome::Won(order)) => Some(Win { account, bot: account < self.bots, order }),
+            Next::Done(BuyerResult::Won(order)) => Some(Win { account, bot: account < self.bots, order }),
             _ => None,
         }
     }
@@ -157,7 +157,7 @@ impl Crowd {
         Box::new(Shopper { account, clicks_left, buyer: Buyer::new(self.goal(account), login) })
     }
 
-    async fn ask(&self, mut shopper: Box<Shopper>, mut client: Box<Client>) -> (Box<Shopper>, Box<Client>, Step) {
+    async fn ask(&self, mut shopper: Box<Shopper>, mut client: Box<Client>) -> (Box<Shopper>, Box<Client>, BuyerStep) {
         let step = shopper.buyer.step(self.goal(shopper.account), &mut client).await;
         (shopper, client, step)
     }

@@ -28,7 +28,7 @@ const BUYERS_ERRORS: [&str; 7] = [
 const NO_HOSTNAME: [&str; 4] = ["", "not-provided", "dummy-key-pass", "testkey.google.com"];
 
 #[derive(serde::Deserialize)]
-struct Verdict {
+struct ProviderReply {
     success: bool,
     #[serde(rename = "error-codes")]
     errors: Option<Vec<String>>,
@@ -40,7 +40,7 @@ struct Verdict {
     metadata: serde_json::Value,
 }
 
-impl Verdict {
+impl ProviderReply {
     fn scores_enough(&self, captcha: &Captcha) -> bool {
         // hCaptcha scores the risk, so there 1 is a bot. Elsewhere 1 is a person.
         let is_risk = self.score_reason.is_some() || captcha.verify_url.domain().is_some_and(is_hcaptcha);
@@ -85,7 +85,7 @@ pub async fn check(client: &reqwest::Client, captcha: &Captcha, attempt: &Attemp
 }
 
 /// An error is a failure that the buyer cannot fix.
-async fn ask(client: &reqwest::Client, captcha: &Captcha, attempt: &Attempt) -> Result<Verdict> {
+async fn ask(client: &reqwest::Client, captcha: &Captcha, attempt: &Attempt) -> Result<ProviderReply> {
     let (secret, address) = (captcha.secret.reveal(), attempt.client.to_string());
     anyhow::ensure!(secret != crate::config::shared::NO_CAPTCHA_SECRET, "this process's file lacks its secret");
     let mut form = vec![("secret", secret), ("response", &attempt.response), ("remoteip", &address)];
@@ -94,7 +94,7 @@ async fn ask(client: &reqwest::Client, captcha: &Captcha, attempt: &Attempt) -> 
     let reply = request.send().await.map_err(reqwest::Error::without_url)?;
     // Providers give the cause in the body whatever the status.
     let (status, body) = (reply.status(), tasks::read_body(reply, MOST_REPLY_BYTES).await?);
-    let is_usable = |verdict: &Verdict| match verdict.errors.as_deref().unwrap_or_default() {
+    let is_usable = |verdict: &ProviderReply| match verdict.errors.as_deref().unwrap_or_default() {
         errors @ [_, ..] if !verdict.success => errors.iter().all(|code| BUYERS_ERRORS.contains(&code.as_str())),
         _ => status.is_success(),
     };

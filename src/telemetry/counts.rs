@@ -104,7 +104,7 @@ impl PerThread {
         let codes = Code::ALL.iter().map(|code| (code.name(), self.total(|counts| &counts.codes[*code as usize])));
         let checks =
             Check::ALL.iter().map(|check| (check.name(), self.total(|counts| &counts.checks[*check as usize])));
-        let bucket = |at: usize| Bucket {
+        let bucket = |at: usize| LatencyBucket {
             le: BOUNDS_US.get(at).map(|bound| *bound as f64 / 1e6),
             count: Path::ALL.iter().map(|path| self.total(|counts| &counts.latency[*path as usize][at])).sum(),
         };
@@ -120,11 +120,11 @@ impl PerThread {
 pub struct Summary {
     pub codes: BTreeMap<String, u64>,
     pub checks: BTreeMap<String, u64>,
-    pub latency: Vec<Bucket>,
+    pub latency: Vec<LatencyBucket>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Bucket {
+pub struct LatencyBucket {
     pub le: Option<f64>,
     pub count: u64,
 }

@@ -22,12 +22,12 @@ const WINDOW_NS: u64 = 10_000_000_000;
 /// Pingora's messages quote raw requests, tokens included, so the edge reports its failures itself.
 const SILENT: [&str; 5] = ["pingora", "h2", "sqlx", "rustls", "redis"];
 
-enum Message {
+enum LogMessage {
     Line(Vec<u8>),
     Flush(SyncSender<()>),
 }
 
-static LINES: OnceLock<SyncSender<Message>> = OnceLock::new();
+static LINES: OnceLock<SyncSender<LogMessage>> = OnceLock::new();
 
 static HUSHED: AtomicBool = AtomicBool::new(false);
 
@@ -44,12 +44,12 @@ pub fn init(as_json: bool) {
     std::thread::spawn(move || {
         for message in waiting {
             match message {
-                Message::Line(line) => _ = io::stderr().write_all(&line),
-                Message::Flush(done) => _ = done.send(()),
+                LogMessage::Line(line) => _ = io::stderr().write_all(&line),
+                LogMessage::Flush(done) => _ = done.send(()),
             }
         }
     });
-    let layer = tracing_subscriber::fmt::layer().with_writer(|| Line).with_ansi(io::stderr().is_terminal());
+    let layer = tracing_subscriber::fmt::layer().with_writer(|| LineWriter).with_ansi(io::stderr().is_terminal());
     let layer = match as_json {
         false => layer.with_target(false).boxed(),
         true => layer.json().flatten_event(true).boxed(),
@@ -61,17 +61,17 @@ pub fn init(as_json: bool) {
 /// Waits a moment for what has been logged to be written.
 pub fn flush() {
     let (done, wait) = mpsc::sync_channel(1);
-    if LINES.get().is_some_and(|lines| lines.try_send(Message::Flush(done)).is_ok()) {
+    if LINES.get().is_some_and(|lines| lines.try_send(LogMessage::Flush(done)).is_ok()) {
         let _ = wait.recv_timeout(Duration::from_secs(1));
     }
 }
 
 /// Takes whole log lines: the formatter writes each in one call.
-struct Line;
+struct LineWriter;
 
-impl Write for Line {
+impl Write for LineWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        if LINES.get().is_none_or(|lines| lines.try_send(Message::Line(line.into())).is_err()) {
+        if LINES.get().is_none_or(|lines| lines.try_send(LogMessage::Line(line.into())).is_err()) {
             METRICS.log_dropped.inc();
         }
         Ok(line.len())

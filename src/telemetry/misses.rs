@@ -26,7 +26,7 @@ named_enum! {
 }
 
 #[derive(Clone, Serialize)]
-pub struct Miss {
+pub struct MissedPath {
     path: String,
     reason: NotStored,
     count: u64,
@@ -34,7 +34,7 @@ pub struct Miss {
 
 pub static MISSES: Misses = Misses(Mutex::new(Vec::new()));
 
-pub struct Misses(Mutex<Vec<Miss>>);
+pub struct Misses(Mutex<Vec<MissedPath>>);
 
 impl Misses {
     /// Misra and Gries's count: when the table is full, a new path takes one off every count instead of a row. So any
@@ -44,14 +44,14 @@ impl Misses {
         if let Some(row) = rows.iter_mut().find(|row| row.reason == reason && row.path == path) {
             row.count += 1;
         } else if rows.len() < MOST_PATHS {
-            rows.push(Miss { path: path.into(), reason, count: 1 });
+            rows.push(MissedPath { path: path.into(), reason, count: 1 });
         } else {
             rows.iter_mut().for_each(|row| row.count -= 1);
             rows.retain(|row| row.count > 0);
         }
     }
 
-    pub fn most_frequent(&self, count: usize) -> Vec<Miss> {
+    pub fn most_frequent(&self, count: usize) -> Vec<MissedPath> {
         let mut rows = self.0.lock().clone();
         rows.retain(|row| row.count >= LEAST_SHOWN);
         rows.sort_by_key(|row| std::cmp::Reverse(row.count));

@@ -19,7 +19,7 @@ use crate::ledger::reports::audit::Audit;
 const LOG_PAGE: i64 = 8192;
 
 /// The shelf's epoch and last entry applied, the next cursor, and fields with their values.
-type Page = (u64, i64, u64, Vec<(String, String)>);
+type ShelfScan = (u64, i64, u64, Vec<(String, String)>);
 
 /// The audit, and whether Redis is what disagrees.
 pub async fn audit(link: &Link, ledger: &Ledger, id: &str, now: Millis) -> Result<Option<(Audit, bool)>> {
@@ -34,7 +34,7 @@ pub async fn audit(link: &Link, ledger: &Ledger, id: &str, now: Millis) -> Resul
     for partition in layout.partitions() {
         let (keys, mut cursor) = (link.keys.shelf(id, partition), 0_u64);
         loop {
-            let page: Option<Page> = link.run(&SNAPSHOT, &keys[..1], cursor).await?;
+            let page: Option<ShelfScan> = link.run(&SNAPSHOT, &keys[..1], cursor).await?;
             let (_, applied, next, fields) =
                 page.filter(|page| page.0 == before.state.epoch).context("Redis is being rebuilt")?;
             began.entry(partition).or_insert(applied);

@@ -10,7 +10,7 @@ use futures_util::future::try_join_all;
 use crate::deduct::redis::is_foreign;
 use crate::deduct::redis::link::Link;
 use crate::deduct::redis::scripts::{ACKNOWLEDGE, APPEND, PULL};
-use crate::deduct::redis::wire::Message;
+use crate::deduct::redis::wire::QueueMessage;
 use crate::domain::ids::SaleId;
 use crate::domain::order::Purchase;
 use crate::ledger::{Batchers, Submission};
@@ -75,7 +75,7 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
     let (mut unreadable, mut done, mut bytes) = (Vec::new(), Vec::new(), 0);
     let mut foreign: foldhash::HashMap<SaleId, bool> = Default::default();
     for (id, fields) in &pulled {
-        let message = Message::parse(fields);
+        let message = QueueMessage::parse(fields);
         if let Some((sale, _)) = &message {
             if !foreign.contains_key(sale) {
                 let is_foreign = is_foreign(link, &batchers.ledger, sale, partition).await?;
@@ -93,11 +93,11 @@ async fn drain(link: &Link, batchers: &Batchers, partition: usize) -> Result<usi
         done.push(id);
         bytes += fields.iter().map(Vec::len).sum::<usize>().max(1);
         match message {
-            Some((sale, Message::Orders(purchases))) => orders.entry(sale).or_default().extend(purchases),
-            Some((_, Message::Entries(some))) => entrants.extend(some),
-            Some((_, Message::Step(order, wanted))) => steps.push((order, wanted)),
-            Some((sale, Message::Pause(pause))) => _ = batchers.ledger.set_pause(&sale, pause).await?,
-            Some((sale, Message::Tally { source, sheet })) => _ = tallies.insert((sale, source), sheet),
+            Some((sale, QueueMessage::Orders(purchases))) => orders.entry(sale).or_default().extend(purchases),
+            Some((_, QueueMessage::Entries(some))) => entrants.extend(some),
+            Some((_, QueueMessage::Step(order, wanted))) => steps.push((order, wanted)),
+            Some((sale, QueueMessage::Pause(pause))) => _ = batchers.ledger.set_pause(&sale, pause).await?,
+            Some((sale, QueueMessage::Tally { source, sheet })) => _ = tallies.insert((sale, source), sheet),
             None => unreadable.push((id, fields)),
         }
     }

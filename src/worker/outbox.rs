@@ -17,7 +17,7 @@ use crate::domain::order::{Offer, Status};
 use crate::domain::time::{Millis, Stamp};
 use crate::ledger::log::outbox::{Chain, PAGE, Pending};
 use crate::ledger::log::{LogEntry, LoggedOrder};
-use crate::ledger::{Identity, Ledger};
+use crate::ledger::{Ledger, LedgerIdentity};
 use crate::tasks::{AFTER_FAILURE, Running, catch_panic, report};
 use crate::telemetry::metrics::METRICS;
 
@@ -89,7 +89,7 @@ impl Outbox {
     /// On a failure, returns what is left of the chain, when to try it again, and the cause.
     async fn send(
         &self,
-        identity: &Identity,
+        identity: &LedgerIdentity,
         id: OrderId,
         mut chain: Chain,
     ) -> Option<((OrderId, Chain, Millis), anyhow::Error)> {
@@ -111,7 +111,7 @@ fn backoff(attempts: i64) -> Millis {
     (FIRST_RETRY << (attempts - 1).clamp(0, 16)).min(LONGEST_RETRY)
 }
 
-fn event(ledger: &Identity, entry: &LogEntry) -> Event {
+fn event(ledger: &LedgerIdentity, entry: &LogEntry) -> Event {
     let mut data = json!({"sale": entry.sale, "test": entry.sale.is_practice()});
     let (subject, key) = match &entry.order {
         None => ("sale", entry.sale.to_string()),

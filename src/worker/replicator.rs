@@ -53,11 +53,11 @@ struct Backlog {
 type Backlogs = Arc<Mutex<HashMap<SaleId, Backlog>>>;
 
 /// The version of a sale's row, and whether the sale is finished.
-type Listing = (u64, bool);
+type SaleVersion = (u64, bool);
 
 /// Keeps a [`Replicator`] running for each active sale.
 pub async fn run(link: Arc<Link>, changes: Arc<Changes>, ledger: Arc<Ledger>, in_use: Arc<AtomicU16>) {
-    let mut replicators: HashMap<SaleId, (Task, watch::Sender<Listing>)> = HashMap::default();
+    let mut replicators: HashMap<SaleId, (Task, watch::Sender<SaleVersion>)> = HashMap::default();
     let backlogs = Backlogs::default();
     loop {
         replicators.retain(|_, (task, _)| !task.is_finished());
@@ -128,7 +128,7 @@ struct Shelf {
 }
 
 impl Replicator {
-    async fn run(mut self, changes: &Changes, mut listings: watch::Receiver<Listing>) {
+    async fn run(mut self, changes: &Changes, mut listings: watch::Receiver<SaleVersion>) {
         let mut commits = self.ledger.commits(&self.sale.id);
         let mut shelves: Vec<_> =
             (0..PARTITIONS).map(|partition| IdleShelf::new(&self.link, &self.sale.id, partition)).collect();

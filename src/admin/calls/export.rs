@@ -27,11 +27,11 @@ const ENTRY_HEADINGS: &str = "number,user,place,choices,quantity,outcome,order,p
 const PART_BYTES: usize = 1 << 20;
 
 #[derive(Deserialize)]
-pub struct Options {
+pub struct ExportOptions {
     format: Option<String>,
 }
 
-impl Options {
+impl ExportOptions {
     fn is_csv(&self) -> Result<bool, ApiError> {
         match self.format.as_deref() {
             Some("csv") => Ok(true),
@@ -105,7 +105,7 @@ pub fn answer_with(gateway: &'static Gateway) {
 pub async fn orders(
     State(admin): State<Admin>,
     Path(sale): Path<String>,
-    Query(options): Query<Options>,
+    Query(options): Query<ExportOptions>,
 ) -> Result<Response, ApiError> {
     stream(&admin, &sale, options.is_csv()?.then_some(ORDER_HEADINGS), Cursor::Orders(None)).await
 }
@@ -113,7 +113,7 @@ pub async fn orders(
 pub async fn entries(
     State(admin): State<Admin>,
     Path(sale): Path<String>,
-    Query(options): Query<Options>,
+    Query(options): Query<ExportOptions>,
 ) -> Result<Response, ApiError> {
     stream(&admin, &sale, options.is_csv()?.then_some(ENTRY_HEADINGS), Cursor::Entries(0)).await
 }

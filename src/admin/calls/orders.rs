@@ -34,13 +34,13 @@ pub async fn order(State(admin): State<Admin>, Path(order): Path<String>) -> Ans
 
 /// The body of a call. Its row in the table of endpoints says which of these fields it takes.
 #[derive(Deserialize)]
-pub struct Options {
+pub struct OrderOptions {
     reference: Option<String>,
     by: Option<String>,
     quantity: Option<String>,
 }
 
-impl Options {
+impl OrderOptions {
     fn reference(&self) -> Result<Option<Reference>, ApiError> {
         let wrong = || ApiError::bad_request("`reference` is 1 to 255 bytes of plain text");
         self.reference.as_deref().map(|text| Reference::new(text).ok_or_else(wrong)).transpose()
@@ -51,7 +51,7 @@ pub async fn pay(
     State(admin): State<Admin>,
     Extension(ArrivedAt(at)): Extension<ArrivedAt>,
     Path(order): Path<String>,
-    Query(options): Query<Options>,
+    Query(options): Query<OrderOptions>,
 ) -> Answer {
     let reference = options.reference()?;
     let order = settle(&admin, &order, at, Status::Paid, &reference).await?;
@@ -74,7 +74,7 @@ pub async fn extend(
     State(admin): State<Admin>,
     Extension(ArrivedAt(at)): Extension<ArrivedAt>,
     Path(order): Path<String>,
-    Query(options): Query<Options>,
+    Query(options): Query<OrderOptions>,
 ) -> Answer {
     let by = options.by.as_deref().and_then(|text| text.parse::<Span>().ok()).map(Span::millis);
     let by = by.filter(|by| (LEAST_EXTENSION..=MOST_EXTENSION).contains(by));
@@ -87,7 +87,7 @@ pub async fn refund(
     State(admin): State<Admin>,
     Extension(ArrivedAt(at)): Extension<ArrivedAt>,
     Path(order): Path<String>,
-    Query(options): Query<Options>,
+    Query(options): Query<OrderOptions>,
 ) -> Answer {
     let units = options.quantity.as_deref().map(str::parse::<NonZeroU32>).transpose();
     let units = units.map_err(|_| ApiError::bad_request("`quantity` is a whole number of units, from 1"))?;

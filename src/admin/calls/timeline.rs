@@ -9,11 +9,11 @@ use crate::domain::time::{Millis, Stamp};
 use crate::ledger::users::{UserEntry, UserRecords};
 
 /// A time of 0 is unknown: earlier releases did not store it.
-type Event = (Millis, &'static str, Value);
+type TimelineEvent = (Millis, &'static str, Value);
 
 /// `drawn_at` gives the time from which a sale's entries have their places.
 pub fn timeline(records: &UserRecords, actions: &[Action], drawn_at: impl Fn(&str) -> Millis) -> Vec<Value> {
-    let mut events: Vec<Event> = Vec::new();
+    let mut events: Vec<TimelineEvent> = Vec::new();
     for UserEntry { sale, number, place, entered_at } in &records.entries {
         events.push((*entered_at, "entered", json!({"sale": sale, "number": number})));
         let placed_at = drawn_at(sale).max(*entered_at);
@@ -37,14 +37,14 @@ pub fn timeline(records: &UserRecords, actions: &[Action], drawn_at: impl Fn(&st
     }
     // The sort is stable, so events of one millisecond stay in the order of their steps.
     events.sort_by_key(|(at, ..)| *at);
-    let finish = |(at, name, mut facts): Event| {
+    let finish = |(at, name, mut facts): TimelineEvent| {
         (facts["at"], facts["event"]) = (json!(Stamp(at)), name.into());
         facts
     };
     events.into_iter().map(finish).collect()
 }
 
-fn of_order(order: &Order, adjustments: &[Adjustment]) -> Vec<Event> {
+fn of_order(order: &Order, adjustments: &[Adjustment]) -> Vec<TimelineEvent> {
     let of_kind = |kind| adjustments.iter().filter(move |one| one.kind == kind);
     let first = match (order.status, order.offer) {
         (Status::Rejected, _) => "rejected",

@@ -7,7 +7,7 @@ use super::Fleet;
 use crate::clock;
 use crate::deduct::Store;
 use crate::domain::history::Action;
-use crate::domain::ids::OrderId;
+use crate::domain::ids;
 
 /// While no store takes them. Beyond this, new ones go to the log.
 const MOST_WAITING: usize = 100_000;
@@ -28,7 +28,7 @@ impl Fleet {
             return tracing::error!("the history cannot be stored, and misses: {who} {call} {target:?} {status}");
         }
         waiting.push_back(Action {
-            id: OrderId::generate(at).to_string(),
+            id: ids::unique(),
             at,
             author: self.author(who),
             call: call.into(),

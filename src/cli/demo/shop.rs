@@ -16,7 +16,7 @@ use crate::domain::terms::Mode;
 use crate::gate::auth::jwt::Jwt;
 
 type Shared = State<Arc<Demo>>;
-type Failure = (StatusCode, Json<Value>);
+type ErrorReply = (StatusCode, Json<Value>);
 
 pub async fn serve(socket: std::net::TcpListener, demo: Arc<Demo>) -> anyhow::Result<()> {
     demo.begin().await;
@@ -33,7 +33,7 @@ pub async fn serve(socket: std::net::TcpListener, demo: Arc<Demo>) -> anyhow::Re
     Ok(axum::serve(tokio::net::TcpListener::from_std(socket)?, router).await?)
 }
 
-fn failure(error: anyhow::Error) -> Failure {
+fn failure(error: anyhow::Error) -> ErrorReply {
     (StatusCode::BAD_REQUEST, Json(json!({"code": "bad_request", "message": format!("{error:#}")})))
 }
 
@@ -52,7 +52,7 @@ async fn state(State(demo): Shared, headers: HeaderMap) -> Json<Value> {
     Json(json!({"user": user, "crowd": demo.crowd > 0, "sales": demo.rounds()}))
 }
 
-async fn login(State(demo): Shared, Json(body): Json<Value>) -> Result<Response, Failure> {
+async fn login(State(demo): Shared, Json(body): Json<Value>) -> Result<Response, ErrorReply> {
     let user = body["user"].as_str().and_then(|name| UserId::new(name.trim()));
     let user = user.ok_or_else(|| failure(anyhow::anyhow!("a name is 1 to 255 bytes of plain text")))?;
     Ok(session(&demo.login(&user)))
@@ -61,7 +61,7 @@ async fn login(State(demo): Shared, Json(body): Json<Value>) -> Result<Response,
 async fn settle(
     State(demo): Shared,
     Path((order, step)): Path<(String, String)>,
-) -> Result<(StatusCode, Json<Value>), Failure> {
+) -> Result<(StatusCode, Json<Value>), ErrorReply> {
     let relay = async {
         anyhow::ensure!(step == "pay" || step == "cancel", "the checkout can only pay or cancel");
         let operator = Operator::new(&demo.config)?;
@@ -71,7 +71,7 @@ async fn settle(
     relay.await.map_err(failure)
 }
 
-async fn round(demo: Shared, Path(mode): Path<Mode>, headers: HeaderMap) -> Result<Json<Value>, Failure> {
+async fn round(demo: Shared, Path(mode): Path<Mode>, headers: HeaderMap) -> Result<Json<Value>, ErrorReply> {
     // This runs in a task of its own, so that a visitor who leaves cannot stop it half-way.
     let shared = demo.0.clone();
     let started = tokio::spawn(async move { shared.next_round(mode).await }).await;

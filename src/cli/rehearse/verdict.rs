@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::needs::Needs;
 use crate::config::Sale;
-use crate::loadgen::{Crowd, NO_REPLY, Tally};
+use crate::loadgen::{Crowd, CrowdTally, NO_REPLY};
 
 const SLOWEST_P99_MS: f64 = 1000.0;
 const MOST_ERRORS: f64 = 0.01;
@@ -20,7 +20,7 @@ pub struct Payments {
 }
 
 #[derive(Deserialize)]
-pub struct Audit {
+pub struct AuditTotals {
     ok: bool,
     problems: Vec<String>,
     products: Vec<Units>,
@@ -51,7 +51,7 @@ struct Check {
 }
 
 #[derive(Serialize)]
-pub struct Verdict {
+pub struct RehearsalResult {
     sale: String,
     users: u32,
     bots: u32,
@@ -70,8 +70,15 @@ pub struct Verdict {
     pub pass: bool,
 }
 
-impl Verdict {
-    pub fn new(sale: &Sale, crowd: &Crowd, tally: &Tally, payments: Payments, audit: Audit, needs: Needs) -> Self {
+impl RehearsalResult {
+    pub fn new(
+        sale: &Sale,
+        crowd: &Crowd,
+        tally: &CrowdTally,
+        payments: Payments,
+        audit: AuditTotals,
+        needs: Needs,
+    ) -> Self {
         let sum = |field: fn(&Units) -> u64| audit.products.iter().map(field).sum();
         let units = Units {
             stock: sum(|units| units.stock),
@@ -129,7 +136,7 @@ fn demand_met(sale: &Sale, crowd: &Crowd) -> u64 {
     products.map(|(product, nth)| (accounts - nth).div_ceil(wanted).min(product.stock.into())).sum()
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for RehearsalResult {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { sale, users, bots, seconds, requests, orders, bot_orders, .. } = self;
         let rate = *requests as f64 / seconds.max(0.001);

@@ -13,7 +13,7 @@ use super::wire::{self, ShelfStock, stock_changes};
 use crate::domain::order::{Brief, MOST_ORDERS_PER_BUYER, Purchase};
 use crate::live_sale::LiveSale;
 
-pub struct Attempt {
+pub struct BuyAttempt {
     pub live: Arc<LiveSale>,
     pub purchase: Purchase,
     pub per_user: u32,
@@ -23,7 +23,7 @@ pub struct Attempt {
 }
 
 #[derive(Clone)]
-pub enum Answer {
+pub enum BuyReply {
     /// The order is queued. The value is the bucket's net stock after the batch.
     Admitted(Option<i64>),
     Refused {
@@ -51,20 +51,20 @@ pub enum Refused {
 }
 
 /// Runs attempts that are all for one shelf. Returns no answers while the shelf is not open.
-pub async fn call(link: Arc<Link>, keys: [String; 4], attempts: Vec<Attempt>) -> Result<Vec<Answer>> {
-    let (sale, batch) = (&attempts[0].live.sale, Batch::new(&attempts));
+pub async fn call(link: Arc<Link>, keys: [String; 4], attempts: Vec<BuyAttempt>) -> Result<Vec<BuyReply>> {
+    let (sale, batch) = (&attempts[0].live.sale, BuyBatch::new(&attempts));
     let (cap, guest_holds) = (sale.terms.per_user.unwrap_or(0), attempts[0].guest_holds.unwrap_or(0));
     let limits = (MOST_ORDERS_PER_BUYER, cap, sale.terms.layout.together, guest_holds);
     let reply: Option<(String, Vec<redis::Value>)> =
         link.run(&BUY, &keys[..3], (sale.id.as_str(), attempts[0].backlog, limits, &batch)).await?;
     let Some((stocks, refusals)) = reply else { return Ok(Vec::new()) };
 
-    let mut answers = vec![Answer::Admitted(None); attempts.len()];
+    let mut answers = vec![BuyReply::Admitted(None); attempts.len()];
     let mut stocks = stock_changes(&stocks).peekable();
     for same_product in batch.0.chunk_by(|a, b| a.attempt.purchase.product == b.attempt.purchase.product) {
         let stock = stocks.next_if(|(product, _)| *product == same_product[0].attempt.purchase.product.as_str());
         let left = stock.and_then(|(_, stock)| ShelfStock::parse(stock)).map(|stock| stock.net);
-        same_product.iter().for_each(|entry| answers[entry.from] = Answer::Admitted(left));
+        same_product.iter().for_each(|entry| answers[entry.from] = BuyReply::Admitted(left));
     }
     for refusal in refusals {
         let (number, why, orders, figure, unpaid): (usize, String, String, i64, i64) =
@@ -79,26 +79,26 @@ pub async fn call(link: Arc<Link>, keys: [String; 4], attempts: Vec<Attempt>) ->
             "full" => Refused::Backlog,
             _ => Refused::NotReady,
         };
-        answers[entry.from] = Answer::Refused { why, orders: wire::parse_orders(&orders), unpaid: unpaid > 0 };
+        answers[entry.from] = BuyReply::Refused { why, orders: wire::parse_orders(&orders), unpaid: unpaid > 0 };
     }
     Ok(answers)
 }
 
 /// Attempts sorted by product, and for each product in order of arrival.
-struct Batch<'a>(Vec<Entry<'a>>);
+struct BuyBatch<'a>(Vec<BatchItem<'a>>);
 
-struct Entry<'a> {
-    attempt: &'a Attempt,
+struct BatchItem<'a> {
+    attempt: &'a BuyAttempt,
     /// Its index in the list of attempts.
     from: usize,
     /// The number, from 1, of the buyer's first purchase of the product in the batch; 0 if this is it.
     earlier: usize,
 }
 
-impl<'a> Batch<'a> {
-    fn new(attempts: &'a [Attempt]) -> Batch<'a> {
+impl<'a> BuyBatch<'a> {
+    fn new(attempts: &'a [BuyAttempt]) -> BuyBatch<'a> {
         let mut entries: Vec<_> =
-            attempts.iter().enumerate().map(|(from, attempt)| Entry { attempt, from, earlier: 0 }).collect();
+            attempts.iter().enumerate().map(|(from, attempt)| BatchItem { attempt, from, earlier: 0 }).collect();
         entries.sort_by_key(|entry| &entry.attempt.purchase.product);
         let mut firsts = foldhash::HashMap::with_capacity(attempts.len());
         for (number, entry) in (1..).zip(&mut entries) {
@@ -106,20 +106,20 @@ impl<'a> Batch<'a> {
                 *firsts.entry((&entry.attempt.purchase.product, &entry.attempt.purchase.user)).or_insert(number);
             entry.earlier = if first == number { 0 } else { first };
         }
-        Batch(entries)
+        BuyBatch(entries)
     }
 }
 
-impl Entry<'_> {
+impl BatchItem<'_> {
     /// What consecutive purchases must have in common to be sent as one run.
     fn terms(&self) -> (&str, [usize; 4], &str) {
-        let Attempt { purchase, per_user, buckets, .. } = self.attempt;
+        let BuyAttempt { purchase, per_user, buckets, .. } = self.attempt;
         let numbers = [purchase.quantity as usize, *per_user as usize, usize::from(*buckets), self.earlier];
         (&purchase.product, numbers, &purchase.claims)
     }
 }
 
-impl ToRedisArgs for Batch<'_> {
+impl ToRedisArgs for BuyBatch<'_> {
     fn write_redis_args<W: ?Sized + RedisWrite>(&self, out: &mut W) {
         let purchases = || self.0.iter().map(|entry| &entry.attempt.purchase);
         let runs: Vec<_> = self.0.chunk_by(|a, b| a.terms() == b.terms()).collect();

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::buckets::{Split, Total};
-use super::buy::{self, Answer, Attempt, Refused};
+use super::buy::{self, BuyAttempt, BuyReply, Refused};
 use super::fleet_limits::{FleetLimits, Throttled, allow_retries};
 use super::link::Link;
 use super::scripts::{APPEND, ENTER, ENTRIES, ORDERS};
@@ -31,7 +31,7 @@ const EAGER_REFILLS: u32 = 2;
 const POLL: Duration = Duration::from_millis(25);
 
 /// One caller's arguments to a script, a line each, for a shelf of this sale.
-struct Ask {
+struct ScriptCall {
     live: Arc<LiveSale>,
     text: String,
     backlog: usize,
@@ -45,11 +45,11 @@ struct Refill {
 }
 
 struct Partition {
-    buy: Batcher<Attempt, StoreResult<Answer>>,
+    buy: Batcher<BuyAttempt, StoreResult<BuyReply>>,
     /// `None` if the shelf lacks the product, or has another bucket count for it than this gateway.
-    orders: Batcher<Ask, StoreResult<Option<String>>>,
+    orders: Batcher<ScriptCall, StoreResult<Option<String>>>,
     /// The user's entry, and how many entries Redis has.
-    enter: Batcher<Ask, StoreResult<(Option<Entry>, u64)>>,
+    enter: Batcher<ScriptCall, StoreResult<(Option<Entry>, u64)>>,
 }
 
 pub struct RedisClient {
@@ -66,9 +66,9 @@ impl RedisClient {
         RedisClient {
             link: link.clone(),
             partitions: std::array::from_fn(|partition| Partition {
-                buy: by_sale(&link, partition, |attempt: &Attempt| &attempt.live, buy::call),
-                orders: by_sale(&link, partition, |ask: &Ask| &ask.live, orders),
-                enter: by_sale(&link, partition, |ask: &Ask| &ask.live, enter),
+                buy: by_sale(&link, partition, |attempt: &BuyAttempt| &attempt.live, buy::call),
+                orders: by_sale(&link, partition, |ask: &ScriptCall| &ask.live, orders),
+                enter: by_sale(&link, partition, |ask: &ScriptCall| &ask.live, enter),
             }),
             refill: Batcher::on(link.clone(), 4096, |link, asks| {
                 in_groups(
@@ -104,13 +104,13 @@ impl RedisClient {
             let Product { per_user, buckets, .. } = *product;
             let (backlog, guest_holds) = (config.bounds.backlog, config.policy.limits.guest_holds);
             let attempt =
-                Attempt { live: live.clone(), purchase: purchase.clone(), per_user, buckets, backlog, guest_holds };
+                BuyAttempt { live: live.clone(), purchase: purchase.clone(), per_user, buckets, backlog, guest_holds };
             let (why, mut orders, unpaid) = match self.partitions[partition].buy.ask(attempt).await?? {
-                Answer::Admitted(left) => {
+                BuyReply::Admitted(left) => {
                     left.into_iter().for_each(|left| live.view.show(product, bucket, seen, left));
                     return Ok(Outcome::Ordered { order: purchase.queued(), left });
                 }
-                Answer::Refused { why, orders, unpaid } => (why, orders, unpaid),
+                BuyReply::Refused { why, orders, unpaid } => (why, orders, unpaid),
             };
             if let Some(order) = orders.iter().find(|order| order.id == purchase.id) {
                 return Ok(Outcome::Ordered { order: *order, left: None });
@@ -151,7 +151,7 @@ impl RedisClient {
         let (buyer, stock) = (wire::buyer_field(product, user).concat(), wire::stock_field(product).concat());
         let text = format!("{buyer}\n{stock}\n{}", layout.buckets(product));
         let shelf = &self.partitions[layout.partition_of_buyer(product, user)];
-        let found = shelf.orders.ask(Ask { live: live.clone(), text, backlog: 0 }).await??;
+        let found = shelf.orders.ask(ScriptCall { live: live.clone(), text, backlog: 0 }).await??;
         Ok(wire::parse_orders(&found.ok_or(StoreError::ShelfClosed)?))
     }
 
@@ -175,7 +175,7 @@ impl RedisClient {
             // The ledger takes no entry for a lottery that is drawn, whatever this gateway's clock or file says.
             let may_join = may_join && !(drawn.is_some() && live.sale.terms.mode == Mode::Lottery);
             let is_stored = |entry: &Entry| !may_join || entrant.is_met_by(entry);
-            let ask = Ask { live: live.clone(), text: format!("{}{line}", u8::from(queue)), backlog };
+            let ask = ScriptCall { live: live.clone(), text: format!("{}{line}", u8::from(queue)), backlog };
             match self.partitions[live.sale.terms.layout.home].enter.ask(ask).await?? {
                 (None, copied) if !may_join && copied >= entries => return Ok(None),
                 (Some(entry), _) if is_stored(&entry) => return Ok(Some(entry)),
@@ -197,36 +197,37 @@ impl RedisClient {
         let queue = [self.link.keys.queue(sale.terms.layout.home)];
         let waiting: usize = self.link.query(redis::cmd("XLEN").arg(&queue[0])).await?;
         anyhow::ensure!(waiting < backlog, StoreError::Overloaded);
-        self.link.run(&APPEND, &queue, &wire::Message::arguments(kind, &sale.id, body)).await
+        self.link.run(&APPEND, &queue, &wire::QueueMessage::arguments(kind, &sale.id, body)).await
     }
 }
 
-fn by_sale<Ask, Answer, Done>(
+fn by_sale<ScriptCall, BuyReply, Done>(
     link: &Arc<Link>,
     partition: usize,
-    live: fn(&Ask) -> &Arc<LiveSale>,
-    call: fn(Arc<Link>, [String; 4], Vec<Ask>) -> Done,
-) -> Batcher<Ask, StoreResult<Answer>>
+    live: fn(&ScriptCall) -> &Arc<LiveSale>,
+    call: fn(Arc<Link>, [String; 4], Vec<ScriptCall>) -> Done,
+) -> Batcher<ScriptCall, StoreResult<BuyReply>>
 where
-    Ask: Send + 'static,
-    Answer: Send + 'static,
-    Done: Future<Output = Result<Vec<Answer>>> + Send + 'static,
+    ScriptCall: Send + 'static,
+    BuyReply: Send + 'static,
+    Done: Future<Output = Result<Vec<BuyReply>>> + Send + 'static,
 {
     Batcher::on(link.clone(), BATCH, move |link, asks| {
-        let work = move |asks: Vec<Ask>| call(link.clone(), link.keys.shelf(&live(&asks[0]).sale.id, partition), asks);
-        in_groups(asks, move |ask: &Ask| Arc::as_ptr(live(ask)) as usize, work)
+        let work =
+            move |asks: Vec<ScriptCall>| call(link.clone(), link.keys.shelf(&live(&asks[0]).sale.id, partition), asks);
+        in_groups(asks, move |ask: &ScriptCall| Arc::as_ptr(live(ask)) as usize, work)
     })
 }
 
-fn texts(asks: &[Ask]) -> Vec<&str> {
+fn texts(asks: &[ScriptCall]) -> Vec<&str> {
     asks.iter().flat_map(|ask| ask.text.split('\n')).collect()
 }
 
-async fn orders(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Vec<Option<String>>> {
+async fn orders(link: Arc<Link>, keys: [String; 4], asks: Vec<ScriptCall>) -> Result<Vec<Option<String>>> {
     link.run(&ORDERS, &keys[..1], texts(&asks)).await
 }
 
-async fn enter(link: Arc<Link>, keys: [String; 4], asks: Vec<Ask>) -> Result<Vec<(Option<Entry>, u64)>> {
+async fn enter(link: Arc<Link>, keys: [String; 4], asks: Vec<ScriptCall>) -> Result<Vec<(Option<Entry>, u64)>> {
     let sale = &asks[0].live.sale;
     let args = (sale.id.as_str(), asks[0].backlog, sale.terms.makes_offers(), texts(&asks));
     let reply: Option<(u64, Vec<u64>, Vec<Option<String>>)> = link.run(&ENTER, &keys, args).await?;

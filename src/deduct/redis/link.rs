@@ -11,7 +11,7 @@ use redis::{Cmd, ErrorKind, FromRedisValue, RedisError, RedisResult, ToRedisArgs
 use tokio::sync::{Notify, watch};
 
 use super::connect::{self, Connection, TIMEOUT};
-use super::scripts::{Keys, Script};
+use super::scripts::{KeyNames, Script};
 use crate::config::services::Redis;
 use crate::domain::store_error::StoreError;
 use crate::tasks::{Task, supervise};
@@ -20,15 +20,15 @@ use crate::telemetry::metrics::METRICS;
 const BETWEEN_CONNECTS: Duration = Duration::from_millis(100);
 
 /// The result of the latest attempt to connect.
-struct Attempt {
+struct ConnectAttempt {
     number: u64,
     connection: Result<Connection, RedisError>,
 }
 
 pub struct Link {
-    pub keys: Keys,
+    pub keys: KeyNames,
     timeout: Duration,
-    latest: watch::Receiver<Attempt>,
+    latest: watch::Receiver<ConnectAttempt>,
     reconnect: Arc<Notify>,
     _connector: Task,
 }
@@ -43,13 +43,13 @@ impl Link {
     pub fn for_blocking_reads(settings: &Redis, block: Duration) -> Link {
         let timeout = TIMEOUT + block;
         let unconnected = std::io::Error::from(std::io::ErrorKind::NotConnected).into();
-        let (attempts, latest) = watch::channel(Attempt { number: 0, connection: Err(unconnected) });
+        let (attempts, latest) = watch::channel(ConnectAttempt { number: 0, connection: Err(unconnected) });
         let reconnect = Arc::new(Notify::new());
         let (wanted, own_settings) = (reconnect.clone(), settings.clone());
         let connector = Task::spawn(supervise("connecting to Redis", move || {
             keep_connected(own_settings.clone(), timeout, wanted.clone(), attempts.clone())
         }));
-        Link { keys: Keys::new(&settings.prefix), timeout, latest, reconnect, _connector: connector }
+        Link { keys: KeyNames::new(&settings.prefix), timeout, latest, reconnect, _connector: connector }
     }
 
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
@@ -84,7 +84,7 @@ impl Link {
     pub async fn send(&self, command: &Cmd) -> RedisResult<Value> {
         let mut latest = self.latest.clone();
         let first = latest.borrow().number;
-        let ask = |latest: &watch::Receiver<Attempt>| {
+        let ask = |latest: &watch::Receiver<ConnectAttempt>| {
             let connection = latest.borrow().connection.clone();
             async move {
                 match connection? {
@@ -116,7 +116,12 @@ impl Link {
     }
 }
 
-async fn keep_connected(settings: Redis, timeout: Duration, wanted: Arc<Notify>, attempts: watch::Sender<Attempt>) {
+async fn keep_connected(
+    settings: Redis,
+    timeout: Duration,
+    wanted: Arc<Notify>,
+    attempts: watch::Sender<ConnectAttempt>,
+) {
     let mut master = None;
     loop {
         tokio::select! {

@@ -19,7 +19,7 @@ const RETRY_EVERY: Duration = Duration::from_secs(1);
 const TRIES_AT_START: u32 = 3;
 const HEALTH_PART: &str = "redis";
 
-enum Failure {
+enum PreflightError {
     /// Redis did not answer, which may pass without a change of settings.
     Outage(RedisError),
     /// A setting must change. The text holds no secret.
@@ -32,14 +32,14 @@ pub async fn check_at_start(link: &Arc<Link>, settings: &Redis) -> Result<()> {
     let mut verdict = check(link, is_cluster).await;
     // On a busy machine the first connection may time out, which would hide a wrong setting.
     for _ in 1..TRIES_AT_START {
-        if matches!(&verdict, Err(Failure::Outage(error)) if !error.is_connection_refusal()) {
+        if matches!(&verdict, Err(PreflightError::Outage(error)) if !error.is_connection_refusal()) {
             verdict = check(link, is_cluster).await;
         }
     }
     match verdict {
         Ok(()) => {}
-        Err(Failure::Unusable(problem)) => bail!("redis: {problem}"),
-        Err(Failure::Outage(error)) => {
+        Err(PreflightError::Unusable(problem)) => bail!("redis: {problem}"),
+        Err(PreflightError::Outage(error)) => {
             tracing::warn!("Redis cannot be reached, or takes no writes; purchases get 503 until it does: {error}");
             let link = link.clone();
             tokio::spawn(supervise("checking Redis", move || check_until_usable(link.clone(), is_cluster)));
@@ -54,7 +54,7 @@ async fn check_until_usable(link: Arc<Link>, is_cluster: bool) {
         tokio::time::sleep(RETRY_EVERY).await;
         match check(&link, is_cluster).await {
             Ok(()) => return health::clear(HEALTH_PART),
-            Err(Failure::Unusable(problem)) if problem != reported => {
+            Err(PreflightError::Unusable(problem)) if problem != reported => {
                 tracing::error!("redis: {problem}");
                 health::report(HEALTH_PART, &problem);
                 reported = problem;
@@ -64,9 +64,9 @@ async fn check_until_usable(link: Arc<Link>, is_cluster: bool) {
     }
 }
 
-async fn check(link: &Link, is_cluster: bool) -> Result<(), Failure> {
+async fn check(link: &Link, is_cluster: bool) -> Result<(), PreflightError> {
     let info = link.send(redis::cmd("INFO").arg("memory").arg("server")).await;
-    check_info(&text_of(info.map_err(|error| classify(error, is_cluster))?)).map_err(Failure::Unusable)?;
+    check_info(&text_of(info.map_err(|error| classify(error, is_cluster))?)).map_err(PreflightError::Unusable)?;
 
     // A key in every partition, so that each master of a cluster is tried.
     let keys: [_; PARTITIONS] = std::array::from_fn(|partition| [link.keys.scratch(partition)]);
@@ -76,16 +76,16 @@ async fn check(link: &Link, is_cluster: bool) -> Result<(), Failure> {
             Ok(None) => {}
             // INFO has just worked outside a script, so this is not a missing right.
             Ok(Some((command, error))) if command == "INFO" => {
-                return Err(Failure::Unusable(format!(
+                return Err(PreflightError::Unusable(format!(
                     "it forbids INFO inside scripts, by which Dropgate notices a failover. Redis Cloud and Redis \
                      Software do so, and cannot be used; use Redis Open Source or Valkey ({error})"
                 )));
             }
             Ok(Some((command, error))) => {
-                return Err(Failure::Unusable(format!("it refuses the command {command}; allow it ({error})")));
+                return Err(PreflightError::Unusable(format!("it refuses the command {command}; allow it ({error})")));
             }
             Err(error) => match classify(error, is_cluster) {
-                unusable @ Failure::Unusable(_) => return Err(unusable),
+                unusable @ PreflightError::Unusable(_) => return Err(unusable),
                 passing => outage = Err(passing),
             },
         }
@@ -122,7 +122,7 @@ fn check_info(info: &str) -> Result<(), String> {
     }
 }
 
-fn classify(error: RedisError, is_cluster: bool) -> Failure {
+fn classify(error: RedisError, is_cluster: bool) -> PreflightError {
     // The library passes on a TLS error, and any error of a cluster's first connection, only as text.
     let text = error.to_string();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
@@ -139,11 +139,11 @@ fn classify(error: RedisError, is_cluster: bool) -> Failure {
     } else if says(&["certificate"]) {
         format!("its certificate is not trusted; check `redis_ca` and the host's name ({text})")
     } else if is_outage(&error) || says(&["max number of clients"]) {
-        return Failure::Outage(error);
+        return PreflightError::Outage(error);
     } else {
         format!("{text} (Dropgate needs INFO, EVAL and EVALSHA, and the keys under `redis_prefix`)")
     };
-    Failure::Unusable(problem)
+    PreflightError::Unusable(problem)
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 
 use crate::deduct::redis::link::Link;
-use crate::deduct::redis::wire::Message;
+use crate::deduct::redis::wire::QueueMessage;
 use crate::domain::ids::SaleId;
 use crate::domain::layout::PARTITIONS;
 use crate::domain::order::Purchase;
@@ -33,7 +33,7 @@ impl Link {
             let page: Vec<(String, Vec<Vec<u8>>)> =
                 self.query(redis::cmd("XRANGE").arg(&key).arg(&from).arg("+").arg("COUNT").arg(PAGE)).await?;
             for (_, pairs) in &page {
-                if let Some((sale, Message::Orders(orders))) = Message::parse(pairs) {
+                if let Some((sale, QueueMessage::Orders(orders))) = QueueMessage::parse(pairs) {
                     found.extend(orders.into_iter().filter(is_wanted).map(|order| (sale.clone(), order)));
                 }
             }

@@ -62,11 +62,11 @@ scripts! {
     WRITE_BLOB = " flags=allow-oom" "write_blob";
 }
 
-pub struct Keys(String);
+pub struct KeyNames(String);
 
-impl Keys {
-    pub fn new(prefix: &str) -> Keys {
-        Keys(format!("{prefix}:{LAYOUT_VERSION}"))
+impl KeyNames {
+    pub fn new(prefix: &str) -> KeyNames {
+        KeyNames(format!("{prefix}:{LAYOUT_VERSION}"))
     }
 
     fn in_partition(&self, partition: usize, name: &str) -> String {

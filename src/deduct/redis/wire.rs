@@ -195,7 +195,7 @@ pub fn stock_changes(text: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 /// What a queue carries from gateways to the ledger.
-pub enum Message {
+pub enum QueueMessage {
     Orders(Vec<Purchase>),
     Entries(Vec<Entrant>),
     /// The buyer has taken up this offer (`Held`), or released this order (`Cancelled`).
@@ -207,26 +207,26 @@ pub enum Message {
     },
 }
 
-impl Message {
-    pub fn parse(pairs: &[Vec<u8>]) -> Option<(SaleId, Message)> {
+impl QueueMessage {
+    pub fn parse(pairs: &[Vec<u8>]) -> Option<(SaleId, QueueMessage)> {
         let [_, kind, _, sale, _, body] = pairs else { return None };
         let body = std::str::from_utf8(body).ok()?;
         let sale = SaleId::new(std::str::from_utf8(sale).ok()?)?;
         let message = match &kind[..] {
-            b"orders" => Message::Orders(body.split('\n').map(parse_purchase).collect::<Option<_>>()?),
+            b"orders" => QueueMessage::Orders(body.split('\n').map(parse_purchase).collect::<Option<_>>()?),
             b"entries" => {
-                Message::Entries(body.split('\n').map(|line| parse_entrant(&sale, line)).collect::<Option<_>>()?)
+                QueueMessage::Entries(body.split('\n').map(|line| parse_entrant(&sale, line)).collect::<Option<_>>()?)
             }
             b"withdraw" => {
-                Message::Entries(vec![Entrant { withdraws: true, ..Entrant::new(&sale, &UserId::new(body)?) }])
+                QueueMessage::Entries(vec![Entrant { withdraws: true, ..Entrant::new(&sale, &UserId::new(body)?) }])
             }
-            b"confirm" => Message::Step(OrderId::parse(body)?, Status::Held),
-            b"release" => Message::Step(OrderId::parse(body)?, Status::Cancelled),
-            b"pause" => Message::Pause(Pause(body.parse().ok()?)),
+            b"confirm" => QueueMessage::Step(OrderId::parse(body)?, Status::Held),
+            b"release" => QueueMessage::Step(OrderId::parse(body)?, Status::Cancelled),
+            b"pause" => QueueMessage::Pause(Pause(body.parse().ok()?)),
             b"tally" => {
                 let (source, sheet) = body.split_once('\n')?;
                 serde_json::from_str::<TallySheet>(sheet).ok()?;
-                Message::Tally { source: OrderId::parse(source)?.to_string(), sheet: sheet.into() }
+                QueueMessage::Tally { source: OrderId::parse(source)?.to_string(), sheet: sheet.into() }
             }
             _ => return None,
         };

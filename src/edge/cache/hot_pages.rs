@@ -13,21 +13,21 @@ const KEPT_NS: u64 = 100_000_000;
 /// Bounds what an idle thread keeps in memory.
 const LARGEST_BODY: usize = 256 << 10;
 
-struct Entry {
+struct HotPage {
     slot: Slot,
     page: Arc<Page>,
     removals: u64,
     until_ns: u64,
 }
 
-thread_local!(static ENTRIES: RefCell<[Option<Entry>; SLOTS]> = const { RefCell::new([const { None }; SLOTS]) });
+thread_local!(static ENTRIES: RefCell<[Option<HotPage>; SLOTS]> = const { RefCell::new([const { None }; SLOTS]) });
 
 /// `removals` counts the times that fresh pages were taken out of the shared cache, which `load` reads.
 pub fn get(slot: Slot, removals: u64, now: Now, load: impl FnOnce() -> Option<Arc<Page>>) -> Option<Arc<Page>> {
     ENTRIES.with_borrow_mut(|entries| {
         let entry =
             &mut entries[usize::from(slot.0[2] ^ slot.0[15] ^ slot.1.map_or(0, |variance| variance[0])) % SLOTS];
-        let is_valid = |entry: &&Entry| {
+        let is_valid = |entry: &&HotPage| {
             entry.slot == slot
                 && entry.removals == removals
                 && now.steady_ns < entry.until_ns
@@ -38,7 +38,7 @@ pub fn get(slot: Slot, removals: u64, now: Now, load: impl FnOnce() -> Option<Ar
         }
         let page = load()?;
         if page.body.len() <= LARGEST_BODY {
-            *entry = Some(Entry { slot, page: page.clone(), removals, until_ns: now.steady_ns + KEPT_NS });
+            *entry = Some(HotPage { slot, page: page.clone(), removals, until_ns: now.steady_ns + KEPT_NS });
         }
         Some(page)
     })

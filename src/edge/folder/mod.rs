@@ -27,29 +27,29 @@ const PIPE_BYTES: usize = 32 << 10;
 pub fn peer(config: &Arc<Config>, folder: &Arc<Folder>) -> Box<HttpPeer> {
     // The address is never dialled.
     let mut peer = HttpPeer::new(std::net::SocketAddr::from(([0, 0, 0, 0], 0)), false, String::new());
-    peer.options.custom_l4 = Some(Arc::new(Server { folder: folder.clone(), config: config.clone() }));
+    peer.options.custom_l4 = Some(Arc::new(FolderServer { folder: folder.clone(), config: config.clone() }));
     peer.options.read_timeout = Some(config.timeouts.origin.0);
     peer.options.write_timeout = Some(config.timeouts.origin.0);
     Box::new(peer)
 }
 
 #[derive(Clone)]
-struct Server {
+struct FolderServer {
     folder: Arc<Folder>,
     config: Arc<Config>,
 }
 
-impl std::fmt::Debug for Server {
+impl std::fmt::Debug for FolderServer {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.folder.fmt(formatter)
     }
 }
 
 #[async_trait]
-impl L4Connect for Server {
+impl L4Connect for FolderServer {
     /// Each pipe carries one request, as Pingora can pool only real sockets.
     async fn connect(&self, _: &SocketAddr) -> pingora::Result<Stream> {
-        let ((near, far), Server { folder, config }) = (tokio::io::duplex(PIPE_BYTES), self.clone());
+        let ((near, far), FolderServer { folder, config }) = (tokio::io::duplex(PIPE_BYTES), self.clone());
         let service = hyper::service::service_fn(move |request| files::reply(folder.clone(), config.clone(), request));
         let mut http = hyper::server::conn::http1::Builder::new();
         // Pingora accepts about as many headers.

@@ -21,7 +21,7 @@ const MOST_UNSENT: usize = 64 << 10;
 pub const POLLS_PER_BATCH: u32 = 1024;
 
 #[derive(Debug, Default)]
-struct Buffers {
+struct SocketBuffers {
     unread: Vec<u8>,
     unsent: Vec<u8>,
     /// h2 has more to write than there was room for.
@@ -30,7 +30,7 @@ struct Buffers {
 
 /// The stream that h2 is given. It keeps no waker, as [`run`] polls it whenever it can go on.
 #[derive(Debug)]
-pub struct BufferedIo(Arc<Mutex<Buffers>>);
+pub struct BufferedIo(Arc<Mutex<SocketBuffers>>);
 
 /// Records that a wake-up was meant for h2, and did not come from the socket.
 struct CodecWaker {
@@ -56,7 +56,7 @@ pub async fn run<Done: Future>(
     timeout: Duration,
     serve: impl FnOnce(BufferedIo) -> Done,
 ) -> Option<()> {
-    let shared = Arc::new(Mutex::new(Buffers::default()));
+    let shared = Arc::new(Mutex::new(SocketBuffers::default()));
     let mut serving = pin!(serve(BufferedIo(shared.clone())));
     let codec_waker =
         Arc::new(CodecWaker { woken: true.into(), task: poll_fn(|cx| Poll::Ready(cx.waker().clone())).await });

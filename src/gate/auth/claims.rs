@@ -48,9 +48,9 @@ impl<'de> Visitor<'de> for Claims<'_> {
                     let Text(named) = map.next_value()?;
                     from_issuer = issuers.iter().any(|issuer| named == **issuer);
                 }
-                ("aud", _, Some(audience)) => for_us = map.next_value_seed(Audience(audience))?,
+                ("aud", _, Some(audience)) => for_us = map.next_value_seed(AudienceCheck(audience))?,
                 (name, ..) => match path_below(name, &auth.user_claim) {
-                    Some(rest) => nested = map.next_value_seed(Lookup(rest))?.or(nested),
+                    Some(rest) => nested = map.next_value_seed(ClaimSearch(rest))?.or(nested),
                     None => _ = map.next_value::<IgnoredAny>()?,
                 },
             }
@@ -98,9 +98,9 @@ impl Visitor<'_> for User {
 
 /// Checks whether `aud`, which is one name or a list, contains this name.
 #[derive(Clone, Copy)]
-struct Audience<'a>(&'a str);
+struct AudienceCheck<'a>(&'a str);
 
-impl<'de> DeserializeSeed<'de> for Audience<'_> {
+impl<'de> DeserializeSeed<'de> for AudienceCheck<'_> {
     type Value = bool;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<bool, D::Error> {
@@ -108,7 +108,7 @@ impl<'de> DeserializeSeed<'de> for Audience<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Audience<'_> {
+impl<'de> Visitor<'de> for AudienceCheck<'_> {
     type Value = bool;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -135,7 +135,7 @@ pub struct Claim<'a>(&'a str);
 impl<'a> Claim<'a> {
     /// A claim that is missing reads as null.
     pub fn find(json: &'a [u8], name: &str) -> Claim<'a> {
-        let found = serde_json::Deserializer::from_slice(json).deserialize_map(Lookup(name));
+        let found = serde_json::Deserializer::from_slice(json).deserialize_map(ClaimSearch(name));
         Claim(found.ok().flatten().map_or("null", RawValue::get))
     }
 
@@ -172,9 +172,9 @@ fn path_below<'p>(name: &str, path: &'p str) -> Option<&'p str> {
 }
 
 /// Finds the claim with this very name or, failing that, at this path of names joined by dots.
-struct Lookup<'a>(&'a str);
+struct ClaimSearch<'a>(&'a str);
 
-impl<'de> DeserializeSeed<'de> for Lookup<'_> {
+impl<'de> DeserializeSeed<'de> for ClaimSearch<'_> {
     type Value = Option<&'de RawValue>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
@@ -188,7 +188,7 @@ macro_rules! holds_no_claims {
     };
 }
 
-impl<'de> Visitor<'de> for Lookup<'_> {
+impl<'de> Visitor<'de> for ClaimSearch<'_> {
     type Value = Option<&'de RawValue>;
 
     fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -205,7 +205,7 @@ impl<'de> Visitor<'de> for Lookup<'_> {
         let (mut named, mut nested) = (None, None);
         while let Some(Text(name)) = map.next_key()? {
             match path_below(&name, self.0) {
-                Some(rest) => nested = map.next_value_seed(Lookup(rest))?.or(nested),
+                Some(rest) => nested = map.next_value_seed(ClaimSearch(rest))?.or(nested),
                 None if name == self.0 => named = Some(map.next_value()?),
                 None => _ = map.next_value::<IgnoredAny>()?,
             }

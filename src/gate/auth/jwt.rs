@@ -78,15 +78,15 @@ fn decoded<T>(base64: &[u8], read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T>
 }
 
 /// The shared secrets of one configuration.
-pub struct Secrets {
+pub struct JwtSecrets {
     shop: Vec<(Hmac<Sha256>, Hmac<Sha384>, Hmac<Sha512>)>,
     rehearsal: Hmac<Sha256>,
 }
 
-impl Secrets {
-    pub fn new(config: &Config) -> Secrets {
+impl JwtSecrets {
+    pub fn new(config: &Config) -> JwtSecrets {
         let secrets = config.auth.secrets.iter().map(AsRef::as_ref);
-        Secrets {
+        JwtSecrets {
             shop: secrets.map(|secret| (keyed(secret), keyed(secret), keyed(secret))).collect(),
             rehearsal: keyed(&rehearsal_key(config.secrets[0].as_ref())),
         }
@@ -153,7 +153,7 @@ struct ParsedHeader {
 
 impl Verifier {
     /// The header chooses among keys of its own family only, so a public key never serves as a secret.
-    pub fn verify(&self, jwt: &Jwt<'_>, secrets: &Secrets, auth: &Auth) -> Result<(), LoginFailure> {
+    pub fn verify(&self, jwt: &Jwt<'_>, secrets: &JwtSecrets, auth: &Auth) -> Result<(), LoginFailure> {
         if USUAL_HEADERS.contains(&jwt.header) {
             return secrets.have_signed(jwt, Algorithm::HS256);
         }

@@ -34,7 +34,7 @@ pub struct Call<'a> {
     pub query: &'a [u8],
 }
 
-pub enum Route<'a> {
+pub enum Destination<'a> {
     Site,
     Preflight,
     Guest,
@@ -52,13 +52,17 @@ pub fn may_be_stream(method: &str, target: &[u8]) -> bool {
     method == "GET" && target.split(|byte| *byte == b'?').next().is_some_and(|path| path.ends_with(b"/events"))
 }
 
-pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'a>, Refusal> {
+pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Destination<'a>, Refusal> {
     let (path, query) = memchr::memchr(b'?', target).map_or((target, &[][..]), |at| (&target[..at], &target[at + 1..]));
     let Some(rest) = under_prefix(path, prefix) else {
-        return if path.starts_with(b"/") && !leads_under(path, prefix) { Ok(Route::Site) } else { Err(ODD_PATH) };
+        return if path.starts_with(b"/") && !leads_under(path, prefix) {
+            Ok(Destination::Site)
+        } else {
+            Err(ODD_PATH)
+        };
     };
     if method == "OPTIONS" {
-        return Ok(Route::Preflight);
+        return Ok(Destination::Preflight);
     }
     let mut rest = std::str::from_utf8(rest).map_err(|_| ODD_PATH)?.get(1..);
     // Segments are short, so a plain scan beats `split`.
@@ -69,13 +73,13 @@ pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'
     });
     let reads = method == "GET" || method == "HEAD";
     let (sale, product, last) = match segments {
-        [Some("guest"), None, ..] if method == "POST" => return Ok(Route::Guest),
-        [Some(name), None, ..] if reads => return Ok(Route::Asset(name)),
+        [Some("guest"), None, ..] if method == "POST" => return Ok(Destination::Guest),
+        [Some(name), None, ..] if reads => return Ok(Destination::Asset(name)),
         [Some("sales"), Some(sale), Some("products"), product @ Some(_), last, None] => (sale, product, last),
         [Some("sales"), Some(sale), last, None, ..] => (sale, None, last),
         [Some("sales"), Some(sale), Some("orders"), Some(order), None, _] if method == "DELETE" => {
             let action = Action::Release(OrderId::parse(order).ok_or(NOT_FOUND)?);
-            return Ok(Route::Api(Call { action, sale: decode(sale)?, product: None, query }));
+            return Ok(Destination::Api(Call { action, sale: decode(sale)?, product: None, query }));
         }
         [Some("sales"), Some(sale), Some("draw"), Some("entries"), None, _] => (sale, None, Some("draw/entries")),
         _ => return Err(NOT_FOUND),
@@ -97,7 +101,7 @@ pub fn parse<'a>(method: &str, target: &'a [u8], prefix: &str) -> Result<Route<'
         (false, Some("draw/entries"), _) => Action::DrawEntries,
         _ => return Err(NOT_FOUND),
     };
-    Ok(Route::Api(Call { action, sale: decode(sale)?, product: product.map(decode).transpose()?, query }))
+    Ok(Destination::Api(Call { action, sale: decode(sale)?, product: product.map(decode).transpose()?, query }))
 }
 
 const ODD_PATH: Refusal = Refusal::bad_request("the path is not in its plain form");

@@ -7,7 +7,7 @@ use crate::domain::adjustment::{Kind, Request};
 use crate::domain::checkout::BasketLine;
 use crate::domain::ids::Reference;
 use crate::domain::order::{Order, Status};
-use crate::ledger::orders::adjust::{self, Ask};
+use crate::ledger::orders::adjust::{self, AdjustmentAsk};
 use crate::ledger::writer::{Ledger, Writer};
 
 pub struct Refund {
@@ -68,7 +68,7 @@ impl Writer<'_> {
         for (order, units) in orders.iter_mut().zip(returned).filter(|(_, units)| *units > 0) {
             let request =
                 Request { kind: Kind::Refund, amount: Some(units.into()), reference: refund.reference.clone() };
-            let adjusted = self.adjust(&Ask { order: order.order, request, asked_at: self.now }).await?;
+            let adjusted = self.adjust(&AdjustmentAsk { order: order.order, request, asked_at: self.now }).await?;
             *order = adjusted.filter(|(_, result)| result.is_ok()).context("an order changed under the write lock")?.0;
         }
         Ok(Ok(orders))

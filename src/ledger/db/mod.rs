@@ -16,7 +16,7 @@ use sqlx::any::AnyRow;
 
 use self::connection::Connection;
 use self::error::within;
-use self::pool::{Entry, Slot};
+use self::pool::{PoolPermit, PooledConnection};
 use crate::clock;
 use crate::domain::outage::LONGEST_GAP;
 use crate::domain::store_error::is_transient;
@@ -77,8 +77,8 @@ pub use Param::{Int, Text};
 /// A connection. Dropped in the middle of anything, it closes, and the database rolls back.
 pub struct Db {
     /// `None` only while `drop` runs.
-    entry: Option<Entry>,
-    slot: Slot,
+    entry: Option<PooledConnection>,
+    slot: PoolPermit,
     pub dialect: Dialect,
     in_transaction: bool,
     in_statement: bool,
@@ -95,7 +95,7 @@ impl Drop for Db {
 }
 
 impl Db {
-    fn new(dialect: Dialect, entry: Entry, slot: Slot) -> Db {
+    fn new(dialect: Dialect, entry: PooledConnection, slot: PoolPermit) -> Db {
         let (entry, progress_at) = (Some(entry), clock::wall());
         Db { entry, slot, dialect, in_transaction: false, in_statement: false, progress_at, stalled: 0 }
     }

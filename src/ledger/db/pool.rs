@@ -90,7 +90,7 @@ async fn open_sqlite(url: &str) -> Result<Connection> {
     }
 }
 
-pub(super) struct Entry {
+pub(super) struct PooledConnection {
     pub connection: Connection,
     generation: u64,
     checked_at: Instant,
@@ -101,17 +101,17 @@ pub struct Pool {
     size: u32,
     /// First come, first served.
     slots: Arc<Semaphore>,
-    idle: Mutex<Vec<Entry>>,
+    idle: Mutex<Vec<PooledConnection>>,
 }
 
 /// A permit to use one of a pool's connections.
-pub(super) struct Slot {
+pub(super) struct PoolPermit {
     pool: Arc<Pool>,
     _permit: OwnedSemaphorePermit,
 }
 
-impl Slot {
-    pub fn put_back(&self, entry: Entry) {
+impl PoolPermit {
+    pub fn put_back(&self, entry: PooledConnection) {
         self.pool.idle.lock().push(entry);
     }
 
@@ -145,27 +145,27 @@ impl Pool {
     pub async fn connect(self: &Arc<Pool>) -> Result<Db> {
         let connecting = async {
             let permit = within(TIMEOUT, async { Ok(self.slots.clone().acquire_owned().await?) }).await?;
-            let slot = Slot { pool: self.clone(), _permit: permit };
+            let slot = PoolPermit { pool: self.clone(), _permit: permit };
             anyhow::Ok(Db::new(self.hosts.dialect, self.take().await?, slot))
         };
         connecting.await.context("ledger").inspect_err(|_| METRICS.ledger_errors.inc())
     }
 
-    async fn take(&self) -> Result<Entry> {
+    async fn take(&self) -> Result<PooledConnection> {
         if let Some(mut entry) = self.take_idle() {
             if entry.checked_at.elapsed() < CHECK_EVERY {
                 return Ok(entry);
             }
             match within(HOST_TIMEOUT, entry.connection.ensure_primary()).await {
-                Ok(()) => return Ok(Entry { checked_at: Instant::now(), ..entry }),
+                Ok(()) => return Ok(PooledConnection { checked_at: Instant::now(), ..entry }),
                 Err(_) => self.hosts.retire_connections(),
             }
         }
         let connection = Box::pin(self.hosts.connect()).await?;
-        Ok(Entry { connection, generation: self.hosts.generation.load(Relaxed), checked_at: Instant::now() })
+        Ok(PooledConnection { connection, generation: self.hosts.generation.load(Relaxed), checked_at: Instant::now() })
     }
 
-    fn take_idle(&self) -> Option<Entry> {
+    fn take_idle(&self) -> Option<PooledConnection> {
         let (mut idle, generation) = (self.idle.lock(), self.hosts.generation.load(Relaxed));
         idle.retain(|entry| entry.generation == generation);
         idle.pop()

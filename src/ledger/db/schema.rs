@@ -23,13 +23,13 @@ const META: &str = "CREATE TABLE IF NOT EXISTS meta (\n name {name} NOT NULL PRI
 pub const RESTORED_AT: &str = "restored_at:";
 
 /// The ids that distinguish a ledger, and each of its events, from any other.
-pub struct Identity {
+pub struct LedgerIdentity {
     pub id: i64,
     /// For each restore, the last log entry that it kept, and what stands for `id` in later events.
     restores: BTreeMap<i64, i64>,
 }
 
-impl Identity {
+impl LedgerIdentity {
     pub fn event_id(&self, seq: i64) -> String {
         let series = self.restores.range(..seq).next_back().map_or(self.id, |(_, series)| *series);
         format!("evt_{series:x}_{seq}")
@@ -41,7 +41,7 @@ pub fn new_id() -> i64 {
 }
 
 /// Brings the tables to the current schema. If they are current, the user needs only the right to read and write rows.
-pub async fn migrate(mut db: Db) -> Result<Identity> {
+pub async fn migrate(mut db: Db) -> Result<LedgerIdentity> {
     let dialect = db.dialect;
     db.begin(true).await?;
     db.script(dialect.pick("SELECT 1", "SELECT pg_advisory_xact_lock(7237970)", "SELECT GET_LOCK('dropgate', 60)"))
@@ -69,7 +69,7 @@ pub async fn migrate(mut db: Db) -> Result<Identity> {
     }
     db.script(dialect.pick("SELECT 1", "SELECT 1", "COMMIT; SELECT RELEASE_LOCK('dropgate')")).await?;
     db.commit().await?;
-    Ok(Identity { id, restores })
+    Ok(LedgerIdentity { id, restores })
 }
 
 async fn apply(db: &mut Db, version: usize) -> Result<()> {

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use foldhash::HashMap;
 
-use super::waiting::{self, ANY_PRODUCT, Page};
+use super::waiting::{self, ANY_PRODUCT, WaitingRow};
 use crate::domain::entries::beacon::Beacon;
 use crate::domain::entries::draw::Draw;
 use crate::domain::entries::offers::{DrawnProduct, MOST_PUBLISHED_PRODUCTS, Stage};
@@ -104,7 +104,7 @@ impl Ledger {
 }
 
 /// The lists of the places after `lapsed`. Those up to it have had their turn, as only in a lottery from schema 1.
-fn pages(draw: &Draw, sale: &str, blocks: &[String], lapsed: u64) -> Result<Vec<Page>> {
+fn pages(draw: &Draw, sale: &str, blocks: &[String], lapsed: u64) -> Result<Vec<WaitingRow>> {
     let (places, mut by_place) = (draw.places(sale), vec![(0, ""); draw.entries as usize]);
     for line in blocks.iter().flat_map(|block| block.split_terminator('\n')) {
         let (number, choices) = line.split_once('\t').context("an entry is unreadable")?;
@@ -121,7 +121,7 @@ fn pages(draw: &Draw, sale: &str, blocks: &[String], lapsed: u64) -> Result<Vec<
             }
         }
         let up_to = first + PLACES_PER_ROW as u64 - 1;
-        pages.extend(lists.into_iter().map(|(product, places)| Page { product: product.into(), up_to, places }));
+        pages.extend(lists.into_iter().map(|(product, places)| WaitingRow { product: product.into(), up_to, places }));
     }
     Ok(pages)
 }

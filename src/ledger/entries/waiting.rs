@@ -18,7 +18,7 @@ pub const ANY_PRODUCT: &str = "";
 /// An entry's place and number.
 pub type Waiter = (u64, u64);
 
-pub struct Page {
+pub struct WaitingRow {
     pub product: String,
     pub up_to: u64,
     pub places: String,
@@ -28,7 +28,7 @@ pub fn write_waiter(places: &mut String, (place, number): Waiter) {
     let _ = write!(places, "{place}:{number} ");
 }
 
-pub async fn store(db: &mut Db, sale: &str, pages: &[Page]) -> Result<()> {
+pub async fn store(db: &mut Db, sale: &str, pages: &[WaitingRow]) -> Result<()> {
     let rows: Vec<_> = pages
         .iter()
         .map(|page| [Text(sale), Text(&page.product), Int(page.up_to as i64), Text(&page.places)])
@@ -46,7 +46,7 @@ pub async fn join(db: &mut Db, sale: &str, entries: &[&Candidate]) -> Result<()>
         write_waiter(&mut places, (entry.number, entry.number));
         let named = entry.choices.products.iter().map(|product| product.as_str());
         for product in named.chain(entry.choices.products.is_empty().then_some(ANY_PRODUCT)) {
-            pages.push(Page { product: product.into(), up_to: entry.number, places: places.clone() });
+            pages.push(WaitingRow { product: product.into(), up_to: entry.number, places: places.clone() });
         }
     }
     store(db, sale, &pages).await
@@ -119,6 +119,10 @@ impl List {
             .iter()
             .take_while(|(_, row)| *row == up_to)
             .for_each(|(waiter, _)| write_waiter(&mut places, *waiter));
-        if places.is_empty() { Ok(()) } else { store(db, sale, &[Page { product: self.product, up_to, places }]).await }
+        if places.is_empty() {
+            Ok(())
+        } else {
+            store(db, sale, &[WaitingRow { product: self.product, up_to, places }]).await
+        }
     }
 }

@@ -15,7 +15,7 @@ use crate::ledger::writer::{Ledger, Writer};
 
 const COLUMNS: &str = "order_id, number, at, kind, amount, reference";
 
-pub struct Ask {
+pub struct AdjustmentAsk {
     pub order: OrderId,
     pub request: Request,
     pub asked_at: Millis,
@@ -26,7 +26,7 @@ pub type Adjusted = (Order, Result<(), Refusal>);
 
 impl Ledger {
     /// `None` for an order that is not in the ledger.
-    pub(super) async fn adjust(&self, asks: &[Ask]) -> Result<Vec<Option<Adjusted>>> {
+    pub(super) async fn adjust(&self, asks: &[AdjustmentAsk]) -> Result<Vec<Option<Adjusted>>> {
         let (mut writer, mut results) = (self.write().await?, Vec::with_capacity(asks.len()));
         for ask in asks {
             results.push(writer.adjust(ask).await?);
@@ -50,7 +50,10 @@ pub(crate) async fn of_orders(db: &mut Db, orders: Vec<&str>) -> Result<HashMap<
 }
 
 impl Writer<'_> {
-    pub(crate) async fn adjust(&mut self, Ask { order: id, request, asked_at }: &Ask) -> Result<Option<Adjusted>> {
+    pub(crate) async fn adjust(
+        &mut self,
+        AdjustmentAsk { order: id, request, asked_at }: &AdjustmentAsk,
+    ) -> Result<Option<Adjusted>> {
         let found = self.db.fetch(&Order::select("id = ?"), &[Text(id.as_str())]).await?;
         let Some(mut order) = Order::from_rows(found)?.pop() else { return Ok(None) };
         if order.is_overdue(self.hold_time(*asked_at)) {

@@ -18,7 +18,7 @@ const BATCH: usize = 2048;
 const OTHERS_PAYMENTS_WAIT: Millis = 250;
 const DUE: &str = "status = 'held' AND pay_by <= ? ORDER BY pay_by";
 
-pub struct Step {
+pub struct StatusChange {
     pub order: OrderId,
     /// The status to move the order to. `Held` confirms an offer.
     pub wanted: Status,
@@ -30,14 +30,14 @@ pub struct Step {
 impl Ledger {
     /// Moves each order to the status asked for, if it can go there. Returns each as it is
     /// afterwards, or `None` for an order that is not in the ledger.
-    pub async fn settle(&self, asks: &[Step]) -> Result<Vec<Option<Order>>> {
+    pub async fn settle(&self, asks: &[StatusChange]) -> Result<Vec<Option<Order>>> {
         let mut writer = self.write().await?;
         let ids = asks.iter().map(|step| step.order.as_str()).collect();
         let found = Order::from_rows(writer.db.fetch_in(&Order::select("id IN"), &[], ids).await?)?;
         let mut orders: HashMap<OrderId, Order> = found.into_iter().map(|order| (order.order, order)).collect();
         let (mut moved, mut confirmed) = (Vec::new(), Vec::new());
         let mut results = Vec::with_capacity(asks.len());
-        for Step { order: id, wanted, reference, asked_at } in asks {
+        for StatusChange { order: id, wanted, reference, asked_at } in asks {
             results.push(orders.get_mut(id).map(|order| {
                 let next = if order.is_overdue(writer.hold_time(*asked_at)) { Status::Expired } else { *wanted };
                 if order.status == next.comes_from() {
@@ -94,8 +94,12 @@ impl Ledger {
             let Some(last) = page.last() else { break };
             after = Some(last.order);
             let live = || page.iter().filter(|order| order.status.is_live());
-            let step =
-                |order: &Order, wanted| Step { order: order.order, wanted, reference: None, asked_at: clock::wall() };
+            let step = |order: &Order, wanted| StatusChange {
+                order: order.order,
+                wanted,
+                reference: None,
+                asked_at: clock::wall(),
+            };
             let asks: Vec<_> =
                 live().flat_map(|order| [step(order, Status::Cancelled), step(order, Status::Refunded)]).collect();
             self.settle(&asks).await?;

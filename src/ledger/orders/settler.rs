@@ -17,30 +17,30 @@ use crate::domain::store_error::StoreResult;
 use crate::domain::time::Millis;
 use crate::ledger::checkouts::CheckoutResult;
 use crate::ledger::checkouts::refund::{Refund, RefundResult};
-use crate::ledger::orders::adjust::{Adjusted, Ask};
-use crate::ledger::orders::settle::Step;
+use crate::ledger::orders::adjust::{Adjusted, AdjustmentAsk};
+use crate::ledger::orders::settle::StatusChange;
 use crate::ledger::writer::Ledger;
 
 /// How many of this process's unanswered calls arrived at each time.
 #[derive(Default)]
-pub(crate) struct Arrivals(Mutex<BTreeMap<Millis, usize>>);
+pub(crate) struct PendingCalls(Mutex<BTreeMap<Millis, usize>>);
 
 /// An unanswered call and its time of arrival. Until it is dropped, no order with a later deadline expires.
-pub struct Arrival<'a>(&'a Arrivals, Millis);
+pub struct PendingCall<'a>(&'a PendingCalls, Millis);
 
-impl Arrivals {
+impl PendingCalls {
     /// No call that arrived before this time is still waiting.
     pub fn answered_until(&self, now: Millis) -> Millis {
         self.0.lock().first_key_value().map_or(now, |(at, _)| now.min(*at))
     }
 
-    pub fn add(&self, at: Millis) -> Arrival<'_> {
+    pub fn add(&self, at: Millis) -> PendingCall<'_> {
         *self.0.lock().entry(at).or_default() += 1;
-        Arrival(self, at)
+        PendingCall(self, at)
     }
 }
 
-impl Drop for Arrival<'_> {
+impl Drop for PendingCall<'_> {
     fn drop(&mut self) {
         let mut waiting = self.0.0.lock();
         if let Some(others @ 1..) = waiting.remove(&self.1).map(|count| count - 1) {
@@ -51,8 +51,8 @@ impl Drop for Arrival<'_> {
 
 pub struct Settler {
     ledger: Arc<Ledger>,
-    batcher: Batcher<Step, Option<Order>>,
-    adjuster: Batcher<Ask, Option<Adjusted>>,
+    batcher: Batcher<StatusChange, Option<Order>>,
+    adjuster: Batcher<AdjustmentAsk, Option<Adjusted>>,
     checkouts: Batcher<Basket, CheckoutResult>,
     refunds: Batcher<Refund, RefundResult>,
 }
@@ -82,7 +82,7 @@ impl Settler {
         asked_at: Millis,
     ) -> StoreResult<Option<Order>> {
         let _arrival = self.ledger.arrivals.add(asked_at);
-        self.batcher.ask(Step { order, wanted, reference, asked_at }).await
+        self.batcher.ask(StatusChange { order, wanted, reference, asked_at }).await
     }
 
     pub async fn check_out(&self, basket: Basket, asked_at: Millis) -> StoreResult<CheckoutResult> {
@@ -96,6 +96,6 @@ impl Settler {
 
     pub async fn adjust(&self, order: OrderId, request: Request, asked_at: Millis) -> StoreResult<Option<Adjusted>> {
         let _arrival = self.ledger.arrivals.add(asked_at);
-        self.adjuster.ask(Ask { order, request, asked_at }).await
+        self.adjuster.ask(AdjustmentAsk { order, request, asked_at }).await
     }
 }

@@ -30,12 +30,12 @@ pub struct Erased {
 
 /// The search for one user's log entries in one sale, which has got as far as `seq`.
 #[derive(Default)]
-struct Search {
+struct LogSearch {
     seq: i64,
     found: Vec<LogEntry>,
 }
 
-impl Search {
+impl LogSearch {
     async fn catch_up(&mut self, db: &mut Db, sale: &SaleRow, user: &str) -> Result<()> {
         let sql = format!("{} WHERE seq > ? AND seq <= ? AND sale = ? AND user_id = ?", log::SELECT);
         self.seq = self.seq.max(sale.state.start_seq);
@@ -53,7 +53,7 @@ impl Ledger {
     /// Erases a user in one transaction, and is safe to repeat. The inner error is a held order, which prevents it.
     pub async fn erase(&self, user: &UserId) -> Result<Result<Erased, OrderId>> {
         // Most of the search is done before the write lock is taken.
-        let (mut db, mut searches) = (self.read().await?, HashMap::<SaleId, Search>::default());
+        let (mut db, mut searches) = (self.read().await?, HashMap::<SaleId, LogSearch>::default());
         for (id, _) in rows_by_sale(&mut db, ORDERS_BY_SALE, user).await? {
             let Some(sale) = SaleRow::find(&mut db, &id).await? else { continue };
             searches.entry(id).or_default().catch_up(&mut db, &sale, user).await?;

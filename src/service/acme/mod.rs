@@ -17,7 +17,7 @@ use anyhow::Result;
 use arc_swap::{ArcSwap, ArcSwapOption};
 use rustls::sign::CertifiedKey;
 
-use self::challenge::{Answer, Challenge};
+use self::challenge::{AcmeChallenge, ChallengeResponse};
 use self::renewal::Renewal;
 use self::storage::Storage;
 use crate::config::Config;
@@ -32,7 +32,7 @@ const HTTP_CHALLENGES: &[u8] = b"/.well-known/acme-challenge/";
 #[derive(Default)]
 pub struct Certificates {
     current: ArcSwapOption<CertifiedKey>,
-    answers: ArcSwap<Vec<Answer>>,
+    answers: ArcSwap<Vec<ChallengeResponse>>,
 }
 
 impl Certificates {
@@ -65,9 +65,9 @@ impl Certificates {
         Validity::of(&pair)
     }
 
-    fn answer(&self, challenges: Vec<Challenge>) -> Result<()> {
+    fn answer(&self, challenges: Vec<AcmeChallenge>) -> Result<()> {
         if !self.answers.load().iter().map(|answer| &answer.challenge).eq(&challenges) {
-            self.answers.store(Arc::new(challenges.into_iter().map(Answer::to).collect::<Result<_>>()?));
+            self.answers.store(Arc::new(challenges.into_iter().map(ChallengeResponse::to).collect::<Result<_>>()?));
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use instant_acme::{
     Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
 };
 
-use super::challenge::Challenge;
+use super::challenge::AcmeChallenge;
 use super::client::Client;
 use super::storage::{Storage, StoredAccount};
 use super::{Certificates, READ_EVERY};
@@ -20,18 +20,18 @@ const SETTLING_POLLS: usize = 60;
 
 /// The authority turned these domains down, and would do the same for any gateway.
 #[derive(Debug)]
-pub struct Refused {
+pub struct RefusedDomains {
     pub domains: Vec<String>,
     reason: String,
 }
 
-impl std::fmt::Display for Refused {
+impl std::fmt::Display for RefusedDomains {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.write_str(&self.reason)
     }
 }
 
-impl std::error::Error for Refused {}
+impl std::error::Error for RefusedDomains {}
 
 /// Returns the chain and its key in PEM.
 pub async fn place(
@@ -52,7 +52,8 @@ pub async fn place(
                 .any(|one| matches!(&one.identifier, Some(Identifier::Dns(name)) if name == *domain))
         };
         let named: Vec<_> = domains.iter().filter(is_named).cloned().collect();
-        Refused { domains: if named.is_empty() { domains.into() } else { named }, reason: problem.to_string() }.into()
+        RefusedDomains { domains: if named.is_empty() { domains.into() } else { named }, reason: problem.to_string() }
+            .into()
     })
 }
 
@@ -112,13 +113,13 @@ async fn account(acme: &Acme, storage: &Storage, client: &Client) -> Result<Acco
 }
 
 /// None for a domain that the authority has validated lately.
-async fn open_challenges(order: &mut Order, kind: &ChallengeType) -> Result<Vec<Challenge>> {
+async fn open_challenges(order: &mut Order, kind: &ChallengeType) -> Result<Vec<AcmeChallenge>> {
     let (mut authorizations, mut open) = (order.authorizations(), Vec::new());
     while let Some(mut authorization) = authorizations.next().await.transpose()? {
         if authorization.status == AuthorizationStatus::Pending {
             let offered = authorization.challenge(kind.clone());
             let offered = offered.with_context(|| format!("the authority offers no {} challenge", name(kind)))?;
-            open.push(Challenge {
+            open.push(AcmeChallenge {
                 domain: offered.identifier().to_string(),
                 token: offered.token.clone(),
                 key_authorization: offered.key_authorization().as_str().into(),
@@ -129,7 +130,7 @@ async fn open_challenges(order: &mut Order, kind: &ChallengeType) -> Result<Vec<
 }
 
 /// The authority's own account of it, which usually names a wrong DNS record or a closed port.
-async fn failed_challenges(order: &mut Order) -> Option<Refused> {
+async fn failed_challenges(order: &mut Order) -> Option<RefusedDomains> {
     let (mut authorizations, mut polls, mut failed) = (order.authorizations(), 0..SETTLING_POLLS, Vec::new());
     while let Some(Ok(mut authorization)) = authorizations.next().await {
         // The order fails with its first challenge. The others must end too, to tell which domains work.
@@ -147,7 +148,7 @@ async fn failed_challenges(order: &mut Order) -> Option<Refused> {
         );
     }
     let (domains, reasons): (Vec<_>, Vec<_>) = failed.into_iter().unzip();
-    (!domains.is_empty()).then(|| Refused { domains, reason: reasons.join("; ") })
+    (!domains.is_empty()).then(|| RefusedDomains { domains, reason: reasons.join("; ") })
 }
 
 fn name(kind: &ChallengeType) -> &'static str {

@@ -10,7 +10,7 @@ use rustls::sign::CertifiedKey;
 use super::Certificates;
 use super::client::Client;
 use super::failures::Failures;
-use super::order::{self, Refused};
+use super::order::{self, RefusedDomains};
 use super::storage::{self, Storage};
 use crate::clock;
 use crate::config::Config;
@@ -61,7 +61,7 @@ impl<'a> Renewal<'a> {
                 Ok(()) => (self.retry_at, self.retry_after) = (0, FIRST_RETRY),
                 Err(error) => {
                     tracing::error!("{error:#}");
-                    if !error.is::<Refused>() {
+                    if !error.is::<RefusedDomains>() {
                         self.retry_at = clock::wall() + self.retry_after;
                         self.retry_after = (self.retry_after * RETRY_GROWTH).min(LONGEST_RETRY);
                     }
@@ -126,7 +126,7 @@ impl<'a> Renewal<'a> {
         let client = Client::new(acme).await.context("cannot get a certificate")?;
         let ordered = self.order(acme, storage, &client, &domains, kind).await;
         failures.not_before = client.not_before();
-        match ordered.as_ref().map_err(anyhow::Error::downcast_ref::<Refused>) {
+        match ordered.as_ref().map_err(anyhow::Error::downcast_ref::<RefusedDomains>) {
             Ok(()) => domains.iter().for_each(|domain| failures.clear(domain)),
             Err(Some(refused)) => refused.domains.iter().for_each(|domain| failures.add(domain, clock::wall())),
             Err(None) => {}

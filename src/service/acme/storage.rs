@@ -14,7 +14,7 @@ use rustls::sign::CertifiedKey;
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
-use super::challenge::Challenge;
+use super::challenge::AcmeChallenge;
 use super::failures::Failures;
 use crate::config::https::{self, Acme};
 
@@ -55,11 +55,11 @@ impl Storage {
         self.write(ACCOUNT, serde_json::to_vec(&account)?).await
     }
 
-    pub(super) async fn challenges(&self) -> Option<Vec<Challenge>> {
+    pub(super) async fn challenges(&self) -> Option<Vec<AcmeChallenge>> {
         serde_json::from_slice(&self.read(CHALLENGES).await.ok()??).ok()
     }
 
-    pub(super) async fn save_challenges(&self, challenges: &[Challenge]) -> Result<()> {
+    pub(super) async fn save_challenges(&self, challenges: &[AcmeChallenge]) -> Result<()> {
         self.write(CHALLENGES, serde_json::to_vec(challenges)?).await
     }
 
