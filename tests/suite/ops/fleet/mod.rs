@@ -1,5 +1,7 @@
 //! One set of rules for a fleet: revisions, their history, and what each process says of the others.
 
+mod chart;
+mod deploying;
 mod history;
 mod idle;
 mod outages;
