@@ -7,9 +7,9 @@ use prometheus::proto::{Bucket, Counter, Gauge, Histogram, LabelPair, Metric, Me
 
 use super::Admin;
 use super::error::ApiError;
+use crate::domain::admission::Class;
 use crate::domain::codes::{Check, Code};
 use crate::edge::Gateway;
-use crate::gate::site::Priority;
 use crate::telemetry::counts::{BOUNDS_US, CacheResult, Counts, LoginFailure, Path, REQUESTS};
 use crate::telemetry::metrics::METRICS;
 use crate::telemetry::misses::NotStored;
@@ -68,21 +68,20 @@ impl Page {
             let (labels, count) = ([("reason", reason.name())], total(|counts| &counts.not_stored[reason as usize]));
             self.add("cache_not_stored_total", "Replies to a GET that were not stored, by the reason.", &labels, count);
         }
-        let queue = gateway.service.origin_queue.status();
+        let queue = gateway.service.room.with(|admission| admission.status());
         self.add("origin_limit", "The bound on requests at the origins.", &[], queue.limit as f64);
         self.add("origin_requests", "Requests at the origins.", &[], queue.at_origin as f64);
         self.add(
             "origin_saturated",
             "Whether more requests would only slow the origins.",
             &[],
-            u8::from(queue.is_saturated).into(),
+            u8::from(queue.is_crowded).into(),
         );
-        for &priority in Priority::ALL {
-            let (labels, waiting) = ([("priority", priority.name())], queue.waiting[priority as usize]);
+        for &priority in Class::ALL {
+            let (labels, waiting) = ([("priority", priority.name())], queue.queued[priority as usize]);
             self.add("origin_queue", "Requests that wait for the origins.", &labels, waiting as f64);
         }
-        let waiting = gateway.service.gate.room.snapshot().line.waiting().round();
-        self.add("room_waiting", "Places in the waiting room, on the whole fleet.", &[], waiting);
+        self.add("room_waiting", "Places in the waiting room, on the whole fleet.", &[], queue.in_line as f64);
         self.add("room_pages_total", "Waiting pages served.", &[], total(|counts| &counts.waiting_pages));
         self.add(
             "room_admitted_total",

@@ -9,7 +9,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{
-    Admit, Concurrency, DropRule, GuestHolds, Limit, List, Names, Off, Rate, SecretRef, Size, Span, Text, UrlOr,
+    AdmitSetting, ConcurrencySetting, DropRule, GuestHolds, Limit, List, Names, Off, Rate, SecretRef, Size, Span, Text,
+    UrlOr,
 };
 use crate::domain::terms::Mode;
 
@@ -122,12 +123,12 @@ section!(Site {
     secret: Option<SecretRef> = None,
     fallback: Option<PathBuf> = None,
     maintenance: bool = false,
-    concurrency: Concurrency = Concurrency::Auto,
+    concurrency: ConcurrencySetting = ConcurrencySetting::Auto,
     room: Room = Room::default(),
     headers: BTreeMap<String, Text> = BTreeMap::new(),
     routes: Vec<Route> = Vec::new(),
 });
-section!(Room { admit: Admit = Admit::Auto, session: Span = Span::seconds(600), page: Option<PathBuf> = None });
+section!(Room { admit: AdmitSetting = AdmitSetting::Auto, session: Span = Span::seconds(600), page: Option<PathBuf> = None });
 section!(Route {
     path: String,
     cache: Option<RouteCache>,

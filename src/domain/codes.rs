@@ -59,6 +59,7 @@ codes! {
     RateLimited = "rate_limited" 429,
     TryAgain = "try_again" 429,
     Unavailable = "unavailable" 503,
+    Waiting = "waiting" 503,
     Site = "site" 200,
 }
 

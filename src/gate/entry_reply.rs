@@ -2,8 +2,8 @@
 
 use super::Rules;
 use super::checks::product::{self, State};
+use super::reply::Priority;
 use super::reply::{Json, Refusal, Reply, may_return};
-use super::site::Priority;
 use crate::domain::catalogue::Product;
 use crate::domain::codes::{Check, Code};
 use crate::domain::entries::line::Standing;
@@ -75,7 +75,8 @@ impl OwnEntry<'_> {
         }
         let priority = match order {
             Some(order) if order.status.is_unsettled() => Some(Priority::Holder),
-            _ => (turn.is_on && terms.has_line()).then_some(Priority::Turn),
+            _ => (turn.is_on && terms.has_line())
+                .then(|| Priority::Turn(crate::domain::ids::stable_hash(self.user) as u32)),
         };
         Reply { priority, ..end_with_account(json, rules, live, self.account) }
     }

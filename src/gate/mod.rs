@@ -30,7 +30,7 @@ use self::limiter::{Bucket, Limiter};
 use self::reply::Reply;
 use self::request::facts::Facts;
 pub use self::rules::Rules;
-use self::site::room::Room;
+use self::site::shoppers::Shoppers;
 pub use self::store_request::StoreRequest;
 use crate::domain::bans::Bans;
 use crate::domain::ids::OrderId;
@@ -48,7 +48,9 @@ pub struct Gate {
     pub sessions: Sessions,
     /// By address, the calls to the shop about cookies that are not known.
     session_calls: Limiter,
-    pub room: Room,
+    pub shoppers: Shoppers,
+    /// By address, the places taken in the waiting room.
+    places: Limiter,
     pub last_refusals: LastRefusals,
     pub bans: Bans,
     global: Bucket,
@@ -86,7 +88,8 @@ impl Gate {
             verifier: Verifier::within(memory / 16),
             sessions: Sessions::within(memory / 8),
             session_calls: Limiter::within(memory / 64),
-            room: Room::within(memory / 64),
+            shoppers: Shoppers::within(memory / 128),
+            places: Limiter::within(memory / 128),
             last_refusals: LastRefusals::within(memory / 64),
             bans: Bans::default(),
             global: Bucket::default(),

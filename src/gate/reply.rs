@@ -1,6 +1,5 @@
 //! Replies, written into a buffer that the transport owns, with no allocation.
 
-use super::site::Priority;
 use crate::domain::catalogue::Product;
 use crate::domain::codes::{Check, Code};
 use crate::domain::order::{Brief, Offer};
@@ -20,14 +19,23 @@ pub struct Reply {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Priority {
+    Holder,
+    /// It is their turn in a sale's queue. With a hash of the user, so that all their passes are one visitor's.
+    Turn(u32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Json,
     Preflight,
     EventStream,
     /// The same for everyone, and cacheable for a second.
     SharedJson,
-    /// The waiting page. `retry_after` also says when it reloads.
-    Html,
+    /// The waiting page. `retry_after` also says when it reloads, unless it answers a form, which a GET would lose.
+    Html {
+        refreshes: bool,
+    },
 }
 
 impl Reply {

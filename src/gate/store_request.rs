@@ -165,3 +165,20 @@ impl StoreRequest {
         token::write(&self.rules, scope, order, place, now, body)
     }
 }
+
+impl Job {
+    /// Whose orders the reply may show.
+    pub fn buyer(&self) -> BuyerIds {
+        let only = |user: &UserId| BuyerIds { guest: None, login: Some(user.clone()) };
+        match self {
+            Job::Buy { purchase, .. } => only(&purchase.user),
+            Job::Recall { user, .. } | Job::Orders { user, .. } | Job::Token { user, .. } => only(user),
+            Job::SaleOrders { ids }
+            | Job::Release { ids, .. }
+            | Job::Enter { ids, .. }
+            | Job::FindEntry { ids, .. }
+            | Job::Withdraw { ids } => ids.clone(),
+            Job::DrawEntries { .. } => BuyerIds::default(),
+        }
+    }
+}

@@ -124,7 +124,6 @@ async fn serve(path: &Path, role: Role, launch: Launch, stop: &Stop, on_ready: i
     let tallies = background::start(gateway, fleet.clone());
     if role != Role::Worker {
         tokio::spawn(supervise("watching the origins", move || Origins::watch(gateway)));
-        crate::service::room::spawn(&gateway.service, &gateway.rules);
         tokio::spawn(supervise("renewing the certificate", move || gateway.certificates.keep_fresh(&gateway.rules)));
     }
     tracing::info!("ready as `{}`: {listeners}", role.name());
@@ -156,6 +155,7 @@ async fn serve(path: &Path, role: Role, launch: Launch, stop: &Stop, on_ready: i
             fleet.leave(gateway, handed_over || launch == Launch::Ephemeral)
         );
         sent.unwrap_or_else(|error| tracing::warn!("sending the last tallies: {error:#}"));
+        gateway.service.leave_room(&gateway.rules.load_full().config).await;
         // Background tasks end with the process, and until then find the ledger closed.
         log::hush();
         futures_util::future::OptionFuture::from(gateway.service.store.ledger().map(|ledger| ledger.close())).await;
@@ -173,6 +173,7 @@ async fn start(config: Arc<Config>, role: Role, rulebook: &mut Rulebook, is_upgr
     if role != Role::Worker {
         gateway.certificates.load(&gateway.rules.load_full().config).await;
         background::join_fleet(gateway).await;
+        crate::service::room::start(&gateway.service, &gateway.rules).await;
     }
     // Until then all stock is new to this process, and its first buyers would get 503.
     if !store.has_redis() && store.ledger().is_some_and(|ledger| ledger.id().is_ok() && ledger.may_be_shared()) {

@@ -6,7 +6,6 @@ mod captcha;
 mod entries;
 pub mod key_set;
 mod orders;
-pub mod origin_queue;
 mod purchase;
 mod release;
 pub mod room;
@@ -15,7 +14,7 @@ pub mod whoami;
 
 use std::time::Duration;
 
-use self::origin_queue::OriginQueue;
+use self::room::Room;
 use crate::clock;
 use crate::config::Config;
 use crate::config::sale::Proof;
@@ -53,7 +52,7 @@ pub struct Service {
     pub gate: Gate,
     pub store: Store,
     pub channel: std::sync::Arc<Channel>,
-    pub origin_queue: OriginQueue,
+    pub room: Room,
     captcha_client: reqwest::Client,
     shop_client: reqwest::Client,
     session_calls: sessions::Calls,
@@ -67,7 +66,7 @@ impl Service {
             gate: Gate::new(config.memory),
             store,
             channel,
-            origin_queue: OriginQueue::default(),
+            room: Room::new(config),
             captcha_client: captcha::client()?,
             shop_client: whoami::client(config)?,
             session_calls: sessions::Calls::default(),

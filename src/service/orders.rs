@@ -24,7 +24,7 @@ use crate::live_sale::LiveSale;
 const MOST_ASKED_BLINDLY: usize = 16;
 /// Keeps `X-Drop-Orders` within the header sizes that origins accept.
 const MOST_IN_HEADER: usize = 20;
-const SALE_IS_GONE: Refusal = Refusal::new(Code::Closed, Check::Store);
+pub(super) const SALE_IS_GONE: Refusal = Refusal::new(Code::Closed, Check::Store);
 const QUEUED_POLL: Duration = Duration::from_millis(25);
 
 impl Service {
@@ -96,7 +96,7 @@ impl Service {
     }
 
     /// Oldest first.
-    async fn orders_of_both<'s>(
+    pub(super) async fn orders_of_both<'s>(
         &self,
         live: &'s Arc<LiveSale>,
         ids: &BuyerIds,

@@ -11,12 +11,10 @@ use tokio::sync::watch;
 
 use super::{Service, whoami};
 use crate::config::Config;
-use crate::config::values::Concurrency;
+use crate::domain::admission::{Progress, Request};
 use crate::domain::codes::Check;
-use crate::domain::ids::stable_hash;
 use crate::gate::auth::sessions::{Session, SessionKey, SessionQuery};
 use crate::gate::reply::Refusal;
-use crate::gate::site::{Priority, Rank};
 use crate::telemetry::metrics::METRICS;
 use crate::{clock, tasks};
 
@@ -35,7 +33,7 @@ impl Service {
         &'static self,
         config: &Arc<Config>,
         query: SessionQuery,
-        priority: Priority,
+        request: Request,
         admit: impl FnOnce() -> Result<(), Refusal>,
     ) -> Result<SetCookies, Refusal> {
         let (settings, key, now) = (config.auth.session.as_ref().ok_or(UNAVAILABLE)?, query.key, clock::now());
@@ -49,7 +47,7 @@ impl Service {
                 // A call may have ended since the gate looked.
                 None if known.as_ref().is_some_and(is_current) => return Ok(Vec::new()),
                 None if calls.len() >= MOST_CALLS => Err(UNAVAILABLE),
-                None => admit().map(|()| calls.entry(key).or_insert(self.start_call(config, query, priority)).clone()),
+                None => admit().map(|()| calls.entry(key).or_insert(self.start_call(config, query, request)).clone()),
             };
             (known, answered)
         };
@@ -70,11 +68,11 @@ impl Service {
         &'static self,
         config: &Arc<Config>,
         query: SessionQuery,
-        priority: Priority,
+        request: Request,
     ) -> watch::Receiver<Option<SetCookies>> {
         let ((done, answered), config) = (watch::channel(None), config.clone());
         tokio::spawn(async move {
-            let asking = self.ask_shop(&config, &query, priority);
+            let asking = self.ask_shop(&config, &query, request);
             done.send_replace(tasks::catch_panic("asking for a session", asking).await.flatten());
             self.session_calls.0.lock().remove(&query.key);
         });
@@ -82,21 +80,17 @@ impl Service {
     }
 
     /// `None` if the shop did not answer.
-    async fn ask_shop(&'static self, config: &Config, query: &SessionQuery, priority: Priority) -> Option<SetCookies> {
-        let mut slot = None;
-        if config.site.concurrency != Concurrency::Off {
-            let rank = Rank { priority, position_us: clock::wall().unsigned_abs() * 1000, owner: query.key as u64 };
-            slot = Some(match self.origin_queue.try_acquire(config.site.concurrency) {
-                None => self.origin_queue.acquire(rank, false).await?,
-                Some(free) => free,
-            });
-        }
+    async fn ask_shop(&'static self, config: &Config, query: &SessionQuery, request: Request) -> Option<SetCookies> {
+        let url = &config.auth.session.as_ref()?.url;
+        // A sign-in page at another address is mostly the same shop.
+        let origin = config.site.origin_at(url).map_or(0, |origin| origin.id);
+        let slot = self.room.enter(Request { origin, path: 0, ..request }, || false).await.ok()?;
         let page = whoami::ask(&self.shop_client, config, query).await;
+        slot.end(if page.is_ok() { Progress::Succeeded } else { Progress::Failed });
         METRICS.session_calls.with_label_values(&[if page.is_ok() { "ok" } else { "failed" }]).inc();
         let warn =
             |error: &_| tracing::warn!("auth.session: buyers get 503, as the shop cannot say who they are: {error:#}");
         let (page, sessions) = (page.inspect_err(warn).ok()?, &self.gate.sessions);
-        slot.into_iter().for_each(|slot| slot.answered(stable_hash("session")));
         if !page.set_cookies.is_empty() && page.login.is_ok() {
             let lines = page.set_cookies.iter().map(HeaderValue::as_bytes);
             let renewed = sessions.renewed_key(config.auth.session.as_ref()?, (&query.cookies, &query.bearer), lines);

@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod harness;
+mod admission;
 mod baskets;
 mod chaos;
 mod config;

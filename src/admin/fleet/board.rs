@@ -139,13 +139,13 @@ impl Fleet {
 }
 
 fn site(gateway: &Gateway) -> Value {
-    let (queue, room) = (gateway.service.origin_queue.status(), gateway.service.gate.room.snapshot());
+    let queue = gateway.service.room.with(|admission| admission.status());
     json!({
         "limit": queue.limit,
         "at_origin": queue.at_origin,
-        "queued": queue.waiting.iter().sum::<usize>(),
-        "saturated": queue.is_saturated,
-        "waiting": room.line.waiting().round() as u64,
+        "queued": queue.queued.iter().sum::<usize>(),
+        "saturated": queue.is_crowded,
+        "waiting": queue.in_line,
         "admitted": REQUESTS.total(|counts| &counts.visitors_let_in),
         "misses": MISSES.most_frequent(MOST_MISSES),
     })

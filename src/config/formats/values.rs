@@ -187,15 +187,15 @@ impl<T> AutoOr<T> {
     }
 }
 
-pub type Concurrency = AutoOr<usize>;
-pub type Admit = AutoOr<Rate>;
+pub type ConcurrencySetting = AutoOr<usize>;
+pub type AdmitSetting = AutoOr<Rate>;
 
-from_yaml!(Concurrency, {"anyOf": [{"type": "integer", "minimum": 1}, {"enum": ["auto", "off", false]}]}, |value| {
+from_yaml!(ConcurrencySetting, {"anyOf": [{"type": "integer", "minimum": 1}, {"enum": ["auto", "off", false]}]}, |value| {
     let number = |value: Value| Some(value.as_u64()? as usize).filter(|number| *number > 0);
     AutoOr::read(value, number).ok_or_else(|| "expected `auto`, a number from 1, or `off`".into())
 });
 
-from_yaml!(Admit, {"anyOf": [{"type": "string", "examples": ["auto", "600/min", "off"]}, {"const": false}]}, |value| {
+from_yaml!(AdmitSetting, {"anyOf": [{"type": "string", "examples": ["auto", "600/min", "off"]}, {"const": false}]}, |value| {
     let rate = |value: Value| Rate::parse(value.as_str()?).ok();
     AutoOr::read(value, rate).ok_or_else(|| "expected `auto`, a rate such as 600/min, or `off`".into())
 });

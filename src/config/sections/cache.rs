@@ -7,6 +7,8 @@ use crate::config::values::{Size, Span};
 
 /// The waiting room's cookie.
 pub const PASS_COOKIE: &str = "dropgate_room";
+/// Names a buyer who holds an order, where their login does not come with a page view.
+pub const HOLDER_COOKIE: &str = "dropgate_holder";
 /// A guest's id.
 pub const BUYER_COOKIE: &str = "dropgate_buyer";
 
@@ -49,7 +51,7 @@ impl Cache {
             "cache.size: must be at most half of `bounds.memory`, which is {} MiB",
             memory >> 20
         );
-        let cookies = format!("{ANALYTICS_COOKIES} {PASS_COOKIE} {BUYER_COOKIE}");
+        let cookies = format!("{ANALYTICS_COOKIES} {PASS_COOKIE} {HOLDER_COOKIE} {BUYER_COOKIE}");
         let ignored = |key, built_in: &str, added: &[String]| {
             let all = built_in.split_whitespace().chain(added.iter().map(String::as_str));
             let kept = Patterns::new("cache.keep", written.keep.0.iter().map(String::as_str))?;

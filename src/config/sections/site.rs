@@ -15,8 +15,9 @@ use crate::config::origin::{self, Origin};
 use crate::config::routes::{Route, Routes};
 use crate::config::source::Source;
 use crate::config::template::Template;
-use crate::config::values::{Admit, Concurrency, Span};
+use crate::config::values::AutoOr;
 use crate::config::{file, pem};
+use crate::domain::admission::{Admit, Concurrency, Settings};
 
 /// Carries `site.secret`.
 pub const SECRET_HEADER: &str = "x-drop-origin-secret";
@@ -31,24 +32,27 @@ pub struct Site {
     pub secret: Option<HeaderValue>,
     pub fallback: Option<Bytes>,
     pub maintenance: bool,
-    pub concurrency: Concurrency,
-    pub room: Room,
+    pub admission: Settings,
+    /// The shop's own waiting page.
+    pub waiting_page: Option<Template>,
     pub routes: Routes,
 }
 
-pub struct Room {
-    pub admit: Admit,
-    pub session: Span,
-    /// The shop's own waiting page.
-    pub page: Option<Template>,
-}
-
-impl Room {
-    fn build(written: file::Room, source: &mut Source) -> Result<Room> {
-        ensure!(written.session.millis() >= 1000, "site.room.session: must be at least 1s");
-        let read = |path: PathBuf| Template::new(&source.text("site.room.page", &path)?).context("site.room.page");
-        Ok(Room { admit: written.admit, session: written.session, page: written.page.map(read).transpose()? })
-    }
+fn admission(written: &file::Site) -> Result<Settings> {
+    ensure!(written.room.session.millis() >= 1000, "site.room.session: must be at least 1s");
+    Ok(Settings {
+        concurrency: match written.concurrency {
+            AutoOr::Auto => Concurrency::Auto,
+            AutoOr::Fixed(limit) => Concurrency::Fixed(limit),
+            AutoOr::Off => Concurrency::Off,
+        },
+        admit: match written.room.admit {
+            AutoOr::Auto => Admit::Auto,
+            AutoOr::Fixed(rate) => Admit::PerSecond(rate.per_second()),
+            AutoOr::Off => Admit::Off,
+        },
+        session: written.room.session.millis(),
+    })
 }
 
 impl Site {
@@ -67,6 +71,7 @@ impl Site {
         sales: &[file::Sale],
         source: &mut Source,
     ) -> Result<Site> {
+        let admission = admission(&written)?;
         let header = |key: &str, text: &str| {
             HeaderValue::from_str(text).ok().context(format!("{key}: cannot be sent in a header"))
         };
@@ -103,8 +108,10 @@ impl Site {
             secret: secret.map(|secret| header("site.secret", secret.reveal())).transpose()?,
             fallback: written.fallback.map(|path| source.text("site.fallback", &path).map(Bytes::from)).transpose()?,
             maintenance: written.maintenance,
-            concurrency: written.concurrency,
-            room: Room::build(written.room, source)?,
+            admission,
+            waiting_page: (written.room.page)
+                .map(|path| Template::new(&source.text("site.room.page", &path)?).context("site.room.page"))
+                .transpose()?,
             routes,
         })
     }

@@ -112,7 +112,7 @@ pub fn write_reply(
         #[inline(always)]
         |name, value| write_field(name, value.bytes(), out),
     );
-    if reply.kind == Kind::Html {
+    if matches!(reply.kind, Kind::Html { .. }) {
         config.site.headers.iter().for_each(|(name, value)| write_field(name.as_str(), value.as_bytes(), out));
     }
     head::write_end((reply.kind != Kind::Preflight).then_some(body.len()), framing.close, exchange.started, out);

@@ -1,5 +1,6 @@
-//! A request's turn at the origin, and the pass of a visitor who is let in.
+//! A request's turn at the origin, what the admission hears of its reply, and the pass of a visitor who is let in.
 
+use http::header;
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::{Error, ErrorType, Result};
 use pingora_proxy::Session;
@@ -7,104 +8,155 @@ use pingora_proxy::Session;
 use super::context::ProxyContext;
 use super::scope::SCOPE;
 use crate::clock;
-use crate::config::values::{Admit, Concurrency};
+use crate::domain::admission::{Class, Denial, Progress, Request, Sender};
 use crate::domain::codes::Check;
-use crate::domain::ids::stable_hash;
-use crate::edge::cache::policy;
+use crate::edge::cache::headers;
 use crate::edge::{Gateway, precheck, session};
 use crate::gate::reply::Refusal;
-use crate::gate::site::pass::Pass;
-use crate::gate::site::{Priority, Rank, Visitor};
+use crate::gate::request::facts::Facts;
+use crate::gate::site::waiting_page::Retry;
+use crate::gate::site::{PASS_HEADER, Visitor, pass};
 use crate::telemetry::counts::REQUESTS;
 
-const FILE_ENDINGS: [&str; 14] =
-    ["js", "mjs", "css", "png", "jpg", "jpeg", "gif", "webp", "avif", "svg", "ico", "woff", "woff2", "ttf"];
+/// The waiting page carries a form's data up to this size.
+const MOST_FORM_BYTES: usize = 256 << 10;
+/// What frameworks send while they are still making it. Anything else of unknown length is a download or a stream.
+const STREAMED_PAGES: [&str; 4] = ["text/html", "application/json", "text/x-", "multipart/mixed"];
+/// A streamed reply that has grown past this is a download.
+const MOST_PAGE_BYTES: usize = 512 << 10;
 
 impl ProxyContext {
-    fn visitor(&self, request: &RequestHeader) -> Visitor {
-        Visitor::of(&self.rules, request.method.as_str(), session::fields(request), self.exchange.started)
+    fn facts<'a>(&self, head: &'a RequestHeader) -> Facts<'a> {
+        session::facts(&self.rules.config, SCOPE.with(|scope| scope.peer), head)
     }
 
-    pub fn rank(&self, gateway: &Gateway, request: &RequestHeader) -> Rank {
-        let config = &self.rules.config;
-        let facts = session::facts(config, SCOPE.with(|scope| scope.peer), request);
-        let route = config.site.routes.find(facts.target);
-        gateway.service.gate.rank(&self.rules, &facts, &self.visitor(request), route, self.exchange.started)
+    fn visitor(&self, facts: &Facts<'_>, head: &RequestHeader) -> Visitor {
+        Visitor::of(&self.rules, facts, session::fields(head), self.exchange.started)
     }
 
-    /// Waits for a slot at the origin. Returns false if the request must do without.
-    pub async fn wait_for_slot(&mut self, gateway: &'static Gateway, session: &mut Session) -> Result<bool> {
-        let (queue, site) = (&gateway.service.origin_queue, &self.rules.config.site);
-        // A page's files come in a burst that no origin minds, and are mostly served apart from its pages.
-        let is_file =
-            session.req_header().uri.path().rsplit_once('.').is_some_and(|(_, end)| FILE_ENDINGS.contains(&end));
-        if site.concurrency == Concurrency::Off
-            || (is_file && site.concurrency == Concurrency::Auto && !queue.status().is_saturated)
+    /// The request as the admission sees it. The store is asked about a possible holder only if that could matter.
+    pub async fn describe(&self, gateway: &Gateway, head: &RequestHeader, facts: &Facts<'_>) -> Request {
+        let (rules, service, now) = (&self.rules, &gateway.service, self.exchange.started);
+        let (visitor, route) = (self.visitor(facts, head), rules.config.site.routes.find(facts.target));
+        let request = precheck::site_request(gateway, rules, facts, &visitor, route, session::fields(head), now);
+        if service.room.with(|admission| admission.is_free(request.origin)) {
+            return request;
+        }
+        let possible = service.gate.possible_holds(rules, facts, &visitor, now);
+        let holder =
+            if possible.is_empty() { None } else { Box::pin(service.find_holder(&rules.config, &possible)).await };
+        Request { sender: holder.map_or(request.sender, Sender::Holder), ..request }
+    }
+
+    /// Every request for an origin comes through here.
+    pub async fn wait_for_slot(&mut self, gateway: &'static Gateway, session: &mut Session) -> Result<Option<Denial>> {
+        let Some(mut request) = self.request.filter(|_| self.origin().is_some()) else { return Ok(None) };
+        if let Some(page) =
+            self.cached.as_ref().and_then(|cached| cached.page_to_fill()).filter(|_| request.class() != Class::Holder)
         {
-            return Ok(true);
+            request.sender = Sender::Cache(page);
         }
-        self.slot = queue.try_acquire(site.concurrency);
-        if self.slot.is_none() {
-            let mut rank = self.rank(gateway, session.req_header());
-            if self.fills_cache() {
-                rank.priority = rank.priority.min(Priority::Admitted);
-            }
-            let has_room = rank.priority == Priority::Entering && site.room.admit != Admit::Off;
-            let is_empty = session.is_body_empty();
-            self.slot = tokio::select! {
-                slot = queue.acquire(rank, has_room) => slot,
-                // A visitor who has left must not cost the origin a page.
-                _ = session.read_body_or_idle(true), if is_empty => return Err(Error::new_down(ErrorType::ConnectionClosed)),
-            };
-            self.is_for_room = has_room;
-        }
-        Ok(self.slot.is_some())
+        let (service, rules, is_empty) = (&gateway.service, &*self.rules, session.is_body_empty());
+        let entered = tokio::select! {
+            biased;
+            entered = service.room.enter(request, || service.gate.may_take_place(rules, &request, clock::now())) => entered,
+            // A visitor who has left must not cost the origin a page.
+            _ = session.read_body_or_idle(true), if is_empty => return Err(Error::new_down(ErrorType::ConnectionClosed)),
+        };
+        self.had_turn = entered.is_ok() && Some(request.sender) == self.request.map(|own| own.sender);
+        Ok(entered.map(|slot| self.slot = Some(slot)).err())
     }
 
     /// Answers a request that got no slot.
-    pub async fn turn_away(&mut self, gateway: &Gateway, session: &mut Session) -> Result<()> {
-        let (visitor, rules) = (self.visitor(session.req_header()), self.rules.clone());
-        if self.is_for_room {
-            let facts = session::facts(&rules.config, SCOPE.with(|scope| scope.peer), session.req_header());
-            let mut body = Vec::new();
-            let reply = precheck::waiting_page(gateway, &rules, &facts, &visitor, &mut self.exchange, &mut body);
-            self.forwarding = None;
-            return session::write(&self.exchange, reply, &rules.config, body, session).await;
-        }
-        if visitor.is_page_view {
-            REQUESTS.own().checks[Check::Origin as usize].add(1);
-            return session::write_prepared(&self.exchange, precheck::fallback_page(&rules.config), session).await;
-        }
-        self.refuse(Refusal::unavailable(Check::Origin), session).await
+    pub async fn turn_away(&mut self, denial: Denial, session: &mut Session) -> Result<()> {
+        let (rules, has_body) = (self.rules.clone(), !session.is_body_empty());
+        let data = if has_body {
+            self.read_body(session, MOST_FORM_BYTES).await.map_err(|error| error.into_down())?
+        } else {
+            Some(Vec::new())
+        };
+        let (head, mut body) = (session.req_header(), Vec::new());
+        let facts = self.facts(head);
+        let visitor = self.visitor(&facts, head);
+        let reply = match denial {
+            Denial::Wait(wait) => {
+                let retry = retry(&facts, head, data.as_deref());
+                precheck::make_wait(&rules, &facts, (&visitor, &wait, retry), &mut self.exchange, &mut body)
+            }
+            Denial::Busy if visitor.accepts_html => {
+                REQUESTS.own().checks[Check::Origin as usize].add(1);
+                drop(facts);
+                return session::write_prepared(&self.exchange, precheck::fallback_page(&rules.config), session).await;
+            }
+            Denial::Busy => self.exchange.refuse(Refusal::unavailable(Check::Origin), &mut body),
+        };
+        drop(facts);
+        self.forwarding = None;
+        session::write(&self.exchange, reply, &rules.config, body, session).await
     }
 
-    /// Frees the slot. Errors, files and 304s are often answered without one of the origin's workers, so their time
-    /// says nothing of its queue.
-    pub fn note_answer(&mut self, request: &RequestHeader, reply: &ResponseHeader) {
-        self.was_at_origin = true;
-        let Some(slot) = self.slot.take() else { return };
-        if reply.status.as_u16() < 400 && reply.status != 304 && !policy::has_asset_type(reply) {
-            let folder = request.uri.path().split('/').nth(1).unwrap_or_default();
-            slot.answered(stable_hash(folder) ^ u64::from(request.method.is_safe()));
+    /// A page keeps its slot until its last byte, unless its length shows that it is made already.
+    pub fn note_reply(&mut self, gateway: &Gateway, head: &RequestHeader, reply: &ResponseHeader) {
+        let (Some(slot), Some(request)) = (self.slot.take(), self.request) else { return };
+        if !gateway.service.room.is_crowded() {
+            let set = reply.headers.get_all(header::SET_COOKIE).iter().map(|line| ("set-cookie", line.as_bytes()));
+            gateway.service.gate.shoppers.note(
+                &self.rules.config,
+                session::fields(head).chain(set),
+                request.address,
+                self.exchange.started.wall,
+            );
+        }
+        let kind = reply.headers.get(header::CONTENT_TYPE).map_or(&[][..], http::HeaderValue::as_bytes);
+        let has_no_body = matches!(reply.status.as_u16(), 204 | 304) || head.method == http::Method::HEAD;
+        match reply.status.as_u16() {
+            429 | 500.. => slot.end(Progress::Failed),
+            101 => slot.end(Progress::Released),
+            _ if has_no_body || reply.headers.contains_key(header::CONTENT_LENGTH) => slot.end(Progress::Succeeded),
+            _ if STREAMED_PAGES.iter().any(|start| kind.starts_with(start.as_bytes())) => {
+                slot.report(Progress::Streaming);
+                self.slot = Some(slot);
+            }
+            _ if kind.starts_with(b"text/event-stream") => slot.end(Progress::Released),
+            _ => slot.end(Progress::Succeeded),
         }
     }
 
-    /// During a crowd, lets in a visitor whose page the origin has made, and keeps in one who is active.
-    pub fn set_pass(&mut self, gateway: &Gateway, request: &RequestHeader) {
-        let site = &self.rules.config.site;
-        if self.forwarding.is_none() || !gateway.service.gate.room.is_crowded(site.room.admit) {
-            return;
-        }
-        let visitor = self.visitor(request);
-        let had_turn = self.was_at_origin && !self.fills_cache() && !site.routes.find(request.raw_path()).skips_room;
-        let is_due =
-            if visitor.is_let_in() { visitor.is_page_view || had_turn } else { visitor.is_page_view && had_turn };
-        let pass = Pass::renewed(visitor.pass, &self.rules, clock::now()).filter(|_| is_due);
-        REQUESTS.own().visitors_let_in.add(u64::from(pass.is_some() && !visitor.is_let_in()));
-        self.exchange.set_pass(pass, &self.rules);
+    pub fn note_body(&mut self, length: usize, is_last: bool) {
+        self.reply_bytes += length;
+        let is_over = is_last || self.reply_bytes > MOST_PAGE_BYTES;
+        self.slot.take_if(|_| is_over).into_iter().for_each(|slot| slot.end(Progress::Succeeded));
     }
 
-    fn fills_cache(&self) -> bool {
-        self.cached.as_ref().is_some_and(|cached| cached.fills_cache)
+    /// During a crowd, lets in a visitor who has had their turn, and keeps in one who is active.
+    pub fn add_pass(&mut self, gateway: &Gateway, reply: &mut ResponseHeader) -> Result<()> {
+        let room = &gateway.service.room;
+        if let (Some(request), Some(forwarding), true) = (self.request, &self.forwarding, room.is_crowded())
+            && let Some(new) = room.with(|admission| admission.pass_for(&request, self.had_turn, clock::now()))
+        {
+            REQUESTS.own().visitors_let_in.add(u64::from(request.class() == Class::Entering));
+            self.exchange.set_pass(pass::text(&self.rules, new), &forwarding.host);
+        }
+        if let Some(pass) = &self.exchange.pass {
+            reply.insert_header(PASS_HEADER, pass)?;
+            reply.append_header(header::ACCESS_CONTROL_EXPOSE_HEADERS, "X-Drop-Pass")?;
+        }
+        headers::add_cookies(reply, &self.exchange.cookies)
+    }
+}
+
+/// Our page would make another site's form look like the shop's own, so it carries only those that are.
+fn retry<'a>(facts: &Facts<'_>, head: &'a RequestHeader, data: Option<&'a [u8]>) -> Retry<'a> {
+    let content_type = head.headers.get(header::CONTENT_TYPE).map_or(&[][..], http::HeaderValue::as_bytes);
+    // A script can send text only as UTF-8.
+    let is_readable = |data: &&[u8]| {
+        content_type.starts_with(b"multipart/form-data")
+            || (content_type.starts_with(b"application/x-www-form-urlencoded")
+                && percent_encoding::percent_decode(data).decode_utf8().is_ok())
+    };
+    match (facts.method, data.filter(is_readable)) {
+        ("GET" | "HEAD", _) => Retry::Get,
+        ("POST", Some(body)) if facts.is_same_origin() == Some(true) => Retry::Form { content_type, body },
+        _ => Retry::Reload,
     }
 }

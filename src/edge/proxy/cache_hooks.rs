@@ -41,7 +41,7 @@ pub struct CachedRequest {
     plan: Plan,
     audience: Audience,
     /// The reply will serve many, so the request goes ahead of newcomers and is no one's turn.
-    pub fills_cache: bool,
+    fills_cache: bool,
     may_wait: bool,
     asked: AskedAt,
     probe: Option<Probe>,
@@ -106,6 +106,11 @@ impl CachedRequest {
             not_modified: None,
             not_stored: None,
         })
+    }
+
+    /// A hash of the page, if this request fetches it for everyone.
+    pub fn page_to_fill(&self) -> Option<u64> {
+        self.fills_cache.then(|| u128::from_le_bytes(self.key.primary_bin()) as u64)
     }
 
     pub fn enable(&self, cache: &'static Cache, config: &Config, session_cache: &mut HttpCache) {

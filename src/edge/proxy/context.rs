@@ -17,6 +17,7 @@ use super::upload::{TOO_LARGE, Upload};
 use crate::clock;
 use crate::config::origin::Origin;
 use crate::config::routes::Route;
+use crate::domain::admission::{Class, Denial, Request, Sender};
 use crate::domain::codes::Check;
 use crate::edge::cache::lookup::Lookup;
 use crate::edge::origins::Backend;
@@ -27,10 +28,12 @@ use crate::gate::auth::sessions::SessionQuery;
 use crate::gate::reply::Refusal;
 use crate::gate::request::facts::Facts;
 use crate::gate::request::route;
-use crate::gate::site::{NOT_HOLDER, Priority};
+use crate::gate::site::NOT_HOLDER;
 use crate::gate::{Identity, Rules};
 use crate::semaphore::{FairPermit, KeyedPermit};
-use crate::service::origin_queue::Slot;
+use crate::service::room::Slot;
+
+const MOST_NEWCOMER_LOOK_UPS: usize = 8;
 
 pub struct ProxyContext {
     pub rules: Arc<Rules>,
@@ -40,12 +43,14 @@ pub struct ProxyContext {
     /// Set once the pre-check has passed the request on to the site.
     pub forwarding: Option<Forwarding>,
     pub cached: Option<CachedRequest>,
+    /// Set with `forwarding`.
+    pub request: Option<Request>,
     pub slot: Option<Slot>,
-    /// If it gets no slot, it gets the waiting page.
-    pub is_for_room: bool,
+    /// It got a slot as its visitor's own, and not to fill the cache.
+    pub had_turn: bool,
     /// It got no slot, and is given a stale page.
     pub is_turned_away: bool,
-    pub was_at_origin: bool,
+    pub reply_bytes: usize,
     pub backend: Option<Arc<Backend>>,
     pub origin_connection: Option<FairPermit>,
     /// Held until the origin has answered.
@@ -66,10 +71,11 @@ impl ProxyContext {
             has_asked_shop: false,
             forwarding: None,
             cached: None,
+            request: None,
             slot: None,
-            is_for_room: false,
+            had_turn: false,
             is_turned_away: false,
-            was_at_origin: false,
+            reply_bytes: 0,
             backend: None,
             origin_connection: None,
             unanswered: None,
@@ -109,7 +115,7 @@ impl ProxyContext {
         to_origin_form(session.req_header_mut())?;
         let has_body = !session.is_body_empty();
         if has_body && route::under_prefix(session.req_header().raw_path(), &config.prefix).is_some() {
-            self.discard_body(session).await?;
+            self.read_body(session, 0).await?;
         }
 
         let request = session.req_header();
@@ -121,32 +127,34 @@ impl ProxyContext {
             let (fields, mut body) = (|| session::fields(request), Vec::new());
             match precheck::run(gateway, &rules, &facts, fields, has_body, &mut self.exchange, &mut body) {
                 Outcome::Proxy => self.is_checked = true,
-                Outcome::UnknownSession(query) if route::under_prefix(facts.target, &config.prefix).is_some() => {
+                Outcome::UnknownSession(query) => {
                     if let Err(refusal) = self.look_up_session(gateway, request, &facts, *query).await {
                         return self.refuse(refusal, session).await.map(|()| true);
-                    }
-                }
-                // Outside the API, the shop is asked only about a visitor who would otherwise have to wait.
-                Outcome::UnknownSession(query) => {
-                    let permit = gateway.service.origin_queue.try_room_look_up();
-                    if permit.is_none() || self.look_up_session(gateway, request, &facts, *query).await.is_err() {
-                        drop(permit);
-                        self.is_for_room = true;
-                        return self.turn_away(gateway, session).await.map(|()| true);
                     }
                 }
                 outcome => return session::respond(gateway, &rules, &mut self.exchange, outcome, body, session).await,
             }
         }
         let route = config.site.routes.find(facts.target);
-        let orders = match self.held_orders(gateway, request, &facts, route).await {
+        let identified = self.identify(gateway, request, &facts, route).await;
+        let described = self.describe(gateway, request, &facts).await;
+        self.request = Some(described);
+        // A newcomer who must wait costs the store nothing, and is not refused for the shop's being busy.
+        if route.orders.is_some() && route.origin.is_some() {
+            let (service, now) = (&gateway.service, clock::now());
+            let may_take_place = || service.gate.may_take_place(&rules, &described, now);
+            if let Some(wait) = service.room.with(|admission| admission.must_wait(&described, may_take_place, now)) {
+                drop(facts);
+                return self.turn_away(Denial::Wait(wait), session).await.map(|()| true);
+            }
+        }
+        let orders = match async { self.held_orders(gateway, &facts, identified.map(|()| route)?).await }.await {
             Ok(orders) => orders,
             Err(refusal) => return self.refuse(refusal, session).await.map(|()| true),
         };
         // A body could shape the reply, and is no part of the key.
         if let Some(lookup) = Lookup::of(config, &facts, route, session::fields(request)).filter(|_| !has_body) {
-            let is_urgent = gateway.service.gate.room.is_crowded(config.site.room.admit)
-                && self.rank(gateway, request).priority <= Priority::Turn;
+            let is_urgent = described.class() == Class::Holder;
             self.cached = CachedRequest::plan(&gateway.cache, config, lookup, route, request, is_urgent).await;
         }
         let is_shared = route.is_shared && matches!(facts.method, "GET" | "HEAD");
@@ -172,34 +180,58 @@ impl ProxyContext {
         if std::mem::replace(&mut self.has_asked_shop, true) {
             return Err(Refusal::unavailable(Check::Login));
         }
-        // A click or a checkout goes ahead of the many pages that only load, and a pass counts as it does for a page.
-        let is_buying = facts.method == "POST" || self.rules.config.site.routes.find(facts.target).orders.is_some();
-        let priority = match self.rank(gateway, request).priority {
-            own if own <= Priority::Admitted => own,
-            _ if is_buying => Priority::Admitted,
-            _ => Priority::Other,
+        // Anyone can make up a session, so only a pass ranks its look-up with visitors. A click goes ahead of a page's load.
+        let own = self.describe(gateway, request, facts).await;
+        let sender = match own.class() {
+            Class::Holder | Class::Admitted => own.sender,
+            _ if facts.method == "POST" || self.rules.config.site.routes.find(facts.target).orders.is_some() => {
+                Sender::Exempt
+            }
+            _ => Sender::Other,
         };
         let admit = || gateway.service.gate.may_ask_for_session(&self.rules, facts, self.exchange.started);
-        let asked = Box::pin(gateway.service.look_up_session(&self.rules.config, query, priority, admit)).await;
+        let asked =
+            Box::pin(gateway.service.look_up_session(&self.rules.config, query, Request { sender, ..own }, admit))
+                .await;
         // The sale may have opened or closed meanwhile.
         self.exchange.started.wall = clock::wall();
         asked.map(|cookies| self.exchange.cookies.extend(cookies))
     }
 
-    /// The value of `X-Drop-Orders`, on a route that has it.
-    async fn held_orders(
+    /// On a route with `orders`, asks the shop about a session that is not known.
+    async fn identify(
         &mut self,
         gateway: &'static Gateway,
         request: &RequestHeader,
         facts: &Facts<'_>,
         route: &Route,
-    ) -> Result<Option<String>, Refusal> {
-        let Some(sale) = &route.orders else { return if route.holders_only { Err(NOT_HOLDER) } else { Ok(None) } };
-        while let Identity::UnknownSession(query) =
-            gateway.service.gate.identify(&self.rules, facts, self.exchange.started)
+    ) -> Result<(), Refusal> {
+        while route.orders.is_some()
+            && let Identity::UnknownSession(query) =
+                gateway.service.gate.identify(&self.rules, facts, self.exchange.started)
         {
+            // A visitor who would otherwise wait is asked about only if few others are. Their page reloads anyway.
+            let is_newcomer = gateway.service.room.is_crowded()
+                && self.describe(gateway, request, facts).await.class() == Class::Entering;
+            let permit = gateway.service.room.newcomer_look_ups.try_acquire(if is_newcomer {
+                MOST_NEWCOMER_LOOK_UPS
+            } else {
+                usize::MAX
+            });
+            let _permit = permit.ok_or(Refusal::unavailable(Check::Login))?;
             self.look_up_session(gateway, request, facts, query).await?;
         }
+        Ok(())
+    }
+
+    /// The value of `X-Drop-Orders`, on a route that has it.
+    async fn held_orders(
+        &self,
+        gateway: &'static Gateway,
+        facts: &Facts<'_>,
+        route: &Route,
+    ) -> Result<Option<String>, Refusal> {
+        let Some(sale) = &route.orders else { return if route.holders_only { Err(NOT_HOLDER) } else { Ok(None) } };
         let held = match gateway.service.gate.order_look_up(&self.rules, facts, sale, self.exchange.started)? {
             Some((live, user, _permit)) => Box::pin(gateway.service.held_orders(&live, &user)).await?,
             None => None,
@@ -211,8 +243,9 @@ impl ProxyContext {
         }
     }
 
-    /// The API ignores a body, but one left unread would cost the connection.
-    async fn discard_body(&mut self, session: &mut Session) -> Result<()> {
+    /// Returns the body, unless it is longer than `most`. One left unread would cost the connection.
+    pub async fn read_body(&mut self, session: &mut Session, most: usize) -> Result<Option<Vec<u8>>> {
+        let mut kept = Some(Vec::new());
         if session.get_header(header::EXPECT).is_some() {
             session.write_continue_response().await?;
         }
@@ -223,8 +256,11 @@ impl ProxyContext {
             // With HTTP/2 trailers the body ends in `None` while `is_body_done` stays false.
             is_done = chunk.is_none() || session.is_body_done();
             self.count_body(chunk.as_ref(), is_done)?;
+            let chunk = chunk.unwrap_or_default();
+            kept.take_if(|kept| kept.len() + chunk.len() > most);
+            kept.iter_mut().for_each(|kept| kept.extend_from_slice(&chunk));
         }
-        Ok(())
+        Ok(kept)
     }
 }
 

@@ -8,15 +8,15 @@ use pingora::Result;
 use pingora::http::RequestHeader;
 
 use crate::config::Config;
-use crate::config::cache::PASS_COOKIE;
 use crate::config::origin::Origin;
 use crate::config::site::SECRET_HEADER;
 use crate::edge::reply::exchange::Exchange;
 use crate::gate::request::cookies;
 use crate::gate::request::facts::folded;
+use crate::gate::site::{PASS_HEADER, pass_of};
 
 /// Removed from every request, as is each `x-forwarded-*`, whatever their punctuation.
-const OURS: [&str; 11] = [
+const OURS: [&str; 12] = [
     // A CGI origin would read it as `HTTP_PROXY`.
     "proxy",
     "forwarded",
@@ -28,6 +28,7 @@ const OURS: [&str; 11] = [
     "x-rewrite-url",
     "x-request-id",
     "x-drop-orders",
+    PASS_HEADER,
     SECRET_HEADER,
 ];
 
@@ -82,7 +83,7 @@ fn omit_from(request: &mut RequestHeader, config: &Config, omit: Omit, renewed: 
         request.remove_header(&AUTHORIZATION);
     }
     let is_kept = |pair: &&[u8]| match omit {
-        Omit::Nothing => pair.strip_prefix(PASS_COOKIE.as_bytes()).is_none_or(|rest| !rest.starts_with(b"=")),
+        Omit::Nothing => pass_of(pair).is_none(),
         Omit::Tracking => !config.cache.ignored_cookies.contains_name_of(pair),
         Omit::Credentials => false,
     };

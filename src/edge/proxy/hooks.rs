@@ -18,13 +18,13 @@ use super::forward::Omit;
 use super::scope::{self, SCOPE};
 use super::upload::TOO_SLOW;
 use crate::clock;
+use crate::domain::admission::Progress;
 use crate::domain::ids::stable_hash;
 use crate::edge::cache::lookup::Url;
 use crate::edge::cache::{headers, policy};
 use crate::edge::reply::exchange::{BODY_TOO_LARGE, BODY_TOO_SLOW};
 use crate::edge::{Gateway, precheck, session};
 use crate::gate::reply::Refusal;
-use crate::service::origin_queue::Slot;
 use crate::telemetry::counts::{CacheResult, REQUESTS};
 use crate::telemetry::misses::{MISSES, NotStored};
 
@@ -73,7 +73,7 @@ impl ProxyHttp for Hooks {
         context: &mut ProxyContext,
     ) -> Result<()> {
         if is_last && !session.is_body_empty() {
-            context.slot.iter_mut().for_each(Slot::upload_ended);
+            context.slot.iter().for_each(|slot| slot.report(Progress::UploadEnded));
         }
         if session.was_upgraded() { Ok(()) } else { context.count_body(chunk.as_ref(), is_last) }
     }
@@ -127,12 +127,13 @@ impl ProxyHttp for Hooks {
     }
 
     async fn proxy_upstream_filter(&self, session: &mut Session, context: &mut ProxyContext) -> Result<bool> {
-        context.is_turned_away = !context.wait_for_slot(self.0, session).await?;
+        let Some(denial) = context.wait_for_slot(self.0, session).await? else { return Ok(true) };
         // Pingora serves a stale page only after a failure, which `upstream_peer` then reports.
-        if context.is_turned_away && !session.cache.can_serve_stale_error() {
-            return context.turn_away(self.0, session).await.map(|()| false);
+        context.is_turned_away = session.cache.can_serve_stale_error();
+        if !context.is_turned_away {
+            context.turn_away(denial, session).await?;
         }
-        Ok(true)
+        Ok(context.is_turned_away)
     }
 
     async fn upstream_peer(&self, session: &mut Session, context: &mut ProxyContext) -> Result<Box<HttpPeer>> {
@@ -191,7 +192,7 @@ impl ProxyHttp for Hooks {
     ) -> Result<()> {
         let forwarding = context.forwarding.as_ref().or_err(ErrorType::InternalError, "the pre-check did not run")?;
         context.upload.start(&context.rules.config, session.is_body_empty());
-        context.slot.iter().filter(|_| !session.is_body_empty()).for_each(Slot::upload_started);
+        context.slot.iter().filter(|_| !session.is_body_empty()).for_each(|slot| slot.report(Progress::UploadStarted));
         let omit = context.cached.as_mut().map(|cached| cached.start_fetch(&session.cache, request)).transpose()?;
         // HTTP/1.0 needs no `Host`, but the origin is spoken to in HTTP/1.1.
         if let Some(backend) = context.backend.as_ref().filter(|_| forwarding.host.is_empty()) {
@@ -210,7 +211,7 @@ impl ProxyHttp for Hooks {
             return Ok(());
         }
         context.unanswered = None;
-        context.note_answer(session.req_header(), reply);
+        context.note_reply(self.0, session.req_header(), reply);
         if context.forwarding.as_ref().is_some_and(|forwarding| forwarding.is_shared) {
             reply.remove_header(&header::SET_COOKIE);
         }
@@ -223,7 +224,7 @@ impl ProxyHttp for Hooks {
         let route = config.site.routes.find(request.raw_path());
         headers::set_all(reply, &route.headers)?;
         // Otherwise any stranger could keep a page out of the cache, just when it is needed there.
-        let may_void = || !route.is_shared && !gate.room.is_open();
+        let may_void = || !route.is_shared && !self.0.service.room.is_crowded();
         if let Some(forwarding) = context.forwarding.as_ref().filter(|_| !request.method.is_safe() && may_void())
             && (reply.status.is_success() || reply.status.is_redirection())
         {
@@ -241,6 +242,17 @@ impl ProxyHttp for Hooks {
             .cached
             .iter_mut()
             .try_for_each(|cached| cached.observe(&self.0.cache, &context.rules.config, &mut session.cache, reply))
+    }
+
+    fn upstream_response_body_filter(
+        &self,
+        _: &mut Session,
+        chunk: &mut Option<Bytes>,
+        is_last: bool,
+        context: &mut ProxyContext,
+    ) -> Result<Option<Duration>> {
+        context.note_body(chunk.as_ref().map_or(0, Bytes::len), is_last);
+        Ok(None)
     }
 
     async fn response_filter(
@@ -266,8 +278,7 @@ impl ProxyHttp for Hooks {
                 MISSES.record(request.uri.path(), reason);
             }
             reply.append_header("cache-status", &*cache_hooks::status(phase, is_passed.then_some(reason)))?;
-            context.set_pass(self.0, request);
-            headers::add_cookies(reply, &context.exchange.cookies)?;
+            context.add_pass(self.0, reply)?;
             context.cached.iter().try_for_each(|cached| cached.restore_tracking(request, reply))?;
         }
         reply.insert_header("x-request-id", &context.exchange.id[..])
@@ -324,7 +335,16 @@ impl ProxyHttp for Hooks {
 
     async fn logging(&self, session: &mut Session, error: Option<&Error>, context: &mut ProxyContext) {
         SCOPE.with(|scope| scope.client_failed.set(error.is_some_and(is_by_client)));
-        (context.origin_connection, context.slot) = (None, None);
+        context.origin_connection = None;
+        if let Some(slot) = context.slot.take() {
+            // A stale page hides the origin's failure.
+            let is_stale = cache_hooks::result(session.cache.phase()) == CacheResult::Stale;
+            match error {
+                Some(error) if is_by_client(error) || *error.etype() == OVER_ITS_SHARE => slot.end(Progress::Released),
+                None if !is_stale => slot.end(Progress::Succeeded),
+                _ => slot.end(Progress::Failed),
+            }
+        }
         context.fill.finish(context.rules.config.timeouts.write.0).await;
         if context.forwarding.is_some() {
             // 499 is the usual mark of a client that left first.

@@ -4,14 +4,15 @@ use std::net::IpAddr;
 
 use crate::clock;
 use crate::config::Config;
+use crate::domain::admission::{Admit, Concurrency, Pass};
 use crate::domain::codes::Code;
 use crate::domain::ids::hex_digits;
 use crate::domain::time::Now;
 use crate::edge::Gateway;
-use crate::gate::reply::{Kind, Refusal, Reply};
+use crate::gate::reply::{Kind, Priority, Refusal, Reply};
 use crate::gate::request::facts::Facts;
-use crate::gate::site::Priority;
-use crate::gate::site::pass::Pass;
+use crate::gate::site::PASS_HEADER;
+use crate::gate::site::pass::{self, HolderPass};
 use crate::gate::{Rules, StoreRequest};
 use crate::live_sale::LiveSale;
 use crate::telemetry::counts::{CacheResult, LAG_NS, Path, REQUESTS};
@@ -45,6 +46,8 @@ pub struct Exchange {
     https: bool,
     /// The reply has shown the caller a held order.
     pub is_for_holder: bool,
+    /// The value of `X-Drop-Pass`.
+    pub pass: Option<http::HeaderValue>,
     /// The values of `Set-Cookie`.
     pub cookies: Vec<http::HeaderValue>,
     /// The client and its request line, if the access log picked this request.
@@ -59,6 +62,7 @@ impl Exchange {
             cors: None,
             https: false,
             is_for_holder: false,
+            pass: None,
             cookies: Vec::new(),
             sampled: None,
         }
@@ -78,23 +82,35 @@ impl Exchange {
         }
     }
 
-    pub fn set_pass(&mut self, pass: Option<Pass>, rules: &Rules) {
-        self.cookies.extend(pass.and_then(|pass| pass.to_header(rules, self.https).into_vec().try_into().ok()));
+    /// `host` widens the cookie to the site's other name. A pass that the buyer API gives needs none.
+    pub fn set_pass(&mut self, text: String, host: &[u8]) {
+        self.cookies.extend(pass::cookie(&text, host, self.https).try_into().ok());
+        self.pass = text.try_into().ok();
     }
 
-    /// Counts a reply of the buyer API. One that shows a held order or a turn may come with a pass for the site.
+    /// Counts a reply of the buyer API. One that shows a turn in a sale's queue lets the buyer into a crowded site.
     #[inline]
     pub fn end_at_api(&mut self, gateway: &Gateway, rules: &Rules, reply: Reply, path: Path, live: Option<&LiveSale>) {
-        if let (Some(priority), Some(live)) = (reply.priority, live) {
-            self.is_for_holder = priority == Priority::Holder;
-            let is_crowded = gateway.service.gate.room.is_crowded(rules.config.site.room.admit);
-            self.set_pass(Pass::for_buyer(priority, rules, &live.sale.terms, is_crowded, self.started), rules);
+        if let Some(Priority::Turn(user)) = reply.priority.filter(|_| gateway.service.room.is_crowded()) {
+            let pass = Pass::let_in(user.into(), rules.config.site.admission.session, self.started.wall);
+            self.set_pass(pass::text(rules, pass), b"");
         }
         self.end(reply, path, live);
     }
 
     pub async fn run(&mut self, gateway: &Gateway, request: &StoreRequest, body: &mut Vec<u8>) -> Reply {
-        let reply = gateway.service.run(request, body).await;
+        let (reply, config, sale) =
+            (gateway.service.run(request, body).await, &request.rules.config, &request.live.sale);
+        self.is_for_holder = reply.priority == Some(Priority::Holder);
+        let settings = config.site.admission;
+        let may_wait = !config.site.origins.is_empty()
+            && (settings.concurrency != Concurrency::Off || settings.admit != Admit::Off);
+        // A page view may not show the login, so a holder gets a pass even before a crowd. One may come while they pay.
+        if self.is_for_holder && may_wait && (config.auth.cookie.is_none() || gateway.service.room.is_crowded()) {
+            let holder = HolderPass { sale: sale.id.clone(), ids: request.job.buyer() };
+            let until = self.started.wall + 2 * sale.terms.pay_within + settings.session;
+            self.set_pass(pass::holder_text(&request.rules, &holder, until), b"");
+        }
         self.end_at_api(gateway, &request.rules, reply, Path::Store, Some(&request.live));
         reply
     }
@@ -130,9 +146,11 @@ impl Exchange {
         // Separate calls, so that the usual reply is written from constants.
         match reply.kind {
             Kind::EventStream => put("content-type", Fixed("text/event-stream")),
-            Kind::Html => {
+            Kind::Html { refreshes } => {
                 put("content-type", Fixed("text/html; charset=utf-8"));
-                put("refresh", Made(itoa::Buffer::new().format(reply.retry_after).as_bytes()));
+                if refreshes {
+                    put("refresh", Made(itoa::Buffer::new().format(reply.retry_after).as_bytes()));
+                }
                 put("x-robots-tag", Fixed("noindex"));
             }
             _ => put("content-type", Fixed("application/json")),
@@ -144,6 +162,7 @@ impl Exchange {
         }
         put("cache-control", Fixed("no-store"));
         self.cookies.iter().for_each(|cookie| put("set-cookie", Made(cookie.as_bytes())));
+        self.pass.iter().for_each(|pass| put(PASS_HEADER, Made(pass.as_bytes())));
         if reply.retry_after > 0 {
             put("retry-after", Made(itoa::Buffer::new().format(reply.retry_after).as_bytes()));
         }
@@ -158,11 +177,13 @@ impl Exchange {
             put("access-control-allow-methods", Fixed("GET, POST, DELETE"));
             put(
                 "access-control-allow-headers",
-                Fixed("Authorization, Content-Type, X-Drop-Token, X-Drop-Entry, X-Drop-Challenge, X-Drop-Buyer"),
+                Fixed(
+                    "Authorization, Content-Type, X-Drop-Token, X-Drop-Entry, X-Drop-Challenge, X-Drop-Buyer, X-Drop-Pass",
+                ),
             );
             put("access-control-max-age", Fixed("7200"));
         } else {
-            put("access-control-expose-headers", Fixed("Retry-After, X-Request-Id"));
+            put("access-control-expose-headers", Fixed("Retry-After, X-Request-Id, X-Drop-Pass"));
         }
     }
 }

@@ -100,7 +100,7 @@ fn head(exchange: &Exchange, reply: Reply, config: &Config) -> Parts {
         #[inline(always)]
         |name, value| append(&mut head.headers, name, value),
     );
-    if reply.kind == Kind::Html {
+    if matches!(reply.kind, Kind::Html { .. }) {
         head.headers.extend(config.site.headers.clone());
     }
     head

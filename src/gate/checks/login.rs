@@ -174,13 +174,7 @@ impl<'a> RequestContext<'a> {
     }
 
     /// A browser attaches cookies to requests that other sites make, but it also says who made them.
-    pub(super) fn is_cross_site(&self) -> bool {
-        let is_ours =
-            |origin: &[u8]| origin.strip_suffix(self.facts.host).is_some_and(|scheme| scheme.ends_with(b"://"));
-        let foreign = match (self.facts.fetch_site, self.facts.origin) {
-            (Some(site), _) => site != b"same-origin" && site != b"none",
-            (None, origin) => origin.is_some_and(|origin| !is_ours(origin)),
-        };
-        foreign && self.facts.allowed_origin(self.config).is_none()
+    pub(in crate::gate) fn is_cross_site(&self) -> bool {
+        self.facts.is_same_origin() == Some(false) && self.facts.allowed_origin(self.config).is_none()
     }
 }

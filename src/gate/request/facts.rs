@@ -128,6 +128,16 @@ impl<'a> Facts<'a> {
         self.bearer.into_iter().chain(self.login_cookies.iter().take_while(|_| self.bearer.is_none()))
     }
 
+    /// Whether a page of this very site made the request. `None` if no page did, or no browser says so.
+    pub fn is_same_origin(&self) -> Option<bool> {
+        let is_ours = |origin: &[u8]| origin.strip_suffix(self.host).is_some_and(|scheme| scheme.ends_with(b"://"));
+        match self.fetch_site {
+            Some(b"none") => None,
+            Some(site) => Some(site == b"same-origin"),
+            None => self.origin.map(is_ours),
+        }
+    }
+
     /// Which of `cors.origins` the request comes from.
     pub fn allowed_origin(&self, config: &Config) -> Option<usize> {
         let origin = self.origin?;

@@ -1,140 +1,147 @@
-//! Decisions for requests to the site: who is asking, and whether they must wait.
+//! Who a request for the site is from, in the terms of `domain::admission`.
 
 pub mod pass;
-pub mod room;
-mod waiting_page;
+pub mod shoppers;
+pub mod waiting_page;
 
 use std::sync::Arc;
 
-use self::pass::{Pass, Standing};
+use self::pass::Passes;
 use super::decide::RequestContext;
 use super::limiter::Meter;
-use super::reply::{Refusal, Reply};
+use super::reply::Refusal;
 use super::request::cookies;
 use super::request::facts::{Facts, is_named};
 use super::{Gate, Rules};
-use crate::config::cache::PASS_COOKIE;
+use crate::config::cache::{HOLDER_COOKIE, PASS_COOKIE};
 use crate::config::routes::Route;
-use crate::config::values::Admit;
+use crate::domain::admission::{Pass, Request, Sender, Standing};
 use crate::domain::codes::{Check, Code};
 use crate::domain::ids::{BuyerIds, SaleId, stable_hash};
 use crate::domain::time::Now;
 use crate::live_sale::LiveSale;
-use crate::named_enum;
 use crate::semaphore::Permit;
 
 pub const NOT_HOLDER: Refusal = Refusal::new(Code::NotHolder, Check::Route);
+pub const PASS_HEADER: &str = "x-drop-pass";
+/// Each costs a signature check.
+const MOST_PASSES: usize = 6;
 
-named_enum! {
-    /// The order in which requests get to the origin. `Entering` is a page view by a newcomer or a visitor who has
-    /// waited, and `Other` any other request without a pass.
-    Priority {
-        Holder = "holder",
-        Turn = "turn",
-        Admitted = "admitted",
-        Entering = "entering",
-        Other = "other",
-    }
-}
-
-/// What a request to the site says of its visitor, beyond [`Facts`].
-#[derive(Clone, Copy, Default)]
+/// What a request says of its visitor, beyond [`Facts`].
+#[derive(Default)]
 pub struct Visitor {
-    /// A browser is loading a page, and will show whatever it gets.
-    pub is_page_view: bool,
-    reads_chinese: bool,
-    pub pass: Option<Pass>,
+    is_browser: bool,
+    pub accepts_html: bool,
+    pub language: usize,
+    pub passes: Passes,
 }
 
 impl Visitor {
-    pub fn of<'h>(rules: &Rules, method: &str, fields: impl Iterator<Item = (&'h str, &'h [u8])>, now: Now) -> Visitor {
-        let (mut visitor, mut destination, mut accepts_html) = (Visitor::default(), None, false);
+    pub fn of<'h>(
+        rules: &Rules,
+        facts: &Facts<'_>,
+        fields: impl Iterator<Item = (&'h str, &'h [u8])>,
+        now: Now,
+    ) -> Visitor {
+        let (mut visitor, mut passes_left) = (Visitor::default(), MOST_PASSES);
+        let (mut has_fetch_metadata, mut has_language) = (facts.fetch_site.is_some(), false);
+        let mut read = |text: &[u8]| {
+            passes_left = passes_left.saturating_sub(1);
+            (passes_left > 0).then(|| visitor.passes.read(rules, text, now));
+        };
         for (name, value) in fields {
             match name.len() {
-                6 if is_named(name, "accept") => accepts_html = value.starts_with(b"text/html"),
-                6 if is_named(name, "cookie") && visitor.pass.is_none() => {
-                    visitor.pass = cookies::cookie(value, PASS_COOKIE).and_then(|text| Pass::read(rules, text, now));
+                6 if is_named(name, "accept") => {
+                    visitor.accepts_html =
+                        value.starts_with(b"text/html") || memchr::memmem::find(value, b"text/html").is_some();
                 }
-                14 if is_named(name, "sec-fetch-dest") => destination = Some(value),
-                15 if is_named(name, "accept-language") => visitor.reads_chinese = value.starts_with(b"zh"),
+                6 if is_named(name, "cookie") => cookies::pairs(value).filter_map(pass_of).for_each(&mut read),
+                11 if is_named(name, PASS_HEADER) => {
+                    value.split(|byte| *byte == b',').for_each(|text| read(text.trim_ascii()))
+                }
+                14 if is_named(name, "sec-fetch-dest") => has_fetch_metadata = true,
+                15 if is_named(name, "accept-language") => {
+                    (has_language, visitor.language) = (true, waiting_page::language(value))
+                }
                 _ => {}
             }
         }
-        // Browsers name the destination only to HTTPS sites.
-        visitor.is_page_view = method == "GET" && destination.map_or(accepts_html, |name| name == b"document");
+        // Browsers send fetch metadata only to HTTPS sites, but `Origin` with everything that is not a read.
+        let reads_as_browser = matches!(facts.method, "GET" | "HEAD")
+            && (visitor.accepts_html || (has_language && facts.agent.starts_with(b"Mozilla/")));
+        visitor.is_browser =
+            has_fetch_metadata || facts.origin.is_some() || reads_as_browser || visitor.passes.room.is_some();
         visitor
     }
-
-    pub fn is_let_in(&self) -> bool {
-        self.pass.is_some_and(|pass| matches!(pass.standing, Standing::LetIn { .. }))
-    }
 }
 
-/// A request's rank in the queue for the origin.
-#[derive(Clone, Copy)]
-pub struct Rank {
-    pub priority: Priority,
-    /// Orders requests of one priority. A waiting visitor keeps the position of their first arrival.
-    pub position_us: u64,
-    /// Whose share of the queue it uses: the user, the pass, or else the address.
-    pub owner: u64,
+/// The value of a cookie of ours, given as `name=value`.
+pub fn pass_of(pair: &[u8]) -> Option<&[u8]> {
+    [PASS_COOKIE, HOLDER_COOKIE].iter().find_map(|name| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="))
 }
 
-/// The waiting page, whose body is in the buffer, and the pass to set with it.
-pub struct Wait {
-    pub reply: Reply,
-    pub pass: Option<Pass>,
+/// Ids and numbers are left out, so that the pages of one kind are one path.
+fn path_hash(method: &str, target: &[u8]) -> u64 {
+    let path = &target[..memchr::memchr(b'?', target).unwrap_or(target.len())];
+    let segments = path.split(|byte| *byte == b'/').filter(|segment| !segment.iter().any(u8::is_ascii_digit));
+    let hash = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);
+    segments.flatten().chain(method.as_bytes()).fold(0xcbf2_9ce4_8422_2325, hash) >> 32
 }
 
 impl Gate {
-    pub fn rank(&self, rules: &Arc<Rules>, facts: &Facts<'_>, visitor: &Visitor, route: &Route, now: Now) -> Rank {
-        let mut request = RequestContext::new(self, rules, facts, now);
-        request.recall_session();
-        let is_holder = |user: &str| {
-            let mut views = rules.live_sales.values().map(|live| &live.view);
-            views.any(|view| view.may_hold_any(user) && view.may_have_unpaid())
+    /// As if the visitor held no order: only the store can tell that. See [`Gate::possible_holds`].
+    pub fn site_request(
+        &self,
+        rules: &Arc<Rules>,
+        facts: &Facts<'_>,
+        visitor: &Visitor,
+        route: &Route,
+        now: Now,
+    ) -> Request {
+        let context = RequestContext::new(self, rules, facts, now);
+        let pass = visitor.passes.room;
+        // A bank's return comes without our cookie, and a preflight always does.
+        let cannot_have_pass = facts.method == "OPTIONS"
+            || (facts.method == "POST" && visitor.accepts_html && pass.is_none() && context.is_cross_site());
+        let sender = match pass {
+            Some(Pass { standing: Standing::LetIn { .. }, .. }) => Sender::Browser(pass),
+            _ if route.skips_room => Sender::Exempt,
+            _ if !visitor.is_browser || cannot_have_pass => Sender::Other,
+            _ => Sender::Browser(pass),
         };
-        let now_us = now.wall.unsigned_abs() * 1000;
-        if let Some(user) = request.verified_user_if(is_holder) {
-            return Rank { priority: Priority::Holder, position_us: now_us, owner: stable_hash(&user) };
-        }
-        let (priority, position_us) = match visitor.pass.map(|pass| pass.standing) {
-            Some(Standing::LetIn { priority, .. }) => (priority, now_us),
-            // A payment provider's callback may be what a winner is waiting for.
-            _ if route.skips_room => (Priority::Turn, now_us),
-            _ if !visitor.is_page_view => (Priority::Other, now_us),
-            _ => (Priority::Entering, self.room.position_of(visitor).unwrap_or(now_us)),
-        };
-        Rank { priority, position_us, owner: visitor.pass.map_or(request.address, |pass| pass.id) }
+        let origin = route.origin.as_ref().map_or(0, |origin| origin.id);
+        Request { origin, path: path_hash(facts.method, facts.target), address: context.address, sender }
     }
 
-    /// Whether a request may join the queue for the origin now.
-    pub fn may_enter(&self, rules: &Rules, visitor: &Visitor, rank: Rank, now: Now) -> bool {
-        let admit = rules.config.site.room.admit;
-        rank.priority != Priority::Entering || admit == Admit::Off || self.room.may_enter(admit, visitor, now)
-    }
-
-    /// Gives the visitor a place if they have none, as of `now`.
-    pub fn make_wait(
+    /// The sales in which the caller may hold an order, as far as memory can say. A banned buyer has none.
+    pub fn possible_holds(
         &self,
         rules: &Arc<Rules>,
         facts: &Facts<'_>,
         visitor: &Visitor,
         now: Now,
-        body: &mut Vec<u8>,
-    ) -> Wait {
-        let kept = self.room.position_of(visitor);
-        // An address may take places only as fast as it may buy.
-        let may_take_place = || {
-            let (rate, address) = (rules.config.policy.limits.ip, RequestContext::new(self, rules, facts, now).address);
-            rate.is_none_or(|rate| self.room.places_taken.charge(address, Meter::Other, rate, now.steady_ns).is_ok())
-        };
-        let taken = (kept.is_none() && may_take_place()).then(|| self.room.take_place(now));
-        let estimate = self.room.estimate(kept.or(taken).unwrap_or(u64::MAX));
-        Wait {
-            reply: waiting_page::write(&rules.config, visitor.reads_chinese, estimate, body),
-            pass: taken.map(|position_us| Pass { standing: Standing::Waiting { position_us }, id: fastrand::u64(..) }),
+    ) -> Vec<(Arc<LiveSale>, BuyerIds)> {
+        let mut context = RequestContext::new(self, rules, facts, now);
+        context.recall_session();
+        let sales_of =
+            |user: &str| rules.live_sales.values().filter(|live| live.view.may_hold_any(user)).collect::<Vec<_>>();
+        let mut found = Vec::new();
+        if let Some(ids) =
+            context.claims_to_be(|user| !sales_of(user).is_empty()).then(|| context.verified_ids()).flatten()
+        {
+            found.extend(ids.iter().flat_map(|user| sales_of(user)).map(|live| (live.clone(), ids.clone())));
         }
+        // This gateway may not have heard of the order yet.
+        let shown = visitor.passes.holder.as_ref();
+        found.extend(shown.and_then(|pass| Some((rules.live_sales.get(&pass.sale)?.clone(), pass.ids.clone()))));
+        found.retain(|(_, ids)| ids.iter().all(|user| context.deny_user(user, stable_hash(user)).is_ok()));
+        found
+    }
+
+    /// An address may take places only as fast as it may buy.
+    pub fn may_take_place(&self, rules: &Rules, request: &Request, now: Now) -> bool {
+        let charge = |rate| self.places.charge(request.address, Meter::Other, rate, now.steady_ns).is_ok();
+        rules.config.policy.limits.ip.is_none_or(charge)
     }
 
     /// For a route that tells the origin a buyer's orders: whose to look up, and where. `None` for a caller who is not

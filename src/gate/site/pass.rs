@@ -1,74 +1,95 @@
-//! The waiting room's cookie. It is signed, so the gateway keeps nothing for each visitor.
+//! Passes as text. They are signed, so the gateway keeps nothing for each visitor.
 
-use super::Priority;
-use crate::config::cache::PASS_COOKIE;
-use crate::config::values::{Admit, Concurrency};
-use crate::domain::ids::decimal;
-use crate::domain::terms::Terms;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+
+use crate::config::cache::{HOLDER_COOKIE, PASS_COOKIE};
+use crate::domain::admission::{Pass, Place, Standing};
+use crate::domain::ids::{BuyerIds, SaleId, UserId, decimal};
 use crate::domain::time::{Millis, Now};
 use crate::gate::Rules;
 
 /// Also the longest wait.
-const COOKIE_LIFE_SECONDS: i64 = 86_400;
-const KIND: [&[u8]; 1] = [b"room"];
+const COOKIE_LIFE_SECONDS: u64 = 86_400;
+const KIND: [&[u8]; 1] = [b"pass"];
+const HOLDER: &str = "holder";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pass {
-    pub standing: Standing,
-    /// Stays the same from waiting to being let in, so that copies of one cookie get one visitor's share.
-    pub id: u64,
+/// It only says whose orders to look at, so it is worth nothing once they hold none.
+pub struct HolderPass {
+    pub sale: SaleId,
+    pub ids: BuyerIds,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Standing {
-    Waiting { position_us: u64 },
-    LetIn { priority: Priority, until: Millis },
+/// What a visitor has shown.
+#[derive(Default)]
+pub struct Passes {
+    pub room: Option<Pass>,
+    pub holder: Option<HolderPass>,
 }
 
-impl Pass {
-    /// `None` for a cookie that is forged or has expired.
-    pub fn read(rules: &Rules, cookie: &[u8], now: Now) -> Option<Pass> {
-        let mut parts = rules.signer.open(&KIND, cookie, now.wall)?.split(|byte| *byte == b'.');
-        let (name, time, id) = (parts.next()?, decimal::<u64>(parts.next()?)?, decimal(parts.next()?)?);
-        let (standing, until) = match Priority::named(std::str::from_utf8(name).ok()?) {
-            Some(priority) => (Standing::LetIn { priority, until: time as Millis }, time as Millis),
-            None => (Standing::Waiting { position_us: time }, (time / 1000) as Millis + COOKIE_LIFE_SECONDS * 1000),
+impl Passes {
+    /// Ignores one that is forged or has expired. Of two for the room, the better counts.
+    pub fn read(&mut self, rules: &Rules, text: &[u8], now: Now) -> Option<()> {
+        let mut parts = rules.signer.open(&KIND, text, now.wall)?.split(|byte| *byte == b'.');
+        let kind = parts.next()?;
+        if kind == HOLDER.as_bytes() {
+            decimal::<Millis>(parts.next()?).filter(|until| now.wall < *until)?;
+            let mut text = || String::from_utf8(BASE64.decode(parts.next()?).ok()?).ok();
+            let (sale, guest, login) = (text()?, text()?, text()?);
+            let sale = rules.live_sales.get(&*sale)?.sale.id.clone();
+            self.holder =
+                Some(HolderPass { sale, ids: BuyerIds { guest: UserId::new(&guest), login: UserId::new(&login) } });
+            return Some(());
+        }
+        let mut number = || decimal::<u64>(parts.next()?);
+        let (id, first, second) = (number()?, number()?, number()?);
+        let (standing, until) = match kind {
+            b"admitted" => (Standing::LetIn { until: first as Millis, ends: second as Millis }, first),
+            _ => {
+                let place = Place { second: first, index: second, first_number: number()? };
+                (Standing::Waiting(place), (first + COOKIE_LIFE_SECONDS) * 1000)
+            }
         };
-        (now.wall < until).then_some(Pass { standing, id })
-    }
-
-    /// The value of `Set-Cookie`.
-    pub fn to_header(self, rules: &Rules, https: bool) -> Box<[u8]> {
-        let (name, time) = match self.standing {
-            Standing::Waiting { position_us } => ("waiting", position_us),
-            Standing::LetIn { priority, until } => (priority.name(), until.unsigned_abs()),
+        let worth = |standing| match standing {
+            Standing::LetIn { until, .. } => until,
+            Standing::Waiting(place) => -(place.second as Millis),
         };
-        let ([mut time_text, mut id_text], mut buffer) = ([itoa::Buffer::new(); 2], [0; _]);
-        let value = rules.signer.seal(&KIND, &[name, time_text.format(time), id_text.format(self.id)], &mut buffer);
-        let secure = if https { "; Secure" } else { "" };
-        let attributes = format!("; Path=/; Max-Age={COOKIE_LIFE_SECONDS}; HttpOnly; SameSite=Lax{secure}");
-        [PASS_COOKIE.as_bytes(), b"=", value, attributes.as_bytes()].concat().into()
+        let is_better = self.room.is_none_or(|other| worth(standing) > worth(other.standing));
+        (now.wall < until as Millis && is_better).then(|| self.room = Some(Pass { id, standing }))
     }
+}
 
-    /// The pass for a visitor who is being served, unless the one that they have is recent enough.
-    pub fn renewed(old: Option<Pass>, rules: &Rules, now: Now) -> Option<Pass> {
-        let session = rules.config.site.room.session.millis();
-        let is_recent =
-            |pass: Pass| matches!(pass.standing, Standing::LetIn { until, .. } if until - now.wall > session * 9 / 10);
-        let standing = Standing::LetIn { priority: Priority::Admitted, until: now.wall + session };
-        (!old.is_some_and(is_recent))
-            .then(|| Pass { standing, id: old.map_or_else(|| fastrand::u64(..), |old| old.id) })
-    }
+fn signed(rules: &Rules, text: String) -> String {
+    let tag = rules.signer.sign(&KIND, text.as_bytes());
+    let mut text = text + ".";
+    BASE64.encode_string(tag, &mut text);
+    text
+}
 
-    /// For a buyer who holds an order or has a turn, as the API has just told them.
-    ///
-    /// Where logins are bearer tokens, a page view cannot show who holds an order, so a holder gets a pass even before
-    /// there is a crowd. One may come while they pay.
-    pub fn for_buyer(priority: Priority, rules: &Rules, terms: &Terms, is_crowded: bool, now: Now) -> Option<Pass> {
-        let (site, is_holder) = (&rules.config.site, priority == Priority::Holder);
-        let may_wait = site.has_origin() && (site.concurrency != Concurrency::Off || site.room.admit != Admit::Off);
-        let is_needed = is_crowded || (is_holder && rules.config.auth.cookie.is_none());
-        let until = now.wall + site.room.session.millis() + if is_holder { terms.pay_within } else { 0 };
-        (may_wait && is_needed).then(|| Pass { standing: Standing::LetIn { priority, until }, id: fastrand::u64(..) })
-    }
+pub fn text(rules: &Rules, Pass { id, standing }: Pass) -> String {
+    let text = match standing {
+        Standing::Waiting(Place { second, index, first_number }) => {
+            format!("waiting.{id}.{second}.{index}.{first_number}")
+        }
+        Standing::LetIn { until, ends } => format!("admitted.{id}.{until}.{ends}"),
+    };
+    signed(rules, text)
+}
+
+pub fn holder_text(rules: &Rules, HolderPass { sale, ids }: &HolderPass, until: Millis) -> String {
+    let [sale, guest, login] = [Some(sale.as_str()), ids.guest.as_deref(), ids.login.as_deref()]
+        .map(|text| BASE64.encode(text.unwrap_or_default()));
+    signed(rules, format!("{HOLDER}.{until}.{sale}.{guest}.{login}"))
+}
+
+/// The value of `Set-Cookie`. It holds for `shop.example` and `www.shop.example` alike, so a visitor waits once.
+pub fn cookie(text: &str, host: &[u8], https: bool) -> String {
+    let name = if text.starts_with(HOLDER) { HOLDER_COOKIE } else { PASS_COOKIE };
+    let host = std::str::from_utf8(host).unwrap_or_default().split(':').next().unwrap_or_default();
+    let domain = host.strip_prefix("www.").unwrap_or(host);
+    let is_name = domain.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-".contains(&byte))
+        && domain.rsplit_once('.').is_some_and(|(_, top)| top.starts_with(|first: char| first.is_ascii_alphabetic()));
+    let (scope, domain) = if is_name { ("; Domain=", domain) } else { ("", "") };
+    let secure = if https { "; Secure" } else { "" };
+    format!("{name}={text}; Path=/{scope}{domain}; Max-Age={COOKIE_LIFE_SECONDS}; HttpOnly; SameSite=Lax{secure}")
 }

@@ -1,49 +1,81 @@
-//! The page that a waiting visitor sees. A `Refresh` header brings them back, so it needs no script.
+//! What a waiting visitor is told: a page that comes back by itself, or the same as JSON.
 
+use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use super::room::Estimate;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD as BASE64;
+
+use super::Visitor;
 use crate::config::Config;
 use crate::config::template::Template;
+use crate::domain::admission::Wait;
 use crate::domain::codes::Code;
-use crate::gate::reply::{Kind, Reply};
+use crate::gate::reply::{Json, Kind, Reply};
 
-const PAGE: &str = include_str!("../../web/waiting.html");
-/// Each marker in the page, in English and in Chinese.
-const TEXTS: [(&str, [&str; 2]); 7] = [
-    ("[[lang]]", ["en", "zh-Hans"]),
-    ("[[title]]", ["You are in line", "您正在排队"]),
-    (
-        "[[reason]]",
-        ["The shop is very busy. Visitors get in by order of arrival.", "访问人数较多，我们将按先后顺序放行。"],
-    ),
-    ("[[place]]", ["Your place, roughly", "您的大致位置"]),
-    ("[[wait]]", ["Estimated wait", "预计等待"]),
-    ("[[minutes]]", ["{{minutes}} min", "{{minutes}} 分钟"]),
-    (
-        "[[advice]]",
-        [
-            "Keep this page open, with cookies allowed. It reloads by itself and lets you in.",
-            "请保持页面打开并允许 Cookie。页面会自动刷新，轮到您时即可进入。",
-        ],
-    ),
-];
-/// A visitor reloads after this fraction of the wait that is left, since the line may speed up.
-const RELOADS_PER_WAIT: u64 = 8;
-const LONGEST_REFRESH_SECONDS: u64 = 30;
+const PAGE: &str = include_str!("../../web/waiting/page.html");
+const TEXTS: &str = include_str!("../../web/waiting/texts.json");
+const SEND_FORM: &str = include_str!("../../web/waiting/form.js");
 
-static BUILT_IN: LazyLock<[Template; 2]> = LazyLock::new(|| {
-    [0, 1].map(|language| {
-        let fill = |page: String, (marker, texts): &(&str, [&str; 2])| page.replace(marker, texts[language]);
-        Template::new(&TEXTS.iter().fold(PAGE.to_owned(), fill)).expect("our own page is small")
-    })
+/// Each language's two letters and its page. The first is for every other language.
+static BUILT_IN: LazyLock<Vec<([u8; 2], Template)>> = LazyLock::new(|| {
+    let languages: Vec<BTreeMap<String, String>> = serde_json::from_str(TEXTS).expect("our own texts are JSON");
+    let page = |texts: &BTreeMap<String, String>| {
+        let page = texts.iter().fold(PAGE.to_owned(), |page, (name, text)| page.replace(&format!("[[{name}]]"), text));
+        (std::array::from_fn(|at| texts["lang"].as_bytes()[at]), Template::new(&page).expect("our own page is small"))
+    };
+    languages.iter().map(page).collect()
 });
 
-pub fn write(config: &Config, in_chinese: bool, estimate: Estimate, body: &mut Vec<u8>) -> Reply {
-    let template = config.site.room.page.as_ref().unwrap_or(&BUILT_IN[usize::from(in_chinese)]);
+/// How the page asks again.
+pub enum Retry<'a> {
+    Get,
+    /// With the data of a form of the site's own.
+    Form {
+        content_type: &'a [u8],
+        body: &'a [u8],
+    },
+    /// The browser sends the body again, and may ask the visitor first.
+    Reload,
+}
+
+/// The first in `Accept-Language` that we have. Browsers list them by preference.
+pub fn language(accepted: &[u8]) -> usize {
+    let known = |range: &[u8]| {
+        let (letters, rest) = range.trim_ascii_start().split_first_chunk::<2>()?;
+        let is_whole = !rest.first().is_some_and(u8::is_ascii_alphabetic);
+        BUILT_IN.iter().position(|(own, _)| is_whole && own.eq_ignore_ascii_case(letters))
+    };
+    accepted.split(|byte| *byte == b',').take(16).find_map(known).unwrap_or(0)
+}
+
+pub fn write(config: &Config, visitor: &Visitor, wait: &Wait, retry: Retry<'_>, body: &mut Vec<u8>) -> Reply {
+    let retry_after = wait.reload_seconds();
+    if !visitor.accepts_html {
+        let json = Json::new(body, Code::Waiting).number("place", Some(wait.number)).number("wait", Some(wait.seconds));
+        return Reply { retry_after, ..json.end() };
+    }
+    let template = config.site.waiting_page.as_ref().unwrap_or(&BUILT_IN[visitor.language].1);
     body.clear();
-    template.write(estimate.place, estimate.wait_seconds.div_ceil(60).max(1), body);
-    let retry_after = (estimate.wait_seconds / RELOADS_PER_WAIT).clamp(1, LONGEST_REFRESH_SECONDS) as u32;
+    template.write(wait.number, wait.seconds.div_ceil(60).max(1), body);
+    // `Refresh` needs no script, but at an address with a fragment it only scrolls.
+    body.extend_from_slice(b"<script>setTimeout(()=>");
+    match retry {
+        Retry::Form { content_type, body: data } => {
+            body.extend_from_slice(
+                format!("{SEND_FORM}(\"{}\",\"{}\")", BASE64.encode(content_type), BASE64.encode(data)).as_bytes(),
+            );
+        }
+        _ => body.extend_from_slice(b"location.reload()"),
+    }
+    [",", itoa::Buffer::new().format(retry_after), "e3)</script>"]
+        .iter()
+        .for_each(|part| body.extend_from_slice(part.as_bytes()));
     // After a 503 a search engine comes back later. After a 200 it would replace or drop the shop's page.
-    Reply { status: 503, retry_after, kind: Kind::Html, ..Reply::of(Code::Site) }
+    Reply {
+        status: 503,
+        retry_after,
+        kind: Kind::Html { refreshes: matches!(retry, Retry::Get) },
+        ..Reply::of(Code::Site)
+    }
 }

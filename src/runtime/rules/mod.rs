@@ -354,6 +354,7 @@ impl Rulebook {
         self.services.start(prepared, &config, gateway).await;
         self.fleet.channel.set_secrets(&config.secrets);
         gateway.rules.store(rules);
+        gateway.service.room.with(|admission| admission.settings = config.site.admission);
         self.report(&config).await;
         tokio::spawn(async move {
             tokio::time::sleep(KEEP_OLD_RULES).await;

@@ -132,7 +132,7 @@ async fn strangers_posts_cannot_drop_a_shared_page() {
     let site = json!({"routes": [{"path": "/sale/", "cache": "shared"}]});
     let node = before(&origin, json!({"site": site, "cache": {"ttl": "1h"}})).await;
     node.get("/sale/").await.ok();
-    Wire::once(&node, head("POST /sale/", &[])).await.ok();
+    send(node.http.post(node.url("/sale/"))).await.ok();
     assert_eq!(node.get("/sale/").await.header("cache-status"), Some("Dropgate; hit"));
 }
 

@@ -196,11 +196,12 @@ async fn look_ups_for_visitors_in_the_room_cannot_fill_the_origins_queue() {
         node.http.get(node.url("/checkout/")).header("Accept", "text/html").header("Cookie", format!("sid=user{n}"))
     };
     let _asked = tokio::spawn(view(0).send());
-    eventually_eq("the queue", 1.0, async || node.metric("origin_queue", &[]).await).await;
-    for reply in join_all((1..20).map(|n| send(view(n)))).await {
+    let _more = tokio::spawn(join_all((1..8).map(|n| view(n).send())));
+    eventually_eq("the queue", 8.0, async || node.metric("origin_queue", &[]).await).await;
+    for reply in join_all((8..20).map(|n| send(view(n)))).await {
         assert!(reply.header("refresh").is_some(), "{reply:?}");
     }
-    assert_eq!(node.metric("origin_queue", &[]).await, 1.0);
+    assert_eq!(node.metric("origin_queue", &[]).await, 8.0);
 }
 
 #[tokio::test]

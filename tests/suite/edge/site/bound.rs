@@ -2,9 +2,8 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all};
 use tokio::sync::Semaphore;
 
 use super::*;
@@ -106,4 +105,81 @@ async fn with_the_bound_and_the_room_off_every_request_goes_to_the_origin() {
     }
     eventually_eq("the requests at the origin", 200, async || origin.seen().len()).await;
     assert_eq!(node.metric("origin_queue", &[]).await, 0.0);
+}
+
+/// While 150 loops send what `request` gives, ten visitors who are in get their pages and ten new ones get in.
+async fn visitors_are_served_beside(request: impl Fn(usize, &str) -> String) {
+    let origin = origin_of(Arc::new(Semaphore::new(4)));
+    let routes = json!([{"path": "/50/hooks/", "room": "off"}, {"path": "/50/checkout/", "orders": SALE}]);
+    let session = json!({"url": format!("{}/50/me", origin.url()), "cookie": "sid"});
+    let site = json!({"routes": routes, "room": {"admit": "20/s"}});
+    let node = before(&origin, json!({"threads": 2, "site": site, "auth": {"session": session}})).await;
+    let mut visitors = vec![Visitor::default(); 21];
+    for visitor in &mut visitors[..11] {
+        visitor.wait_for(&node, "/0/first").await.ok();
+    }
+    let (copied, sent) = (visitors.remove(0).cookie.unwrap(), Cell::new(0));
+    let script = async |_| {
+        loop {
+            Wire::once(&node, request(sent.replace(sent.get() + 1), &copied)).await;
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    let visit = async |visitor: &mut Visitor| {
+        visitor.wait_for(&node, "/50/page").await.ok();
+        for _ in 0..3 {
+            visitor.view(&node, "/50/page").await.ok();
+        }
+    };
+    let visits = async {
+        eventually("the scripts have filled the queue", async || sent.get() > 200).await;
+        let before = origin.seen().len();
+        join_all(visitors.iter_mut().map(visit)).await;
+        origin.seen().len() - before
+    };
+    tokio::select! {
+        _ = join_all((0..150).map(script)) => unreachable!(),
+        // In order of arrival, each of a visitor's four pages would wait for 150 others.
+        pages = visits => assert!(pages < 500, "{pages} pages were made meanwhile"),
+    }
+}
+
+#[tokio::test]
+async fn loops_on_one_copied_pass_get_one_visitors_share() {
+    visitors_are_served_beside(|_, pass| head("GET /50/loop", &[PAGE_VIEW, &format!("Cookie: {pass}")])).await;
+}
+
+#[tokio::test]
+async fn loops_on_a_route_without_the_room_do_not_starve_visitors() {
+    visitors_are_served_beside(|_, _| head("GET /50/hooks/", &[PAGE_VIEW])).await;
+}
+
+#[tokio::test]
+async fn loops_with_made_up_sessions_do_not_starve_visitors() {
+    visitors_are_served_beside(|number, _| head("GET /50/checkout/", &[&format!("Cookie: sid={number}")])).await;
+}
+
+#[tokio::test]
+async fn streamed_page_holds_its_slot_until_its_last_byte_and_an_event_stream_holds_none() {
+    let endless = |kind| async move {
+        let first = futures_util::stream::iter([Ok::<_, std::io::Error>("start")]);
+        ([("content-type", kind)], axum::body::Body::from_stream(first.chain(futures_util::stream::pending())))
+    };
+    let origin = Origin::serve(
+        Router::new()
+            .route("/page", axum::routing::get(move || endless("text/html")))
+            .route("/events", axum::routing::get(move || endless("text/event-stream"))),
+    );
+    let node = before(&origin, json!({"site": {"concurrency": 1}})).await;
+    let mut wires = Vec::new();
+    for path in ["/events", "/events", "/page", "/events"] {
+        wires.push(Wire::to(&node).await);
+        wires.last_mut().unwrap().send(head(&format!("GET {path}"), &[])).await;
+        if wires.len() < 4 {
+            wires.last_mut().unwrap().through(b"start").await.unwrap();
+        }
+    }
+    eventually_eq("the queue", 1.0, async || node.metric("origin_queue", &[]).await).await;
+    wires.remove(2);
+    wires[2].through(b"start").await.unwrap();
 }

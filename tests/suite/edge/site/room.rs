@@ -6,25 +6,6 @@ use futures_util::future::join_all;
 
 use super::*;
 
-fn shop() -> Origin {
-    origin_with(|head| match head.uri.path() {
-        "/cached" => ([HOUR], "cached").into_response(),
-        _ => ([("cache-control", "no-cache")], format!("page [{}]", header(&head.headers, "cookie"))).into_response(),
-    })
-}
-
-fn admitting(rate: &str, origin: &Origin) -> Value {
-    json!({"origin": origin.url(), "threads": 2, "site": {"room": {"admit": rate}}})
-}
-
-/// Lets one visitor in, who uses up the allowance. Returns them, and the next one, who waits.
-async fn fill(node: &Node) -> (Visitor, Visitor) {
-    let (mut first, mut second) = (Visitor::default(), Visitor::default());
-    first.view(node, "/").await.ok();
-    assert!(is_waiting(&second.view(node, "/").await));
-    (first, second)
-}
-
 #[tokio::test]
 async fn without_a_crowd_there_is_no_room_and_no_cookie() {
     let origin = shop();
@@ -42,7 +23,7 @@ async fn waiting_page_is_small_shows_the_place_and_is_neither_cached_nor_indexed
     let (_, mut waiting) = fill(&node).await;
     let reply = waiting.view(&node, "/").await;
     assert!(reply.text.contains("<html lang=\"en\">") && reply.text.contains("id=\"place\">1<"), "{}", reply.text);
-    assert!(reply.text.len() < 1500 && !reply.text.contains("<script") && reply.header("set-cookie").is_none());
+    assert!(reply.text.len() < 1600 && reply.header("set-cookie").is_none());
     assert_eq!((reply.header("cache-control"), reply.header("x-robots-tag")), (Some("no-store"), Some("noindex")));
     let in_chinese = Wire::once(&node, head("GET /", &[PAGE_VIEW, "Accept-Language: zh-CN,zh"])).await;
     assert!(in_chinese.text.contains("lang=\"zh-Hans\"") && in_chinese.text.contains("分钟"));
@@ -55,7 +36,7 @@ async fn waiting_page_is_small_shows_the_place_and_is_neither_cached_nor_indexed
 }
 
 #[tokio::test]
-async fn only_a_newcomers_view_of_an_uncached_page_waits() {
+async fn cached_pages_callbacks_and_holders_do_not_wait() {
     let origin = shop();
     let mut patch = admitting("1/h", &origin);
     patch["site"]["routes"] = json!([{"path": "/hooks/", "room": "off"}]);
@@ -69,7 +50,8 @@ async fn only_a_newcomers_view_of_an_uncached_page_waits() {
     for line in ["POST /paid", "GET /api/stock"] {
         Wire::once(&node, head(line, &["Accept: */*"])).await.ok();
     }
-    Wire::once(&node, head("POST /paid", &[PAGE_VIEW])).await.ok();
+    let from_bank = Wire::once(&node, head("POST /paid", &[PAGE_VIEW, "Origin: https://bank.example"])).await.ok();
+    assert_eq!(from_bank.header("set-cookie"), None);
     assert!(is_waiting(&waiting.view(&node, "/hooks/../account").await));
 
     let signed_in = |user| Visitor { cookie: Some(format!("session={}", jwt(json!({"sub": user})))) };
@@ -141,7 +123,7 @@ async fn gateways_let_visitors_in_by_order_of_arrival_with_no_write_for_each() {
         group.retain(|_| is_waiting(replies.next().unwrap()));
         assert!(group.len() >= 35, "{} wait", group.len());
         groups.push(group);
-        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        tokio::time::sleep(Duration::from_secs(2)).await;
     }
     let entered = RefCell::new(Vec::new());
     let waits = groups.iter_mut().enumerate().skip(1).flat_map(|(number, group)| {
@@ -154,7 +136,7 @@ async fn gateways_let_visitors_in_by_order_of_arrival_with_no_write_for_each() {
     join_all(waits).await;
     let entered = entered.into_inner();
     assert!(entered[..15].iter().all(|group| *group == 1) && entered.ends_with(&[2; 15]), "{entered:?}");
-    let keys: Vec<String> = store.redis.as_ref().unwrap().query(&["KEYS", "*room*"]);
+    let keys: Vec<String> = store.redis.as_ref().unwrap().query(&["KEYS", "*line*"]);
     assert_eq!(keys.len(), 1);
     eventually_eq("those waiting", 0.0, async || nodes[0].metric("room_waiting", &[]).await).await;
 }
