@@ -23,7 +23,7 @@ pub struct Args {
     /// Sell through this Redis
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
-    /// The shop's port; 0 picks free ports for the shop and the dashboard [default: 8080, or any free one]
+    /// The shop's port, with the dashboard on the next; 0 picks free ports [default: 8080 and 9090, or any free ones]
     #[arg(long)]
     port: Option<u16>,
     /// Simulated buyers for each sale; also adds a slow page that shows the waiting room
@@ -44,7 +44,11 @@ pub fn run(args: Args) -> Result<()> {
         Some(port @ 1..) => (Ipv4Addr::LOCALHOST, port).into(),
         any => free_port(any.unwrap_or(8080))?,
     };
-    let admin = free_port(if args.port == Some(0) { 0 } else { 9090 })?;
+    let admin = free_port(match args.port {
+        None => 9090,
+        Some(0) => 0,
+        Some(port) => port.wrapping_add(1),
+    })?;
     let addresses = rounds::Addresses { public, admin, origin: origin.local_addr()? };
     let demo = Arc::new(Demo::new(folder.path().join("dropgate.yaml"), addresses, args.redis.clone(), args.crowd)?);
     // After an upgrade the new process would have no demo shop, and its folder would be deleted with this one.
