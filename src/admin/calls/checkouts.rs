@@ -138,8 +138,13 @@ pub async fn check_out(
     Extension(ArrivedAt(at)): Extension<ArrivedAt>,
     body: Bytes,
 ) -> Answer {
+    let (revision, _) = admin.fleet.rules();
     let rules = admin.gateway.rules.load_full();
     let (basket, ignored) = basket(&rules, &body)?;
+    // Its file may lack a sale that the fleet has, and those lines would pass unpaid.
+    if revision.is_none() && !rules.config.is_sole && !ignored.is_empty() {
+        return Err(anyhow::anyhow!("this process has not yet read the fleet's sales; send the call again").into());
+    }
     let mut result = Ok(Vec::new());
     if !basket.lines.is_empty() {
         let settler = &admin.batchers()?.settle;

@@ -161,17 +161,37 @@ async fn a_guest_who_signed_in_pays_for_both_ids_and_a_tester_for_practice_stock
 #[tokio::test]
 async fn a_gateway_pays_through_a_worker_and_sells_socks_while_the_stores_are_down() {
     let store = Store::redis();
-    let mut fleet = Fleet::start(1, store.config(clothes(json!({})))).await;
+    let rules = merged(json!({"test_accounts": ["tester"]}), clothes(json!({"guests": true})));
+    let mut fleet = Fleet::start(1, store.config(rules)).await;
     let gateway = &fleet.gateways[0];
     gateway.buyer("ann").product("cap").insist().await;
     gateway.check_out(&basket("r1", user("ann"), &[("cap", 1)])).await.ok();
     gateway.refund_checkout("r1", &json!({})).await.ok();
+    let guest = gateway.guest().await;
+    guest.product("cap").insist().await;
+    gateway.check_out(&basket("g", json!({"buyer": guest.jwt}), &[("cap", 1)])).await.ok();
+    gateway.buyer("tester").product("cap").insist().await;
+    assert_eq!(gateway.check_out(&basket("t", user("tester"), &[("cap", 1)])).await.ok()["orders"][0]["test"], true);
 
     fleet.worker.kill();
     drop(store);
     let once = |lines| send(gateway.admin(Method::POST, "/checkouts").json(&basket("r2", user("ann"), lines)));
     assert_eq!(once(&[("socks", 2)]).await.ok().json, json!({"orders": [], "ignored": ["socks"]}));
     once(&[("socks", 2), ("cap", 1)]).await.expect(503, "unavailable");
+}
+
+#[tokio::test]
+async fn a_process_that_has_never_read_the_fleets_sales_ignores_no_line() {
+    let mut redis = Redis::start();
+    let _worker = Node::start_as("worker", config(json!({"redis": redis.url()}))).await;
+    redis.kill();
+    let mut gateway = Node::new(config(json!({"redis": redis.url(), "sales": null})));
+    gateway.role = "gateway";
+    gateway.restart_unready().await;
+    let stranger = basket("r", user("ann"), &[(PRODUCT, 1)]);
+    send(gateway.admin(Method::POST, "/checkouts").json(&stranger)).await.expect(503, "unavailable");
+    redis.restart();
+    gateway.check_out(&stranger).await.expect(409, "not_held");
 }
 
 #[tokio::test]
