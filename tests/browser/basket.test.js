@@ -1,7 +1,7 @@
 // Guests and their basket, with the gateway's default limits and the widget's default cool-down.
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
-import { WHOLE, assertAccessible, inSeconds, shopForSuite, until } from "./harness.js";
+import { WHOLE, assertAccessible, inSeconds, shopForSuite, until, widget } from "./harness.js";
 
 const CLOTHES = [{ id: "jacket", name: "Jacket", stock: 5, price: 12_000, per_user: 1 }, { id: "cap", name: "Cap", stock: 5, price: 2500, per_user: 3 }];
 const GUESTS = { guests: true, challenge: { kind: "pow", difficulty: 1000 }, products: CLOTHES };
@@ -72,6 +72,25 @@ describe("a guest", { concurrency: 4 }, () => {
     await gate.press("Buy now");
     await gate.reaches("held");
     assert.deepEqual((await checkOut(page, gate)).lines.map(({ sku }) => sku), ["jacket", "cap"]);
+    await page.finish();
+  });
+
+  it("gets one id when two tabs ask at once", async () => {
+    await gateway.addSale({ id: "tabs", ...GUESTS });
+    const { page, gate } = await visit("tabs", null, { products: ["jacket"] }), tab = await page.duplicate();
+    await tab.goto(`${gateway.url}/?sale=tabs&product=cap`);
+    // The first tab's request is slow, and the second tab clicks meanwhile.
+    let arrive;
+    const arrived = new Promise((resolve) => (arrive = resolve)), ids = [], other = widget(tab.locator("drop-gate"));
+    await page.route("**/guest", (route) => arrived.then(() => route.continue()));
+    page.context().on("response", async (reply) => reply.url().endsWith("/guest") && ids.push((await reply.json()).buyer));
+    await gate.press("Buy now");
+    await until("the first tab has asked", () => page.sent("POST", /\/guest$/).length);
+    await other.press("Buy now");
+    await until("the second tab has asked, or waits", async () => ids.length || (await tab.evaluate(() => navigator.locks.query())).pending.length);
+    arrive();
+    await until("both have an id", () => ids.length === 2);
+    assert.equal(ids[0], ids[1]);
     await page.finish();
   });
 

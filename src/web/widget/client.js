@@ -49,9 +49,13 @@ class Client {
   }
 
   async becomeGuest() {
-    const reply = await this.call("POST", "guest");
-    if (reply.code === "ok" && !API_BASE.startsWith(`${location.origin}/`)) new Saved(API_BASE).set("buyer", reply.body.buyer);
-    return reply;
+    const ask = async () => {
+      const reply = await this.call("POST", "guest");
+      if (reply.code === "ok" && !API_BASE.startsWith(`${location.origin}/`)) new Saved(API_BASE).set("buyer", reply.body.buyer);
+      return reply;
+    };
+    // One tab at a time, or a second id could replace the one that has just won. A browser may have or grant no locks.
+    return navigator.locks?.request(API_BASE, ask).catch(ask) ?? ask();
   }
 
   /**
