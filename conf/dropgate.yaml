@@ -20,7 +20,9 @@ admin:
 # A shop must call POST /checkouts at payment, or anyone can buy through its own basket: see docs/first-drop.md.
 origin: ./public
 
+# Settings for the whole site, and for some of its paths: see docs/site.md.
 #site:
+  #headers: {X-Content-Type-Options: nosniff}
   #routes:
     #- {path: /api/, origin: "http://127.0.0.1:3000"}
     #- {path: /hooks/, room: off}
@@ -44,7 +46,7 @@ auth:
   #audience: shop
   #cookie: session
   # If your shop has session cookies instead, give it a page that says who is signed in: see docs/logins.md.
-  #session: {url: "http://127.0.0.1:3000/whoami", cookie: sessionid}
+  #session: {url: "http://127.0.0.1:3000/whoami", host: shop.example, cookie: sessionid}
 
 # Behind a load balancer or CDN, list its networks, or all buyers share its address.
 #trusted_proxies: [10.0.0.0/8]
@@ -63,7 +65,7 @@ sales:
     # Without these two the sale is open at once and never closes.
     #opens: 2027-03-01T20:00:00+08:00
     #closes: 2027-03-01T20:30:00+08:00
-    # Or queue, or lottery: see docs/fairness.md.
+    # Or queue, or lottery: see docs/raffle.md and docs/fairness.md.
     mode: first_come
     # Anyone may buy, after their browser has done a moment's work. Without `guests`, buyers must sign in.
     guests: true
