@@ -12,7 +12,7 @@ use dropgate::edge::http1::head::{self, MOST_HEADERS, Parsed};
 use dropgate::edge::listener::proxy_protocol;
 use dropgate::gate::Signer;
 use dropgate::gate::auth::claims;
-use dropgate::gate::auth::jwt::{Jwt, Secrets, Verifier};
+use dropgate::gate::auth::jwt::{Jwt, JwtSecrets, Verifier};
 use dropgate::gate::request::facts::{Facts, Peer};
 use dropgate::gate::request::route::{self, Destination};
 
@@ -62,7 +62,8 @@ pub fn lane(input: &[u8]) {
 /// Exactly the tokens that were signed verify, and claims read as a general JSON parser reads them.
 pub fn jwt(input: &[u8]) {
     const SIGNED: [&[u8]; 2] = [include_bytes!("seeds/jwt/hs256"), include_bytes!("seeds/jwt/eddsa")];
-    static KEYS: LazyLock<(Verifier, Secrets)> = LazyLock::new(|| (Verifier::within(1 << 20), Secrets::new(&CONFIG)));
+    static KEYS: LazyLock<(Verifier, JwtSecrets)> =
+        LazyLock::new(|| (Verifier::within(1 << 20), JwtSecrets::new(&CONFIG)));
     let read = |json: &[u8]| claims::user(json, &CONFIG.auth, NOW_SECONDS as f64).ok();
     if let Some(jwt) = Jwt::split(input) {
         jwt.with_claims(read);

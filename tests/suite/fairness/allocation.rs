@@ -13,7 +13,7 @@ use dropgate::domain::entries::{Choices, Entrant};
 use dropgate::domain::ids::{ProductId, SaleId, UserId};
 use dropgate::domain::order::{Order, Status};
 use dropgate::ledger::Ledger;
-use dropgate::ledger::orders::settle::Step;
+use dropgate::ledger::orders::settle::StatusChange;
 use fastrand::Rng;
 
 use crate::harness::*;
@@ -71,7 +71,7 @@ impl Subject {
     }
 
     /// What the worker does, and then any steps.
-    async fn work(&self, steps: &[Step]) {
+    async fn work(&self, steps: &[StatusChange]) {
         self.ledger().step_line(SALE).await.unwrap();
         self.ledger().settle(steps).await.unwrap();
         while self.ledger().sale(SALE).await.unwrap().unwrap().owes_offers(clock::wall()) {
@@ -80,7 +80,7 @@ impl Subject {
     }
 
     /// At times the work is cut off at a random moment, and done again by a new process.
-    async fn work_through_crashes(&mut self, steps: &[Step], rng: &mut Rng) {
+    async fn work_through_crashes(&mut self, steps: &[StatusChange], rng: &mut Rng) {
         while rng.u8(..3) == 0 {
             let _ = tokio::time::timeout(Duration::from_micros(1 << rng.u32(8..18)), self.work(steps)).await;
             self.restart().await;
@@ -147,7 +147,7 @@ async fn play(seed: u64, scale: usize, rounds: usize) {
                 };
                 let at = PRODUCTS.iter().position(|id| *id == order.product.as_str()).unwrap();
                 model.left[at] += if wanted == Status::Paid { 0 } else { order.quantity.into() };
-                steps.push(Step { order: order.order, wanted, reference: None, asked_at });
+                steps.push(StatusChange { order: order.order, wanted, reference: None, asked_at });
             }
         }
         subject.work_through_crashes(&steps, &mut rng).await;
