@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::ceiling::Ceiling;
+use super::ceiling::{Ceiling, Failures};
 use super::mean::Mean;
 
 const GAIN: f64 = 2.0;
@@ -30,6 +30,7 @@ const LEAST_PROBE_PERIOD: f64 = 4.0;
 const LOW_LOAD: usize = 4;
 /// The usual time fades over a probe's period, down to the weight of a round. If pages have slowed, it fades at once.
 const LEAST_PAGES_IF_SLOWED: f64 = 8.0;
+/// The peak outlasts the time in which a slowdown shows.
 const PEAK_MEMORY: f64 = 60.0;
 const MOST: usize = 4096;
 
@@ -41,8 +42,9 @@ pub struct Measures {
     /// Successful pages a second.
     rate: f64,
     usual_time: Mean,
-    /// It has just failed requests because it was full.
-    is_refusing: bool,
+    failures: Failures,
+    /// The mean number at the origin in the last moment. Those that it refuses are gone too soon to count.
+    pub working: f64,
     /// The recent peak, as the others hear of it late.
     pub at_origin: f64,
     pub queued: usize,
@@ -54,7 +56,8 @@ impl Measures {
             gateways: self.gateways + other.gateways,
             rate: self.rate + other.rate,
             usual_time: self.usual_time.plus(other.usual_time),
-            is_refusing: self.is_refusing || other.is_refusing,
+            failures: self.failures.plus(other.failures),
+            working: self.working + other.working,
             at_origin: self.at_origin + other.at_origin,
             queued: self.queued + other.queued,
         }
@@ -82,6 +85,8 @@ enum Phase {
 pub struct Bound {
     pub own: Measures,
     pub others: Measures,
+    /// Among the gateways, by name. Each rounds its part of the ceiling differently, so that the parts add up.
+    pub rank: usize,
     phase: Phase,
     crowd_age: f64,
     /// This gateway's part of the fleet's bound.
@@ -116,7 +121,10 @@ impl Bound {
             Phase::Slowed => (self.peak * self.share * PROBE).ceil(),
             _ => (self.full() + self.slack).ceil(),
         };
-        (limit as usize).min(self.ceiling.limit.unwrap_or(MOST)).clamp(1, MOST)
+        let gateways = (self.others.gateways + 1) as f64;
+        let part = |ceiling: f64| 1.0 + (ceiling - gateways) * self.share + (self.rank as f64 + 0.5) / gateways;
+        let ceiling = self.ceiling.limit.map_or(f64::MAX, part);
+        (limit.min(ceiling) as usize).clamp(1, MOST)
     }
 
     fn full(&self) -> f64 {
@@ -144,6 +152,7 @@ impl Bound {
     /// Whether a request that joins `load` others of ours will meet no queue at the origin.
     pub fn is_low(&self, load: usize) -> bool {
         match self.phase {
+            _ if self.has_ceiling() => self.ceiling.is_low(),
             Phase::Probing { is_measuring } => is_measuring && load <= self.limit(),
             Phase::Slowed => load <= self.limit(),
             _ => load as f64 + self.others.at_origin < LOW_LOAD.max(self.others.gateways + 1) as f64,
@@ -160,21 +169,13 @@ impl Bound {
         self.own.usual_time.add(seconds, pages * f64::from(was_low));
         self.rounds.pages += pages;
         self.page_share += (pages - self.page_share) * 0.01;
-        self.ceiling.on_success();
+        self.ceiling.count(false, was_low);
     }
 
-    /// `working` other requests of ours are at the origin.
-    pub fn on_failure(&mut self, working: usize, now: f64) {
-        if self.ceiling.on_failure(self.phase != Phase::Calm, now) {
-            // A blip of failures must not cut it far below what the origin has been doing.
-            let seen = if self.has_ceiling() { self.limit() as f64 } else { self.own.rate * self.usual_time() };
-            self.lower_ceiling(working.max((0.75 * seen) as usize), now);
-        }
-    }
-
-    fn lower_ceiling(&mut self, limit: usize, now: f64) {
-        let turn = (self.own.rate / self.rate().max(f64::EPSILON)).clamp(0.75, 1.5);
-        self.ceiling.lower(limit, self.usual_time(), turn, now);
+    pub fn on_failure(&mut self, was_low: bool) {
+        self.ceiling.count(true, was_low);
+        let fleet = self.own.plus(self.others);
+        self.ceiling.cut_if_overloaded(fleet.working.max(fleet.rate * self.usual_time()), self.phase != Phase::Calm);
     }
 
     /// `is_waited_for` if requests have waited for slots that were in use. `wall` is the time of day, by which all
@@ -188,11 +189,8 @@ impl Bound {
         let least = least / fleet.gateways as f64 / self.own.usual_time.weight;
         self.own.usual_time.scale(0.25_f64.powf(elapsed / fades_in).max(least).min(1.0));
 
-        if self.others.is_refusing {
-            self.lower_ceiling(self.ceiling.limit.unwrap_or(self.own.at_origin as usize), now);
-        }
-        self.ceiling.tick(self.full(), usual_time, self.own.queued > 0 || !is_crowded, elapsed, now);
-        self.own.is_refusing = self.ceiling.is_refusing(now);
+        self.ceiling.tick(self.others.failures, elapsed, wall);
+        self.own.failures = self.ceiling.own;
 
         self.crowd_age = if is_crowded { self.crowd_age + elapsed } else { 0.0 };
         self.end_round(

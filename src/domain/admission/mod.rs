@@ -248,6 +248,8 @@ impl<W> Admission<W> {
         let is_crowded_elsewhere =
             self.fleet.of_origin(id).any(|post| post.has_long_queue || (post.is_crowded && is_open));
         origin.slots.bound.others = self.fleet.others(id);
+        origin.slots.bound.rank =
+            self.fleet.posts().filter(|post| post.name < self.name && post.origins.contains_key(&id)).count();
         origin.tick(is_open, is_crowded_elsewhere, elapsed, at, now.wall as f64 / 1000.0);
         let has_line = self.settings.admit != Admit::Off;
         if has_line && !is_open && origin.oldest_wait(Class::Entering, at) >= WAIT_BEFORE_LINE {

@@ -105,6 +105,7 @@ impl<W> OriginState<W> {
         let is_waited_for = std::mem::take(&mut self.is_waited_for) || self.queue.total() > 0;
         let (counts, own) = (self.slots.counts(), &mut self.slots.bound.own);
         (own.at_origin, own.queued) = ((own.at_origin * (1.0 - elapsed)).max(counts.open as f64), self.queue.total());
+        own.working += (counts.open as f64 - own.working) * (4.0 * elapsed).min(1.0);
         self.slots.bound.tick(is_waited_for && 2 * counts.failed <= counts.all, self.is_crowded, elapsed, now, wall);
         self.slots.tick(now);
         self.queue.tick(self.rate(), elapsed);

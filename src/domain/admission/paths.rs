@@ -50,11 +50,6 @@ impl Paths {
         (cell.answered, cell.failures) = ((cell.answered + 1).min(EVIDENCE), 0);
     }
 
-    /// Whether its last reply was a failure too.
-    pub fn is_failing(&self, path: u64) -> bool {
-        self.cells[path as usize % CELLS].failures > 1
-    }
-
     /// Returns whether the path keeps failing while others succeed.
     pub fn on_failure(&mut self, path: u64) -> bool {
         let (successes, cell) = (self.successes, self.cell(path));

@@ -151,9 +151,7 @@ impl Slots {
                 self.answered_sent = self.answered_sent.max(slot.sent);
             }
             Progress::Failed if !self.paths.on_failure(slot.path) && state != State::Fixed => {
-                if !self.paths.is_failing(slot.path) {
-                    self.bound.on_failure(self.counts.all - self.counts.failed, now);
-                }
+                self.bound.on_failure(slot.was_low);
                 // Otherwise quick failures would let the whole queue through, to fail too.
                 self.insert(id, for_at_most(Stage::Failed, slot.sent + usual_time - now, slot));
             }

@@ -87,8 +87,8 @@ fn winner_gets_through(shape: Shape, traffic: Traffic) {
     for_each_run(|seed, gateways| {
         let seen = play_crowd(shape, traffic, gateways, seed);
         let (p95, idle) = (quantile(&seen.holder_times, 0.95), quantile(&seen.idle_times, 0.95));
-        let failed = seen.admitted_failures as f64 / seen.admitted_requests as f64 - shape.flaky;
-        let holds = p95 <= (5.0 * idle).max(1.5) && seen.busy >= 0.7 && failed < 0.02 + shape.flaky / 2.0;
+        let failed = seen.admitted_failures as f64 / seen.admitted_requests as f64 - shape.flaky.0;
+        let holds = p95 <= (5.0 * idle).max(1.5) && seen.busy >= 0.7 && failed < 0.02 + shape.flaky.0 / 2.0;
         holds.then_some(()).ok_or(format!("p95 {p95:.2} for {idle:.2}, busy {:.2}, failed {failed:.3}", seen.busy))
     });
 }
@@ -135,7 +135,9 @@ rows! { winner_gets_through:
     crowd_on_4_workers_that_become_six_times_slower: Shape { trouble: Trouble::Slows(6.0), ..PLAIN }, CROWD;
     crowd_with_long_polls: SIXTEEN, Traffic { polls: (0.0, 0.33), ..CROWD };
     crowd_on_a_headless_shop: Shape { page: 0.05, ..SIXTEEN }, Traffic { calls: 10, ..CROWD };
-    crowd_on_an_origin_that_fails_now_and_then: Shape { flaky: 0.05, ..SIXTEEN }, CROWD;
+    crowd_on_an_origin_that_fails_now_and_then: Shape { flaky: (0.05, false), ..SIXTEEN }, CROWD;
+    crowd_on_an_origin_that_fails_rarely: Shape { flaky: (0.01, true), ..SIXTEEN }, CROWD;
+    crowd_on_a_balancer_with_a_tenth_of_its_servers_down: Shape { flaky: (0.1, true), ..SIXTEEN }, CROWD;
     crowd_with_a_path_that_always_fails: SIXTEEN, Traffic { has_broken_path: true, ..CROWD };
 }
 

@@ -27,8 +27,8 @@ pub struct Shape {
     pub cached: (f64, bool),
     /// It answers 502 when its workers are busy.
     pub sheds: bool,
-    /// The share of pages that fail whatever the load.
-    pub flaky: f64,
+    /// The share of pages that fail whatever the load, and whether they fail at once.
+    pub flaky: (f64, bool),
     /// Everything stops for 1.2 s in every 8.
     pub pauses: bool,
     pub trouble: Trouble,
@@ -43,7 +43,7 @@ pub const PLAIN: Shape = Shape {
     streams: false,
     cached: (0.0, false),
     sheds: false,
-    flaky: 0.0,
+    flaky: (0.0, false),
     pauses: false,
     trouble: Trouble::None,
 };

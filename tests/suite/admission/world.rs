@@ -188,7 +188,7 @@ impl World {
                 self.workers.run(&self.shape, STEP, &mut done);
             }
             for call in done.drain(..) {
-                let is_good = self.random.f64() >= self.shape.flaky;
+                let is_good = self.shape.flaky.1 || self.random.f64() >= self.shape.flaky.0;
                 self.reply(call, is_good);
             }
             for event in self.events.remove(&self.step).unwrap_or_default() {
@@ -280,7 +280,10 @@ impl World {
         let (path, work) = (request.path, *work);
         if path == Path::Poll as u64 {
             self.after(25.0, Event::Reply(id, true));
-        } else if path == Path::Broken as u64 || self.is_troubled(Trouble::Fails) {
+        } else if path == Path::Broken as u64
+            || self.is_troubled(Trouble::Fails)
+            || (self.shape.flaky.1 && self.random.f64() < self.shape.flaky.0)
+        {
             self.after(STEP, Event::Reply(id, false));
         } else if work == 0.0 {
             self.after(STEP, Event::Reply(id, true));
