@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the binary twice: once to count what the benchmark makes it do, and once optimised for those counts.
+# Builds the binary twice: once to count what a simulated crowd makes it do, and once optimised for those counts.
 # Usage: scripts/pgo.sh [CARGO FLAGS]    The result is target/pgo/dropgate.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -7,38 +7,39 @@ cd "$(dirname "$0")/.."
 . scripts/common.sh
 PATH=$PATH:/usr/sbin:/sbin
 
-# Code that no row runs is optimised for size, so every busy path needs one. What a crowd does runs longest.
-crowd_rows=(visit refusal state token tls http2 cache proxy)
-other_rows=(waiting-page session folder forged unknown reconnect handshake rs256 purchase purchase-wide sqlite expiry
-  events audit catalogue entries challenge lottery)
 out=$PWD/target/pgo
 flags=("$@")
-# Naming the target keeps RUSTFLAGS away from build scripts.
 host=$(rustc --print host-tuple)
 
+# A change of RUSTFLAGS would compile the C libraries again, so a wrapper adds the flag. Naming the target keeps it
+# away from build scripts and macros.
+mkdir -p "$out"
+install /dev/stdin "$out/rustc" <<'END'
+#!/bin/sh
+case " $* " in
+  *" --target "*) exec "$@" "$PGO_FLAG" ;;
+  *) exec "$@" ;;
+esac
+END
+
+# Usage: build NAME FLAG [FLAGS FOR THE LAST STEP]
 build() {
-  RUSTFLAGS="${RUSTFLAGS:-} $2" cargo build "${flags[@]}" --release --bin dropgate --target "$host" --target-dir "$out"
+  # Cargo does not see the flag, and compiles only what is missing.
+  rm -rf "$out/$host/release/deps"
+  PGO_FLAG=$2 RUSTC_WRAPPER=$out/rustc \
+    cargo rustc "${flags[@]}" --release --bin dropgate --target "$host" --target-dir "$out" -- "${@:3}"
   install "$out/$host/release/dropgate" "$out/$1"
 }
 
-train() {
-  LLVM_PROFILE_FILE="$out/counts/%m.profraw" cargo bench "${flags[@]}" --profile dev --bench gateway -- \
-    --binary "$out/counting" --alone --shrink 10 --rounds 1 "$@"
-}
-
 say "Building a binary that counts"
-build counting -Cprofile-generate
+# Each library has its counters before it is linked, so optimising the whole would only take time.
+build counting -Cprofile-generate -Copt-level=0
 
-say "Running the benchmark on it"
+say "Playing a crowd against it"
 rm -rf "$out/counts"
-{
-  train --seconds 3 "${crowd_rows[@]}"
-  train "${other_rows[@]}"
-} >"$out/training.log"
-target/llvm/bin/llvm-profdata merge --output "$out/counts/merged" "$out"/counts/*.profraw
-# Cargo does not notice when the profile changes under one name.
-profile=$out/counts/$(cksum <"$out/counts/merged" | cut -d ' ' -f 1).profdata
-mv "$out/counts/merged" "$profile"
+LLVM_PROFILE_FILE="$out/counts/%m.profraw" cargo bench "${flags[@]}" --profile dev --bench gateway -- \
+  --train --binary "$out/counting" >"$out/training.log"
+target/llvm/bin/llvm-profdata merge --output "$out/counts/merged.profdata" "$out"/counts/*.profraw
 
 say "Building the optimised binary"
-build dropgate "-Cprofile-use=$profile"
+build dropgate "-Cprofile-use=$out/counts/merged.profdata"

@@ -63,8 +63,8 @@ pub struct Round {
 pub struct Standing {
     pub name: String,
     pub role: Role,
-    /// Each figure's median over the rounds.
-    pub median: Round,
+    /// Each figure's mean over the middle half of the rounds.
+    pub typical: Round,
     pub cpu_range_us: (f64, f64),
 }
 
@@ -72,17 +72,19 @@ pub struct Standings {
     /// Requests a second at which latency was taken.
     pub offered: f64,
     pub all: Vec<Standing>,
+    /// The README shows it.
+    pub is_headline: bool,
 }
 
 impl Standings {
     /// Dropgate is always the first entrant.
     pub fn ours(&self) -> &Round {
-        &self.all[0].median
+        &self.all[0].typical
     }
 
     /// The lowest `figure` among the peers, if any ran.
     pub fn best_peer(&self, figure: impl Fn(&Round) -> f64) -> Option<f64> {
-        self.all.iter().filter(|one| one.role == Role::Peer).map(|one| figure(&one.median)).reduce(f64::min)
+        self.all.iter().filter(|one| one.role == Role::Peer).map(|one| figure(&one.typical)).reduce(f64::min)
     }
 }
 
@@ -94,10 +96,24 @@ pub fn range(values: impl Iterator<Item = f64> + Clone) -> (f64, f64) {
     (quantile(values.clone(), 0.0), quantile(values, 1.0))
 }
 
+/// Not a number if there are no values.
 pub fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {
+    let values = sorted(values);
+    values.get((values.len() as f64 * share) as usize).or(values.last()).copied().unwrap_or(f64::NAN)
+}
+
+/// The mean of the middle half. Like a median it ignores a spoilt round, and it jumps less when the machine has two speeds.
+pub fn typical(values: impl Iterator<Item = f64>) -> f64 {
+    let values = sorted(values);
+    let left_out = (values.len() + 1) / 4;
+    let middle = &values[left_out..values.len() - left_out];
+    middle.iter().sum::<f64>() / middle.len() as f64
+}
+
+fn sorted(values: impl Iterator<Item = f64>) -> Vec<f64> {
     let mut values: Vec<f64> = values.collect();
     values.sort_by(f64::total_cmp);
-    values[((values.len() as f64 * share) as usize).min(values.len() - 1)]
+    values
 }
 
 pub fn run(round_count: u32, seconds: f64, entrants: &mut [Entrant]) -> Result<Standings> {
@@ -120,18 +136,19 @@ pub fn run(round_count: u32, seconds: f64, entrants: &mut [Entrant]) -> Result<S
             rounds[index].push(turn(index, length, Some(offered))?);
         }
     }
-    Ok(Standings { offered, all: entrants.iter().zip(&rounds).map(|(one, rounds)| standing(one, rounds)).collect() })
+    let all = entrants.iter().zip(&rounds).map(|(one, rounds)| standing(one, rounds)).collect();
+    Ok(Standings { offered, all, is_headline: false })
 }
 
 fn standing(entrant: &Entrant, rounds: &[Round]) -> Standing {
-    let middle = |figure: &dyn Fn(&Round) -> f64| median(rounds.iter().map(figure));
+    let middle = |figure: &dyn Fn(&Round) -> f64| typical(rounds.iter().map(figure));
     let cpu = || rounds.iter().map(|round| round.cpu_us);
     Standing {
         name: entrant.name.clone(),
         role: entrant.role,
         cpu_range_us: range(cpu()),
-        median: Round {
-            cpu_us: median(cpu()),
+        typical: Round {
+            cpu_us: typical(cpu()),
             per_second: middle(&|round| round.per_second),
             latency_ms: [0, 1, 2].map(|n| middle(&|round| round.latency_ms[n])),
             memory_bytes: middle(&|round| round.memory_bytes),

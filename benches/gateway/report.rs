@@ -1,35 +1,38 @@
-//! The results as Markdown: printed as they come, and saved whole at the end.
+//! The results as Markdown: printed as they come, and saved after each row.
 
 use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use crate::browser::RECORDING;
 use crate::contest::Standings;
-use crate::subjects::Role;
+use crate::subjects::{self, Role};
 use crate::{Options, machine};
 
+const LEADS: &str =
+    "| Server CPU in µs | Dropgate | nginx | HAProxy | Lead over the better peer |\n|---|--:|--:|--:|--:|";
+const HEADLINE_FIGURES: &str = "| Figure | Measured |\n|---|--:|";
 const CONTESTS: &str = "| Row | Server | CPU µs a request (range) | × Dropgate's CPU | Requests a second | Offered a second \
     | p50 ms | p99 ms | p99.9 ms | MiB |\n|---|---|--:|--:|--:|--:|--:|--:|--:|--:|";
-const FIGURES: &str = "| Row | Figure | Measured | Goal | Met |\n|---|---|--:|--:|---|";
+const FIGURES: &str = "| Row | Figure | Measured |\n|---|---|--:|";
 const PROJECTION: &str = "| Every request is | CPU µs a request | Cores for 500,000 a second | Cores for 1,000,000 a second |\n|---|--:|--:|--:|";
 const VISITS: &str = "| Visit | Server | CPU µs a buyer (range) | × Dropgate's CPU | Key exchange | Handshakes | Requests \
     | kB to the buyer | kB from the buyer | Peak KiB a buyer |\n|---|---|--:|--:|---|--:|--:|--:|--:|--:|";
-const CROWDS: &str = "| Origin | Server | Holder's p50, × idle | Holder's p99, × idle | Origin busy | Visitors let in \
-    | Furthest from order of arrival |\n|---|---|--:|--:|--:|--:|--:|";
+const CROWDS: &str = "| Origin | Server | Holder's p95, s | Holder's p50, × idle | Holder's p99, × idle \
+    | Admitted visitor's p95, s | Their requests that fail | Origin busy | Visitors let in a second \
+    | Furthest from order of arrival, s |\n|---|---|--:|--:|--:|--:|--:|--:|--:|--:|";
+const CALM: &str = "| Origin and traffic | Refused | p95, s | p95 with no gateway, s |\n|---|--:|--:|--:|";
 const SALE: &str = "| A million visits in | CPU seconds | Cores, if they come in a minute | Gbit/s in that minute \
     | GiB, if all stay on HTTP/2 |\n|---|--:|--:|--:|--:|";
+/// This table is printed, and left out of the files.
+const EARLIER: &str = "| Row | CPU µs of | This binary | The earlier one | Ratio |\n|---|---|--:|--:|--:|";
+
+const RESULTS_FILE: &str = "docs/performance/results.md";
+const PAGES_WITH_HEADLINES: [&str; 2] = ["README.md", "docs/performance.md"];
 const MARKS: [&str; 2] = ["<!-- results -->\n", "<!-- end of results -->\n"];
 pub const MIB: f64 = (1 << 20) as f64;
-
-#[derive(Clone, Copy)]
-pub enum Goal {
-    None,
-    AtLeast(f64),
-    AtMost(f64),
-}
 
 /// What one buyer's visit costs a server.
 pub struct VisitCost {
@@ -42,17 +45,21 @@ pub struct VisitCost {
     pub requests: u32,
     pub bytes_down: f64,
     pub bytes_up: f64,
-    pub memory_bytes: Option<f64>,
+    pub memory_bytes: f64,
 }
 
 /// How one server kept one origin standing under a crowd.
 pub struct CrowdOutcome {
     pub origin: &'static str,
     pub server: &'static str,
+    pub holder_p95_s: f64,
+    /// These two are multiples of the page's idle time.
     pub holder_p50: f64,
     pub holder_p99: f64,
+    pub admitted_p95_s: f64,
+    pub failed_percent: f64,
     pub busy_percent: f64,
-    pub let_in: usize,
+    pub let_in_a_second: f64,
     pub out_of_order_s: f64,
 }
 
@@ -62,6 +69,9 @@ fn with_range(value: f64, (least, most): (f64, f64)) -> String {
 
 /// Whole numbers with commas from 100 up; below that, three digits at most.
 pub fn number(value: f64) -> String {
+    if !value.is_finite() {
+        return "none".into();
+    }
     if value < 100.0 {
         let decimals = if value.fract() == 0.0 {
             0
@@ -83,11 +93,23 @@ pub fn count(value: usize) -> String {
     number(value as f64)
 }
 
+fn markdown(cells: &[String]) -> String {
+    format!("| {} |\n", cells.join(" | "))
+}
+
+/// The tables of the README.
+#[derive(Default)]
+struct Headlines {
+    leads: String,
+    figures: String,
+}
+
 #[derive(Default)]
 pub struct Report {
     row: &'static str,
     /// Each line with the heading of its table.
     lines: Vec<(&'static str, String)>,
+    headlines: Headlines,
     printed_heading: &'static str,
     failed: bool,
 }
@@ -98,49 +120,54 @@ impl Report {
     }
 
     fn add(&mut self, heading: &'static str, cells: &[String]) {
-        let line = format!("| {} |", cells.join(" | "));
         if heading != PROJECTION && heading != SALE {
             if std::mem::replace(&mut self.printed_heading, heading) != heading {
                 println!("\n{heading}");
             }
-            println!("{line}");
+            print!("{}", markdown(cells));
         }
-        self.lines.push((heading, line));
+        self.lines.push((heading, markdown(cells)));
     }
 
     pub fn standings(&mut self, title: &str, standings: &Standings) {
         let mut first_cell = format!("`{}`: {title}", self.row);
-        for one in &standings.all {
-            let (median, cpu) = (&one.median, with_range(one.median.cpu_us, one.cpu_range_us));
-            let ratio = format!("{:.2}", median.cpu_us / standings.ours().cpu_us);
+        for one in standings.all.iter().filter(|one| one.role != Role::Before) {
+            let (typical, cpu) = (&one.typical, with_range(one.typical.cpu_us, one.cpu_range_us));
+            let ratio = format!("{:.2}", typical.cpu_us / standings.ours().cpu_us);
             let mut cells = vec![std::mem::take(&mut first_cell), one.name.clone(), cpu, ratio];
-            cells.extend([median.per_second.round(), standings.offered].map(number));
-            cells.extend(median.latency_ms.map(number));
-            cells.push(number((median.memory_bytes / MIB).ceil()));
+            cells.extend([typical.per_second.round(), standings.offered].map(number));
+            cells.extend(typical.latency_ms.map(number));
+            cells.push(number((typical.memory_bytes / MIB).ceil()));
             self.add(CONTESTS, &cells);
         }
     }
 
     pub fn visits(&mut self, title: &str, costs: &[VisitCost]) {
         let mut first_cell = title.to_owned();
-        for one in costs {
+        for one in costs.iter().filter(|one| one.role != Role::Before) {
             let (cpu, ratio) = (with_range(one.cpu_us, one.cpu_range_us), one.cpu_us / costs[0].cpu_us);
             let mut cells = vec![std::mem::take(&mut first_cell), one.name.into(), cpu, format!("{ratio:.2}")];
             cells.push(one.key_exchange.clone());
             cells.extend(
                 [one.handshakes.into(), one.requests.into(), one.bytes_down / 1e3, one.bytes_up / 1e3].map(number),
             );
-            cells.push(one.memory_bytes.map(|bytes| number(bytes / 1024.0)).unwrap_or_default());
+            cells.push(number(one.memory_bytes / 1024.0));
             self.add(VISITS, &cells);
         }
     }
 
     pub fn crowds(&mut self, outcomes: &[CrowdOutcome]) {
         for one in outcomes {
-            let mut cells = vec![one.origin.into(), one.server.into(), number(one.holder_p50), number(one.holder_p99)];
-            cells.extend([number(one.busy_percent) + "%", count(one.let_in), number(one.out_of_order_s) + " s"]);
+            let mut cells = vec![one.origin.into(), one.server.into()];
+            cells.extend([one.holder_p95_s, one.holder_p50, one.holder_p99, one.admitted_p95_s].map(number));
+            cells.extend([one.failed_percent, one.busy_percent].map(|percent| number(percent) + "%"));
+            cells.extend([one.let_in_a_second, one.out_of_order_s].map(number));
             self.add(CROWDS, &cells);
         }
+    }
+
+    pub fn calm(&mut self, origin: &str, refused: usize, p95_s: f64, direct_p95_s: f64) {
+        self.add(CALM, &[origin.into(), count(refused), number(p95_s), number(direct_p95_s)]);
     }
 
     /// A million of these visits, one for each buyer.
@@ -148,35 +175,45 @@ impl Report {
         let (buyers, seconds) = (1e6, 60.0);
         let cpu_s = cost.cpu_us * buyers / 1e6;
         let gigabits = cost.bytes_down * buyers * 8.0 / 1e9;
-        let gib = cost.memory_bytes.unwrap_or_default() * buyers / MIB / 1024.0;
+        let gib = cost.memory_bytes * buyers / MIB / 1024.0;
         let figures = [cpu_s, (cpu_s / seconds).ceil(), gigabits / seconds, gib].map(number);
         self.add(SALE, &[&[what.to_owned()][..], &figures].concat());
     }
 
     /// `unit` follows the number as it is given.
-    pub fn figure(&mut self, what: &str, value: f64, unit: &str, goal: Goal) {
-        let verdict = |sign: char, bound: f64, met: bool| {
-            let bound = number(bound);
-            let bound = if bound.contains('.') { bound.trim_end_matches('0') } else { &bound };
-            (format!("{sign} {bound}{unit}"), if met { "yes" } else { "**no**" })
-        };
-        let (goal, met) = match goal {
-            Goal::None => (String::new(), ""),
-            Goal::AtLeast(bound) => verdict('≥', bound, value >= bound),
-            Goal::AtMost(bound) => verdict('≤', bound, value <= bound),
-        };
-        self.add(FIGURES, &[format!("`{}`", self.row), what.into(), number(value) + unit, goal, met.into()]);
+    pub fn figure(&mut self, what: &str, value: f64, unit: &str) {
+        self.add(FIGURES, &[format!("`{}`", self.row), what.into(), number(value) + unit]);
     }
 
-    /// Dropgate against the better peer, and against the earlier Dropgate.
-    pub fn lead(&mut self, what: &str, standings: &Standings, goal: Goal) {
-        if let Some(peer_us) = standings.best_peer(|round| round.cpu_us) {
-            let what = format!("{what}: requests per CPU-second, over the better peer's");
-            self.figure(&what, peer_us / standings.ours().cpu_us, "×", goal);
+    /// A figure that the README shows too.
+    pub fn headline_figure(&mut self, what: &str, value: f64, unit: &str) {
+        self.figure(what, value, unit);
+        self.headlines.figures += &markdown(&[what.into(), number(value) + unit]);
+    }
+
+    pub fn lead(&mut self, what: &str, standings: &Standings) {
+        let costs: Vec<_> = standings.all.iter().map(|one| (&*one.name, one.role, one.typical.cpu_us)).collect();
+        self.compare(what, &costs, standings.is_headline);
+    }
+
+    /// `costs` has each server's name, role and CPU, Dropgate's first. The README shows every row that Dropgate loses.
+    pub fn compare(&mut self, what: &str, costs: &[(&str, Role, f64)], is_headline: bool) {
+        let least = |role: Role, name: &str| {
+            costs.iter().filter(|one| one.1 == role && one.0.starts_with(name)).map(|one| one.2).reduce(f64::min)
+        };
+        let ours = costs[0].2;
+        if let Some(peer) = least(Role::Peer, "") {
+            let [nginx, haproxy] = ["nginx", "HAProxy"].map(|name| least(Role::Peer, name).map(number));
+            let lead = format!("{:.2}×", peer / ours);
+            let cells = [what.into(), number(ours), nginx.unwrap_or_default(), haproxy.unwrap_or_default(), lead];
+            self.add(LEADS, &cells);
+            if is_headline || peer < ours {
+                self.headlines.leads += &markdown(&cells);
+            }
         }
-        if let Some(before) = standings.all.iter().find(|one| one.role == Role::Before) {
-            let what = format!("{what}: CPU, over that of the earlier Dropgate");
-            self.figure(&what, standings.ours().cpu_us / before.median.cpu_us, "×", Goal::None);
+        if let Some(earlier) = least(Role::Before, "") {
+            let ratio = format!("{:.2}×", ours / earlier);
+            self.add(EARLIER, &[format!("`{}`", self.row), what.into(), number(ours), number(earlier), ratio]);
         }
     }
 
@@ -190,34 +227,58 @@ impl Report {
         self.failed = true;
         eprintln!("{}: {error:#}", self.row);
         let cause = format!("{error:#}").lines().next().unwrap_or_default().replace('|', "/");
-        self.add(FIGURES, &[format!("`{}`", self.row), cause, "failed".into(), String::new(), "**no**".into()]);
+        self.add(FIGURES, &[format!("`{}`", self.row), cause, "**failed**".into()]);
     }
 
     fn table(&self, title: &str, heading: &str) -> String {
-        let lines: Vec<&str> = self.lines.iter().filter(|line| line.0 == heading).map(|line| &*line.1).collect();
-        if lines.is_empty() { String::new() } else { format!("\n### {title}\n\n{heading}\n{}\n", lines.join("\n")) }
+        let lines: String = self.lines.iter().filter(|line| line.0 == heading).map(|line| &*line.1).collect();
+        if lines.is_empty() { String::new() } else { format!("\n## {title}\n\n{heading}\n{lines}") }
     }
 
-    /// Fails only if a row did: a missed goal is a result.
-    pub fn finish(&self, options: &Options) -> Result<ExitCode> {
+    pub fn save(&self, options: &Options) -> Result<()> {
         let (date, machine) = (&jiff::Timestamp::now().to_string()[..10], machine::describe());
-        let mut summary = format!("\nRun on {date}: {machine}; {} rounds of {} s.\n", options.rounds, options.seconds);
-        summary += &self.table("Goals and single figures", FIGURES);
-        summary += &self.table(&format!("A buyer's visit, as Chromium {} makes it", RECORDING.chromium), VISITS);
-        summary += &self.table("A whole sale: a projection from the visit", SALE);
-        summary += &self.table("A crowd on the shop's own pages", CROWDS);
-        summary += &self.table("Cores: a projection, not a measurement", PROJECTION);
-        let whole = format!("{summary}{}\n", self.table("Side by side", CONTESTS));
-        let saved = Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench.md");
-        fs::create_dir_all(env!("CARGO_TARGET_TMPDIR"))?;
-        fs::write(&saved, &whole)?;
-        println!("{summary}\nSaved in {}", saved.display());
-        if let Some(file) = &options.update {
-            let text = fs::read_to_string(file)?;
-            let around = text.split_once(MARKS[0]).zip(text.split_once(MARKS[1]));
-            let ((before, _), (_, after)) = around.with_context(|| format!("{} lacks {MARKS:?}", file.display()))?;
-            fs::write(file, [before, MARKS[0], &whole, MARKS[1], after].concat())?;
+        let peers = if options.alone { "no peers" } else { subjects::peer_versions() };
+        let run = format!("One run on {date} ({machine}), beside {peers}.\n");
+        let tables = [
+            ("Beside the peers", LEADS),
+            ("Single figures", FIGURES),
+            (&format!("A buyer's visit, as Chromium {} makes it", RECORDING.chromium), VISITS),
+            ("A crowd on the shop's own pages", CROWDS),
+            ("A shop below its capacity", CALM),
+            ("A whole sale: a projection from the visit", SALE),
+            ("Cores: a projection from single requests", PROJECTION),
+            ("Every contest", CONTESTS),
+        ];
+        let tables = tables.map(|(title, heading)| self.table(title, heading)).concat();
+        let intro = "The benchmark writes this file. [Performance](../performance.md) gives its method.";
+        let whole = format!("# Benchmark results\n\n{intro}\n\n{run}{tables}");
+        write(&Path::new(env!("CARGO_TARGET_TMPDIR")).join("bench.md"), &whole)?;
+        if options.publish {
+            write(Path::new(RESULTS_FILE), &whole)?;
+            let Headlines { leads, figures } = &self.headlines;
+            let headlines = format!("\n{LEADS}\n{leads}\n{HEADLINE_FIGURES}\n{figures}\n{run}\n");
+            PAGES_WITH_HEADLINES.iter().try_for_each(|page| replace_between_marks(page, &headlines))?;
         }
-        Ok(if self.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(())
     }
+
+    pub fn finish(&self) -> ExitCode {
+        let tables = [("Beside the peers", LEADS), ("Single figures", FIGURES), ("Beside `--before`", EARLIER)];
+        let summary = tables.map(|(title, heading)| self.table(title, heading)).concat();
+        println!("{summary}\nSaved in {}/bench.md", env!("CARGO_TARGET_TMPDIR"));
+        if self.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    }
+}
+
+fn write(file: &Path, text: &str) -> Result<()> {
+    file.parent().map(fs::create_dir_all).transpose()?;
+    Ok(fs::write(file, text)?)
+}
+
+fn replace_between_marks(page: &str, new: &str) -> Result<()> {
+    let text = fs::read_to_string(page)?;
+    let Some(((before, _), (_, after))) = text.split_once(MARKS[0]).zip(text.split_once(MARKS[1])) else {
+        anyhow::bail!("{page} lacks {MARKS:?}");
+    };
+    Ok(fs::write(page, [before, MARKS[0], new, MARKS[1], after].concat())?)
 }

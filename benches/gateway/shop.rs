@@ -36,12 +36,6 @@ pub enum Certificate {
     Rsa,
 }
 
-impl Certificate {
-    pub fn name(self) -> &'static str {
-        if self == Self::Ecdsa { "ECDSA P-256" } else { "RSA 2048" }
-    }
-}
-
 #[derive(Clone)]
 pub struct Shop {
     /// Units of each product.

@@ -35,6 +35,8 @@ pub struct Connection {
     stream: Box<dyn Stream>,
     http2: Option<(Session, Encoder)>,
     pub key_exchange: Option<NamedGroup>,
+    /// If set, it gets every byte that is read.
+    pub copy: Option<Vec<u8>>,
     unsent: Vec<u8>,
     unread: Vec<u8>,
     closing: bool,
@@ -61,7 +63,7 @@ impl Connection {
         };
         let unsent = if is_http2 { RECORDING.preface.clone() } else { Vec::new() };
         let http2 = is_http2.then(Default::default);
-        Ok(Self { stream, http2, key_exchange, unsent, unread: Vec::new(), closing: false })
+        Ok(Self { stream, http2, key_exchange, copy: None, unsent, unread: Vec::new(), closing: false })
     }
 
     pub fn is_http2(&self) -> bool {
@@ -106,7 +108,9 @@ impl Connection {
 
     async fn receive(&mut self) -> Result<Option<Reply>> {
         self.unread.reserve(READ_BYTES);
-        ensure!(self.stream.read_buf(&mut self.unread).await? > 0, "the server closed the connection");
+        let length = self.stream.read_buf(&mut self.unread).await?;
+        ensure!(length > 0, "the server closed the connection");
+        self.copy.iter_mut().for_each(|copy| copy.extend_from_slice(&self.unread[self.unread.len() - length..]));
         let (mut input, mut reply) = (&self.unread[..], None);
         if let Some((session, _)) = &mut self.http2 {
             // A GOAWAY may follow the reply in the same read.

@@ -17,7 +17,7 @@ use crate::shop::{LOGIN_COOKIE, LOGINS, User};
 use connection::Connection;
 pub use connection::Reply;
 pub use recording::{Kind, RECORDING};
-pub use widget::{PAGE_PATH, SCRIPT_PATH, Visit, Widget};
+pub use widget::{PAGE_PATH, SCRIPT_PATH, Visit};
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(40);
 /// The part of each recorded analytics cookie that differs from user to user.
@@ -35,6 +35,8 @@ pub struct Browser {
     pub handshakes: u32,
     pub requests: u32,
     pub key_exchange: Option<NamedGroup>,
+    /// If set, it gets all the bytes that came after each request.
+    pub transcript: Option<Vec<Vec<u8>>>,
 }
 
 impl Browser {
@@ -55,6 +57,7 @@ impl Browser {
             handshakes: 0,
             requests: 0,
             key_exchange: None,
+            transcript: None,
         }
     }
 
@@ -100,7 +103,9 @@ impl Browser {
             }
         }
         fields.extend(target.tls.is_none().then_some(("x-forwarded-for", &*forwarded)));
+        connection.copy = self.transcript.is_some().then(Vec::new);
         let reply = connection.exchange(&fields, recorded.weight()).await?;
+        self.transcript.iter_mut().for_each(|transcript| transcript.extend(connection.copy.take()));
         self.connections[recorded.connection] = Some(connection).filter(|connection| !connection.is_closing());
         Ok(reply)
     }
@@ -127,6 +132,10 @@ impl Browser {
 
     pub fn is_on_http2(&self) -> bool {
         self.connections.iter().flatten().any(Connection::is_http2)
+    }
+
+    pub fn set_cookies(&mut self, header: &str) {
+        self.cookies = header.split("; ").map(String::from).collect();
     }
 
     pub fn cookie_header(&self) -> String {

@@ -34,7 +34,8 @@ impl Request {
     }
 
     pub fn header_refs(&self) -> Vec<(&str, &str)> {
-        BROWSER.into_iter().chain(self.headers.iter().map(|(name, value)| (*name, value.as_str()))).collect()
+        let usual = BROWSER.into_iter().filter(|usual| self.headers.iter().all(|own| own.0 != usual.0));
+        usual.chain(self.headers.iter().map(|(name, value)| (*name, value.as_str()))).collect()
     }
 }
 

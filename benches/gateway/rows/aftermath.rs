@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{CATALOGUE, CROWD};
 use crate::Bench;
 use crate::load::{Load, Script};
-use crate::report::{Goal, count};
+use crate::report::count;
 use crate::servers::Redis;
 use crate::shop::{self, SALE, Shop, User, users};
 use crate::subjects::{self, Gateway};
@@ -38,7 +38,7 @@ pub fn events(bench: &mut Bench) -> Result<()> {
     let delivered = || gateway.metric(r#"events_total{result="ok""#);
     gateway.until("every event is delivered", || Ok((delivered()? >= orders as f64).then_some(())))?;
     let what = format!("{} waiting events go to a webhook", count(orders));
-    bench.report.figure(&what, orders as f64 / started.elapsed().as_secs_f64(), " a second", Goal::None);
+    bench.report.figure(&what, orders as f64 / started.elapsed().as_secs_f64(), " a second");
     Ok(())
 }
 
@@ -68,7 +68,7 @@ pub fn audit(bench: &mut Bench) -> Result<()> {
             ensure!(name != "orders" || printed.lines().count() == orders, "the export lacks orders");
             let what =
                 format!("`dropgate {name}` with {} orders and a catalogue of {}", count(orders), count(products));
-            bench.report.figure(&what, took_ms, " ms", Goal::None);
+            bench.report.figure(&what, took_ms, " ms");
         }
     }
     Ok(())

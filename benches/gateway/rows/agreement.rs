@@ -7,7 +7,6 @@ use serde_json::json;
 use super::front::Front;
 use crate::Bench;
 use crate::load::{Expect, Request};
-use crate::report::Goal;
 use crate::shop::{self, LOGINS, NOW_S, Shop, User};
 use crate::subjects::{Subject, ask};
 
@@ -23,7 +22,7 @@ pub fn row(bench: &mut Bench) -> Result<()> {
         }
         front.subjects().try_for_each(|other| token_carries_over(subject, other))?;
     }
-    bench.report.figure("Good and bad requests that all servers answer alike", cases.len() as f64, "", Goal::None);
+    bench.report.figure("Good and bad requests that all servers answer alike", cases.len() as f64, "");
     Ok(())
 }
 

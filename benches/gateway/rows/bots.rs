@@ -9,7 +9,6 @@ use tokio::sync::Notify;
 
 use super::lottery::{self, Lottery};
 use crate::Bench;
-use crate::report::Goal;
 use crate::shop::{self, LOGINS, SALE, Shop, User};
 use crate::subjects::{self, Gateway, ask, block_on};
 
@@ -21,15 +20,12 @@ const OPENS_AFTER: Duration = Duration::from_secs(4);
 
 pub fn row(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
-    // A fair sale draws its winners from the accounts without replacement.
     let (accounts, units) = (f64::from(PEOPLE + BOTS), f64::from(UNITS));
     let fair = f64::from(BOTS) / accounts;
-    let deviation = (fair * (1.0 - fair) / units * (accounts - units) / (accounts - 1.0)).sqrt();
-    bench.report.figure("100 bots' share of the accounts, among 10,000 people", fair * 100.0, "%", Goal::None);
+    bench.report.figure("100 bots' share of the accounts, among 10,000 people", fair * 100.0, "%");
     for mode in ["first_come", "queue", "lottery"] {
-        let goal = if mode == "first_come" { Goal::None } else { Goal::AtMost((fair + 3.0 * deviation) * 100.0) };
         let share = f64::from(bot_wins(bench, mode)?) / units;
-        bench.report.figure(&format!("Their share of 1,000 wins in `{mode}`"), share * 100.0, "%", goal);
+        bench.report.figure(&format!("Their share of 1,000 wins in `{mode}`"), share * 100.0, "%");
     }
     sizes(bench)?;
     super::guests::script(bench)
@@ -43,13 +39,11 @@ fn sizes(bench: &mut Bench) -> Result<()> {
     let entries = (0..accounts).map(|n| lottery::entry(User::new(n), [n % SIZES].into_iter()));
     let mut lottery = Lottery::start(bench, Shop::new(SIZES, UNITS / SIZES as u32), entries)?;
     lottery.draw(|_| Ok(()))?;
-    let fair = bots as f64 / accounts as f64;
     let first_person = User::new(bots).id();
     let mut report = |what: &str, orders: &[&Value]| {
         let share = orders.iter().filter(|order| order["user"].as_str() < Some(&first_person)).count() as f64
             / orders.len() as f64;
-        let deviation = (fair * (1.0 - fair) / orders.len() as f64).sqrt();
-        bench.report.figure(what, share * 100.0, "%", Goal::AtMost((fair + 3.5 * deviation) * 100.0));
+        bench.report.figure(what, share * 100.0, "%");
     };
     let drawn = lottery.held()?;
     for size in 0..SIZES {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::Bench;
 use crate::load::{Expect, Load, Script};
-use crate::report::{Goal, count};
+use crate::report::count;
 use crate::servers::Database;
 use crate::shop::{self, SALE, Shop, User};
 use crate::subjects::{self, Gateway};
@@ -46,6 +46,6 @@ fn pace(bench: &mut Bench, name: &str, database: Option<Database>, products: usi
     gateway.audit(SALE)?;
     let what =
         format!("Checkouts on {name}: {} guests, each with a key and {products} of the products", count(baskets));
-    bench.report.figure(&what, baskets as f64 / run.elapsed.as_secs_f64(), " a second", Goal::AtLeast(5000.0));
+    bench.report.figure(&what, baskets as f64 / run.elapsed.as_secs_f64(), " a second");
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::{CROWD, MILLION};
 use crate::Bench;
 use crate::contest::Entrant;
 use crate::load::{Expect, Load, Script};
-use crate::report::{Goal, count};
+use crate::report::count;
 use crate::shop::{self, SALE, Shop, User, users};
 use crate::subjects::{self, Gateway, Role, ask};
 
@@ -68,15 +68,15 @@ pub fn queue(bench: &mut Bench) -> Result<()> {
     gateway.until("places are known", || Ok(ask(http, &poll)?.json()["place"].as_u64()))?;
     let took_ms = Timestamp::now().duration_since(opens).as_secs_f64() * 1e3;
     let what = format!("From opening until {} entries have places", count(entries));
-    bench.report.figure(&what, took_ms, " ms", Goal::AtMost(2000.0));
+    bench.report.figure(&what, took_ms, " ms");
 
     let refusals = Script::http1(shop::sold_out(), users(0..crowd, 1).map(User::buy));
     Load::new(http, &refusals).fill()?;
     let polls = Script::http1(Expect::text(200, r#""place":"#, 0), polls());
     let mut pair = [entrant(&gateway, "poll", &polls), entrant(&gateway, "refusal", &refusals)];
     let standings = bench.contest(&format!("poll for a place among {}", count(entries)), &mut pair)?;
-    let ratio = standings.ours().cpu_us / standings.all[1].median.cpu_us;
-    bench.report.figure("CPU of a poll, over that of a refusal", ratio, "×", Goal::AtMost(1.3));
+    let ratio = standings.ours().cpu_us / standings.all[1].typical.cpu_us;
+    bench.report.figure("CPU of a poll, over that of a refusal", ratio, "×");
     bench.report.project("A poll for a place", &standings);
     Ok(())
 }

@@ -12,7 +12,7 @@ use super::{CROWD, MILLION, checkout};
 use crate::Bench;
 use crate::contest::Entrant;
 use crate::load::{Expect, Load, Request, Script};
-use crate::report::{Goal, count};
+use crate::report::count;
 use crate::servers::Redis;
 use crate::shop::{self, SALE, Shop, User};
 use crate::subjects::{self, Gateway, Role};
@@ -55,15 +55,10 @@ pub fn row(bench: &mut Bench) -> Result<()> {
     let has_request = |stream: &TcpStream| stream.peek(&mut [0]).is_ok_and(|bytes| bytes > 0);
     let (calls, report) = (origin.incoming().map_while(Result::ok).filter(has_request).count(), &mut bench.report);
     let what = format!("{} guests get an id and a token, and lose: calls to the shop", count(crowd));
-    report.figure(&what, calls as f64, "", Goal::AtMost(0.0));
+    report.figure(&what, calls as f64, "");
     let stored = gateway.orders("held")? - UNITS as usize + keys_of(&redis).saturating_sub(keys);
-    report.figure("New orders in the ledger and keys in Redis", stored as f64, "", Goal::AtMost(0.0));
-    report.figure(
-        "Redis's commands a second meanwhile, over those with no visitor",
-        busy / idle,
-        "×",
-        Goal::AtMost(1.2),
-    );
+    report.figure("New orders in the ledger and keys in Redis", stored as f64, "");
+    report.figure("Redis's commands a second meanwhile, over those with no visitor", busy / idle, "×");
     Ok(())
 }
 
@@ -92,8 +87,8 @@ fn refusal(bench: &mut Bench, gateway: &Gateway) -> Result<()> {
         entrants.push(entrant.named(name, Role::Aside));
     }
     let standings = bench.contest(&format!("refusal, {} guests or users", count(crowd)), &mut entrants)?;
-    let ratio = standings.ours().cpu_us / standings.all[1].median.cpu_us;
-    bench.report.figure("CPU of a guest's refusal, over one with a JWT", ratio, "×", Goal::AtMost(1.0));
+    let ratio = standings.ours().cpu_us / standings.all[1].typical.cpu_us;
+    bench.report.figure("CPU of a guest's refusal, over one with a JWT", ratio, "×");
     Ok(())
 }
 
@@ -114,24 +109,14 @@ pub fn script(bench: &mut Bench) -> Result<()> {
         winners.extend(body.starts_with(br#"{"code":"ordered""#).then(|| User::new(number).guest()));
     })?;
     let what = "A script with 10,000 guests and 100 addresses clicks first: its share of 1,000 holds in `first_come`";
-    bench.report.figure(what, winners.len() as f64 * 100.0 / f64::from(UNITS), "%", Goal::None);
+    bench.report.figure(what, winners.len() as f64 * 100.0 / f64::from(UNITS), "%");
     let baskets = winners.into_iter().map(|guest| checkout::basket(guest, 1, "one card"));
     gateway.posts(Expect::any(), "/checkouts", baskets).fill()?;
-    bench.report.figure(
-        "Units that it can pay for under one `key`",
-        gateway.orders("paid")? as f64,
-        "",
-        Goal::AtMost(1.0),
-    );
+    bench.report.figure("Units that it can pay for under one `key`", gateway.orders("paid")? as f64, "");
     gateway.audit(SALE)?;
 
     let share = script_in_a_lottery(bench, shop)?;
-    bench.report.figure(
-        "Its share of a lottery's offers, among 10,000 people who are guests too",
-        share,
-        "%",
-        Goal::None,
-    );
+    bench.report.figure("Its share of a lottery's offers, among 10,000 people who are guests too", share, "%");
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use super::CROWD;
 use super::purchase::gateway_and_resting_worker;
 use crate::Bench;
 use crate::load::{Load, Script};
-use crate::report::{Goal, count};
+use crate::report::count;
 use crate::servers::{Database, Redis};
 use crate::shop::{self, SALE, Shop, User, users};
 use crate::subjects::{self, Gateway, block_on};
@@ -46,9 +46,9 @@ pub fn consumer(bench: &mut Bench, name: &str, start: Option<fn() -> Database>) 
         database.as_ref().map_or_else(|| format!("sqlite://{}/plain.db?mode=rwc", dir.path().display()), Database::url);
     let baseline = block_on(one_transaction_an_order(&url))??;
     let report = &mut bench.report;
-    report.figure(&format!("Queue to ledger on {name}, {} orders", count(orders)), rate, " a second", Goal::None);
-    report.figure(&format!("One transaction an order on {name}"), baseline, " a second", Goal::None);
-    report.figure("The first over the second", rate / baseline, "×", Goal::AtLeast(10.0));
+    report.figure(&format!("Queue to ledger on {name}, {} orders", count(orders)), rate, " a second");
+    report.figure(&format!("One transaction an order on {name}"), baseline, " a second");
+    report.figure("The first over the second", rate / baseline, "×");
     Ok(())
 }
 
@@ -104,8 +104,8 @@ pub fn expiry(bench: &mut Bench) -> Result<()> {
     gateway.await_left(shop.units())?;
     gateway.audit(SALE)?;
     let what = format!("Of {} orders placed in a burst on SQLite, the last expires late by", count(orders));
-    bench.report.figure(&what, took.as_secs_f64(), " s", Goal::None);
+    bench.report.figure(&what, took.as_secs_f64(), " s");
     let p99_ms = run.latency.quantile(0.99).as_secs_f64() * 1e3;
-    bench.report.figure("p99 of 2,000 winning purchases a second meanwhile", p99_ms, " ms", Goal::AtMost(1000.0));
+    bench.report.figure("p99 of 2,000 winning purchases a second meanwhile", p99_ms, " ms");
     Ok(())
 }

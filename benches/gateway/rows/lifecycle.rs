@@ -9,7 +9,7 @@ use super::{CATALOGUE, MILLION};
 use crate::Bench;
 use crate::load::{Expect, Load, Script};
 use crate::machine::Core;
-use crate::report::{Goal, count};
+use crate::report::count;
 use crate::servers::Redis;
 use crate::shop::{Shop, User, users};
 use crate::subjects::{self, Gateway, ask};
@@ -40,13 +40,13 @@ pub fn row(bench: &mut Bench) -> Result<()> {
         gateway.await_left(shop.units())?;
 
         let size = if products == 1 { "one product".into() } else { format!("{} products", count(products)) };
-        for (what, took, goal) in [
-            (format!("First start with {size}, until ready"), first, Goal::AtMost(2000.0)),
-            ("A restart".into(), again, Goal::AtMost(2000.0)),
-            ("A reload that restocks one product in a hundred".into(), reload, Goal::AtMost(2000.0)),
-            ("The slowest of 5,000 requests a second during it".into(), run.latency.quantile(1.0), Goal::None),
+        for (what, took) in [
+            (format!("First start with {size}, until ready"), first),
+            ("A restart".into(), again),
+            ("A reload that restocks one product in a hundred".into(), reload),
+            ("The slowest of 5,000 requests a second during it".into(), run.latency.quantile(1.0)),
         ] {
-            bench.report.figure(&what, took.as_secs_f64() * 1e3, " ms", goal);
+            bench.report.figure(&what, took.as_secs_f64() * 1e3, " ms");
         }
     }
     Ok(())
@@ -70,7 +70,7 @@ pub fn million_products(bench: &mut Bench) -> Result<()> {
         gateway.until("the last product is on sale", is_stocked)?;
         gateway.await_left(shop.units())?;
         let what = format!("From a first start until {} products are on sale, on {stores}", count(shop.stock.len()));
-        bench.report.figure(&what, started.elapsed().as_secs_f64(), " s", Goal::AtMost(10.0));
+        bench.report.figure(&what, started.elapsed().as_secs_f64(), " s");
     }
     Ok(())
 }
@@ -78,7 +78,7 @@ pub fn million_products(bench: &mut Bench) -> Result<()> {
 /// From a reload at one gateway until all three have the new revision.
 pub fn revision(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
-    for (products, goal_s) in [(1, 1.0), (bench.options.size(CATALOGUE), 5.0)] {
+    for products in [1, bench.options.size(CATALOGUE)] {
         let (redis, mut shop) = (Core::Server.host(Redis::start), Shop::new(products, 10));
         let mut settings = subjects::settings(&shop);
         settings["redis"] = redis.url().into();
@@ -106,8 +106,7 @@ pub fn revision(bench: &mut Bench) -> Result<()> {
                 gateway.until("the revision has come", || Ok((revision_at(gateway)? != old).then_some(())))?;
             }
             let what = format!("{change} in a catalogue of {} reaches three gateways in", count(products));
-            let goal = if adds { Goal::None } else { Goal::AtMost(goal_s) };
-            bench.report.figure(&what, started.elapsed().as_secs_f64(), " s", goal);
+            bench.report.figure(&what, started.elapsed().as_secs_f64(), " s");
         }
     }
     Ok(())

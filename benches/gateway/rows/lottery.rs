@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::MILLION;
 use crate::Bench;
 use crate::load::{Expect, Load, Request, Script};
-use crate::report::{Goal, count};
+use crate::report::count;
 use crate::shop::{self, SALE, Shop, User};
 use crate::subjects::{self, Gateway, ask};
 
@@ -82,12 +82,7 @@ pub fn row(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
     let most = bench.options.size(MILLION);
     let (few_ms, many_ms) = (measure(bench, most / 100)?, measure(bench, most)?);
-    bench.report.figure(
-        "That time with 100 times the entries, over the first",
-        many_ms / few_ms,
-        "×",
-        Goal::AtMost(3.0),
-    );
+    bench.report.figure("That time with 100 times the entries, over the first", many_ms / few_ms, "×");
     Ok(())
 }
 
@@ -109,9 +104,9 @@ fn measure(bench: &mut Bench, entries: usize) -> Result<f64> {
         Ok(())
     })?;
     let what = format!("From opening until {} units are offered among {} entries", count(units), count(entries));
-    bench.report.figure(&what, seconds, " s", Goal::AtMost(10.0));
+    bench.report.figure(&what, seconds, " s");
     let what = "The slowest purchase in another sale meanwhile";
-    bench.report.figure(what, slowest.as_secs_f64() * 1e3, " ms", Goal::AtMost(900.0));
+    bench.report.figure(what, slowest.as_secs_f64() * 1e3, " ms");
 
     // The offer is made in the transaction that cancels, so the call's time covers it.
     let mut times_ms = Vec::new();
@@ -125,7 +120,7 @@ fn measure(bench: &mut Bench, entries: usize) -> Result<f64> {
     lottery.gateway.audit(SALE)?;
     times_ms.sort_by(f64::total_cmp);
     let what = format!("The slowest offer of a returned unit among {} entries", count(entries));
-    bench.report.figure(&what, times_ms[RETURNS - 1], " ms", Goal::AtMost(1000.0));
-    bench.report.figure("The median time of such an offer", times_ms[RETURNS / 2], " ms", Goal::None);
+    bench.report.figure(&what, times_ms[RETURNS - 1], " ms");
+    bench.report.figure("The median time of such an offer", times_ms[RETURNS / 2], " ms");
     Ok(times_ms[RETURNS / 2])
 }

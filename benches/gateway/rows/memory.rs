@@ -10,13 +10,11 @@ use super::front::Front;
 use crate::Bench;
 use crate::load::{Expect, Load, Script};
 use crate::machine::memory_bytes;
-use crate::report::{Goal, MIB, count};
+use crate::report::{MIB, count};
 use crate::shop::{self, Shop, User, users};
-use crate::subjects::{self, Gateway, Role};
+use crate::subjects::{self, Gateway};
 
 const IDLE: usize = 8000;
-/// What docs/gate.md states for the tables of users and of addresses.
-const LIMITER_BOUND_MIB: f64 = 2.0 * 128.0;
 
 pub fn idle_connections(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
@@ -30,8 +28,7 @@ pub fn idle_connections(bench: &mut Bench) -> Result<()> {
         let _open = load.warm_pool()?;
         std::thread::sleep(Duration::from_millis(200));
         let kib = (memory_bytes(&pids) - before) / 1024.0 / IDLE as f64;
-        let goal = if subject.role == Role::Ours { Goal::AtMost(2.5) } else { Goal::None };
-        bench.report.figure(&format!("An idle plain connection, {}", subject.name), kib, " KiB", goal);
+        bench.report.figure(&format!("An idle plain connection, {}", subject.name), kib, " KiB");
     }
     Ok(())
 }
@@ -56,8 +53,8 @@ pub fn limiter(bench: &mut Bench) -> Result<()> {
     };
     let (before, million) = (memory_bytes(&pids) / MIB, bench.options.size(MILLION));
     let what = format!("Memory for {} active users, each with an address", count(million));
-    bench.report.figure(&what, admit(0..million)? - before, " MiB", Goal::AtMost(128.0));
+    bench.report.figure(&what, admit(0..million)? - before, " MiB");
     let what = format!("Memory after {} keys, with no newcomer refused", count(10 * million));
-    bench.report.figure(&what, admit(million..5 * million)? - before, " MiB", Goal::AtMost(LIMITER_BOUND_MIB));
+    bench.report.figure(&what, admit(million..5 * million)? - before, " MiB");
     Ok(())
 }

@@ -29,15 +29,18 @@ const CROWD: usize = 200_000;
 const MILLION: usize = 1_000_000;
 const CATALOGUE: usize = 200_000;
 /// A long round, in usual ones.
-const LONG: f64 = 3.0;
+const LONG: f64 = 2.0;
 
 type Row = fn(&mut Bench) -> Result<()>;
 
 pub const ROWS: &[(&str, Row)] = &[
     ("visit", browsers::visit::row),
+    ("modes", browsers::visit::in_each_mode),
     ("polling", browsers::polling::row),
     ("cdn", browsers::cdn::row),
-    ("crowd", site::crowd::row),
+    ("crowd", site::crowd::even),
+    ("origins", site::crowd::hard),
+    ("calm", site::calm::row),
     ("waiting-page", site::costs::waiting_page),
     ("session", site::costs::session),
     ("folder", site::costs::folder),
@@ -89,9 +92,10 @@ impl Bench<'_> {
         self.contest_of(self.options.rounds, LONG, title, entrants)
     }
 
-    /// For a row whose p99 is judged. A pause of a few milliseconds, from any cause, spoils a round's.
-    fn headline_contest(&mut self, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {
-        self.contest_of(self.options.rounds + 2, LONG, title, entrants)
+    /// For a row of the README. Many rounds even out the machine's slow moments, and the pauses that spoil a p99.
+    fn headline_contest(&mut self, title: &str, stretch: f64, entrants: &mut [Entrant]) -> Result<Standings> {
+        let standings = self.contest_of(self.options.headline_rounds(), stretch, title, entrants)?;
+        Ok(Standings { is_headline: true, ..standings })
     }
 
     fn contest_of(&mut self, rounds: u32, stretch: f64, title: &str, entrants: &mut [Entrant]) -> Result<Standings> {

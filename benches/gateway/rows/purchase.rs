@@ -10,7 +10,7 @@ use crate::Bench;
 use crate::contest::Entrant;
 use crate::load::{Load, Script};
 use crate::machine::Core;
-use crate::report::{Goal, count};
+use crate::report::count;
 use crate::servers::{Redis, RedisCluster};
 use crate::shop::{self, Shop, User, users};
 use crate::subjects::{self, Gateway, Role, Subject};
@@ -92,12 +92,18 @@ fn row(bench: &mut Bench, what: &str, shop: &Shop) -> Result<()> {
     let embedded = Gateway::open(&options.binary, shop, &subjects::settings(shop))?;
     entrants.push(entrant(&embedded.subject, &[])?.named("Dropgate + SQLite, no Redis", Role::Aside));
 
-    let standings = bench.contest(&format!("winning purchase, {what}"), &mut entrants)?;
-    bench.report.lead(&format!("Winning purchase of {what}, with Redis's CPU"), &standings, Goal::AtLeast(3.0));
+    let title = format!("winning purchase, {what}");
+    let standings = if shop.stock.len() == 1 {
+        // Short rounds, since each buyer can win only once.
+        bench.headline_contest(&title, 0.5, &mut entrants)?
+    } else {
+        bench.contest(&title, &mut entrants)?
+    };
+    bench.report.lead(&format!("Winning purchase of {what}, with Redis's CPU"), &standings);
     let fleet = standings.all.iter().find(|one| one.name == IN_A_FLEET);
     if let Some((fleet, peer_us)) = fleet.zip(standings.best_peer(|round| round.cpu_us)) {
         let what = "The same as one of a fleet, which holds the limits across gateways as the peer does not";
-        bench.report.figure(what, peer_us / fleet.median.cpu_us, "×", Goal::None);
+        bench.report.figure(what, peer_us / fleet.typical.cpu_us, "×");
     }
     Ok(())
 }

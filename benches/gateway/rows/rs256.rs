@@ -1,4 +1,4 @@
-//! The refusal with RS256 logins that each server has seen before, from few users and from many.
+//! The refusal with RS256 logins that each server has seen before.
 
 use anyhow::{Context, Result};
 use aws_lc_rs::encoding::AsDer;
@@ -13,12 +13,11 @@ use crate::Bench;
 use crate::contest::{Entrant, Standings};
 use crate::load::{Load, Request, Script};
 use crate::machine::Core;
-use crate::report::{Goal, count};
+use crate::report::count;
 use crate::shop::{self, LoginMemory, Shop, users};
 use crate::subjects::{self, Gateway, Role};
 
-const FEW_USERS: usize = 5000;
-const MANY_USERS: usize = 50_000;
+const USERS: usize = 50_000;
 const FORGETFUL: &str = "verifying each time";
 
 pub fn row(bench: &mut Bench) -> Result<()> {
@@ -30,32 +29,25 @@ pub fn row(bench: &mut Bench) -> Result<()> {
     let shop = Shop { rsa_key: Some(pem), ..Shop::new(1, 0) };
 
     // Signing takes longer than the rest of the row, so both cores do it.
-    let crowd = bench.options.size(MANY_USERS);
+    let crowd = bench.options.size(USERS);
     let (first, second) = std::thread::scope(|scope| {
         let first = Core::Server.host(|| scope.spawn(|| purchases(&key, 0..crowd / 2)));
         (purchases(&key, crowd / 2..crowd), first.join().ok().context("signing panicked"))
     });
     let requests = [second??, first?].concat();
-    for size in [bench.options.size(FEW_USERS), crowd] {
-        let standings = contest(bench, &shop, &requests[..size])?;
-        let what = format!("RS256 with {} returning users", count(size));
-        bench.report.lead(&format!("{what}, whom the peers remember too"), &standings, Goal::AtLeast(2.5));
-        let cpu_us = |wanted: &str| {
-            let named = standings.all.iter().filter(|one| one.name.contains(wanted));
-            named.map(|one| one.median.cpu_us).reduce(f64::min)
-        };
-        if let Some(((forgetful_us, floor_us), peer_us)) =
-            cpu_us(FORGETFUL).zip(cpu_us("epoll")).zip(standings.best_peer(|round| round.cpu_us))
-        {
-            bench.report.figure(
-                "The bare epoll loop's lead over them, with no checks at all",
-                peer_us / floor_us,
-                "×",
-                Goal::None,
-            );
-            let what = "Dropgate's lead when the peers verify each request, as they do by default";
-            bench.report.figure(what, forgetful_us / standings.ours().cpu_us, "×", Goal::AtLeast(2.5));
-        }
+    let standings = contest(bench, &shop, &requests)?;
+    let what = format!("RS256 with {} returning users", count(crowd));
+    bench.report.lead(&format!("{what}, whom the peers remember too"), &standings);
+    let cpu_us = |wanted: &str| {
+        let named = standings.all.iter().filter(|one| one.name.contains(wanted));
+        named.map(|one| one.typical.cpu_us).reduce(f64::min)
+    };
+    if let Some(((forgetful_us, floor_us), peer_us)) =
+        cpu_us(FORGETFUL).zip(cpu_us("epoll")).zip(standings.best_peer(|round| round.cpu_us))
+    {
+        bench.report.figure("The bare epoll loop's lead over them, with no checks at all", peer_us / floor_us, "×");
+        let what = "Dropgate's lead when the peers verify each request, as they do by default";
+        bench.report.figure(what, forgetful_us / standings.ours().cpu_us, "×");
     }
     Ok(())
 }

@@ -44,18 +44,22 @@ pub fn floor(tls: Option<TlsLibrary>) -> Result<Subject> {
 }
 
 /// Both libraries send one ticket and keep no sessions, as Dropgate does.
+pub(super) fn rustls_config() -> Result<rustls::ServerConfig> {
+    let (cert, key) = (CertificateDer::from_pem_file("cert.pem")?, PrivateKeyDer::from_pem_file("key.pem")?);
+    let mut config = rustls::ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(vec![cert], key)?;
+    (config.ticketer, config.send_tls13_tickets) = (aws_lc_rs::Ticketer::new()?, 1);
+    Ok(config)
+}
+
 pub fn serve_floor(address: SocketAddr, tls: Option<TlsLibrary>) -> Result<Infallible> {
     match tls {
-        None => serve(address, false, Ok),
+        None => refuse_all(address, false, Ok),
         Some(TlsLibrary::Rustls) => {
-            let (cert, key) = (CertificateDer::from_pem_file("cert.pem")?, PrivateKeyDer::from_pem_file("key.pem")?);
-            let mut config = rustls::ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-                .with_safe_default_protocol_versions()?
-                .with_no_client_auth()
-                .with_single_cert(vec![cert], key)?;
-            (config.ticketer, config.send_tls13_tickets) = (aws_lc_rs::Ticketer::new()?, 1);
-            let config = Arc::new(config);
-            serve(address, true, |socket| {
+            let config = Arc::new(rustls_config()?);
+            refuse_all(address, true, |socket| {
                 Ok(rustls::StreamOwned::new(rustls::ServerConnection::new(config.clone())?, socket))
             })
         }
@@ -68,7 +72,7 @@ pub fn serve_floor(address: SocketAddr, tls: Option<TlsLibrary>) -> Result<Infal
             acceptor.set_session_cache_mode(SslSessionCacheMode::OFF);
             acceptor.set_read_ahead(true);
             let context = acceptor.build().into_context();
-            serve(address, true, |socket| {
+            refuse_all(address, true, |socket| {
                 let mut session = Ssl::new(&context)?;
                 session.set_accept_state();
                 Ok(SslStream::new(session, socket)?)
@@ -78,10 +82,29 @@ pub fn serve_floor(address: SocketAddr, tls: Option<TlsLibrary>) -> Result<Infal
 }
 
 /// A stream that `buffers` must be read until it has nothing left.
-fn serve<Stream: Read + Write>(
+fn refuse_all<Stream: Read + Write>(
     address: SocketAddr,
     buffers: bool,
     open: impl Fn(TcpStream) -> Result<Stream>,
+) -> Result<Infallible> {
+    let mut buffer = [0; 4096];
+    serve(address, open, |stream| {
+        loop {
+            match stream.read(&mut buffer) {
+                Ok(length) if length == 0 || stream.write_all(REPLY).is_err() => return true,
+                Ok(_) if buffers => {}
+                Ok(_) => return false,
+                Err(error) => return error.kind() != ErrorKind::WouldBlock,
+            }
+        }
+    })
+}
+
+/// `has_ended` is called for a stream that has something to read.
+pub(super) fn serve<Stream>(
+    address: SocketAddr,
+    open: impl Fn(TcpStream) -> Result<Stream>,
+    mut has_ended: impl FnMut(&mut Stream) -> bool,
 ) -> Result<Infallible> {
     let (mut poll, mut events) = (Poll::new()?, Events::with_capacity(1024));
     let mut listener = TcpListener::bind(address)?;
@@ -90,15 +113,6 @@ fn serve<Stream: Read + Write>(
     poll.registry().register(&mut listener, LISTENER, Interest::READABLE)?;
     // By descriptor.
     let mut streams: Vec<Option<Stream>> = Vec::new();
-    let mut buffer = [0; 4096];
-    let mut has_ended = |stream: &mut Stream| loop {
-        match stream.read(&mut buffer) {
-            Ok(length) if length == 0 || stream.write_all(REPLY).is_err() => return true,
-            Ok(_) if buffers => {}
-            Ok(_) => return false,
-            Err(error) => return error.kind() != ErrorKind::WouldBlock,
-        }
-    };
     loop {
         poll.poll(&mut events, None)?;
         for event in &events {

@@ -99,7 +99,7 @@ impl Gateway {
 
     /// Marks this as the Dropgate that `--before` names.
     pub fn earlier(mut self) -> Self {
-        (self.subject.name, self.subject.role) = ("Dropgate, before", Role::Before);
+        (self.subject.name, self.subject.role) = ("The earlier Dropgate", Role::Before);
         self
     }
 

@@ -4,6 +4,7 @@ mod floor;
 mod gateway;
 mod peers;
 mod pingora;
+mod replay;
 
 use std::fs;
 use std::net::{SocketAddr, TcpStream};
@@ -28,6 +29,7 @@ pub use floor::{TlsLibrary, floor, serve_floor};
 pub use gateway::{Gateway, sale, settings};
 pub use peers::*;
 pub use pingora::{BARE_PINGORA, bare_pingora, serve_pingora};
+pub use replay::{VISIT_FLOOR, serve_replay, visit_floor};
 
 /// Each kind of certificate and its key, in PEM.
 static IDENTITIES: LazyLock<[(String, String); 2]> = LazyLock::new(|| {
@@ -123,11 +125,9 @@ impl Subject {
         Ok(Target { address: self.https, tls: Some(Arc::new(config)) })
     }
 
-    /// TLS with Chromium's offers, or with X25519 as the only group.
-    pub fn https_as_chromium(&self, post_quantum: bool) -> Result<Target> {
-        let mut provider = RECORDING.provider();
-        provider.kx_groups.retain(|group| post_quantum || group.name() == rustls::NamedGroup::X25519);
-        Ok(Target { address: self.https, tls: Some(Arc::new(self.pinned(provider)?)) })
+    /// TLS with Chromium's offers.
+    pub fn https_as_chromium(&self) -> Result<Target> {
+        Ok(Target { address: self.https, tls: Some(Arc::new(self.pinned(RECORDING.provider())?)) })
     }
 
     fn pinned(&self, provider: rustls::crypto::CryptoProvider) -> Result<rustls::ClientConfig> {

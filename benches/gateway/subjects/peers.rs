@@ -1,10 +1,11 @@
 //! nginx and HAProxy, started from the files in benches/peers.
 
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::{LazyLock, OnceLock};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 use super::{Role, Subject};
 use crate::machine::Core;
 use crate::servers::{Redis, free_address};
-use crate::shop::{self, Shop};
+use crate::shop::{self, Shop, User};
 
 /// How every page of the origin starts.
 pub const PAGE_MARK: &str = "<!doctype html><title>Shop</title>";
@@ -21,11 +22,18 @@ pub const PAGE_TAG: &str = "\"v1\"";
 
 const FILES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers");
 
-/// The best coding that nginx has its files in.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Compression {
-    Gzip,
-    Brotli,
+/// HAProxy's default. A file that it returns must fit in one buffer, with the room that it keeps for headers.
+const HAPROXY_BUFFER: usize = 16 << 10;
+const HAPROXY_HEADER_ROOM: usize = 1536;
+
+static HAPROXY: OnceLock<PathBuf> = OnceLock::new();
+
+/// A file that a peer serves by itself.
+pub struct StaticFile<'a> {
+    /// The path that browsers ask for.
+    pub path: &'a str,
+    pub content_type: &'a str,
+    pub text: &'a str,
 }
 
 /// Writes the peers' files with each `{{name}}` filled in; Lua reads the same values from settings.json.
@@ -83,20 +91,20 @@ pub fn nginx_return() -> Result<Subject> {
     Ok(launch_nginx(subject, Core::Server, "plain.conf"))
 }
 
-/// nginx + Lua with files to serve, each compressed beforehand at the highest level.
-pub fn nginx_with_files(shop: &Shop, files: &[(&str, &str)], compression: Compression) -> Result<Subject> {
-    let (name, role, programs) = match compression {
-        Compression::Brotli => ("nginx + Lua, `brotli_static`", Role::Peer, &["gzip", "brotli"][..]),
-        Compression::Gzip => ("nginx + Lua, `gzip_static`", Role::Aside, &["gzip"][..]),
-    };
-    let subject = prepare(name, role, shop, json!({}))?;
-    for (file, text) in files {
-        subject.write(file, text)?;
-        for program in programs {
-            let status = Command::new(program).args(["--best", "--keep", file]).current_dir(&subject.dir).status();
-            ensure!(status.is_ok_and(|status| status.success()), "`{program}` failed; scripts/setup.sh installs it");
-        }
-    }
+/// Writes it, and a copy that is compressed at the highest level. Returns the copy's name and size.
+fn write_compressed(subject: &Subject, file: &StaticFile) -> Result<(String, usize)> {
+    let name = format!(".{}{}", file.path, if file.path.ends_with('/') { "index.html" } else { "" });
+    subject.write(&name, file.text)?;
+    let status = Command::new("brotli").args(["--best", "--keep", &name]).current_dir(&subject.dir).status();
+    ensure!(status.is_ok_and(|status| status.success()), "`brotli` failed; scripts/setup.sh installs it");
+    let copy = name + ".br";
+    let size = subject.dir.path().join(&copy).metadata()?.len();
+    Ok((copy, size as usize))
+}
+
+pub fn nginx_with_files(shop: &Shop, files: &[StaticFile]) -> Result<Subject> {
+    let subject = prepare("nginx + Lua, `brotli_static`", Role::Peer, shop, json!({}))?;
+    files.iter().try_for_each(|file| write_compressed(&subject, file).map(drop))?;
     Ok(launch_nginx(subject, Core::Server, "nginx.conf"))
 }
 
@@ -126,17 +134,71 @@ pub fn origin(page_sizes: &[usize]) -> Result<Subject> {
     file_server(Core::Load, page_sizes)
 }
 
+/// Names the binary that every row starts.
+pub fn use_haproxy(binary: &Path) -> Result<()> {
+    let binary = binary.canonicalize().with_context(|| format!("--haproxy {}", binary.display()))?;
+    HAPROXY.get_or_init(|| binary);
+    Ok(())
+}
+
+fn haproxy_command() -> Command {
+    HAPROXY.get().map_or_else(|| command("haproxy"), Command::new)
+}
+
 fn launch_haproxy(subject: Subject, file: &str) -> Subject {
-    let mut haproxy = command("haproxy");
+    let mut haproxy = haproxy_command();
     haproxy.args(["-db", "-f", file]);
     subject.launch(Core::Server, haproxy)
 }
 
 pub fn haproxy(shop: &Shop) -> Result<Subject> {
-    Ok(launch_haproxy(prepare("HAProxy", Role::Peer, shop, json!({}))?, "haproxy.cfg"))
+    haproxy_with_files(shop, &[])
 }
 
-/// HAProxy that lets `capacity` requests at the origin and queues the rest.
-pub fn haproxy_with_limit(shop: &Shop, capacity: usize) -> Result<Subject> {
-    Ok(launch_haproxy(prepare("HAProxy", Role::Peer, shop, json!({ "capacity": capacity }))?, "limit.cfg"))
+/// It answers with each file's compressed copy from memory, before any check of the sale.
+pub fn haproxy_with_files(shop: &Shop, files: &[StaticFile]) -> Result<Subject> {
+    let subject = prepare("HAProxy", Role::Peer, shop, json!({}))?;
+    let (mut rules, mut buffer) = (String::new(), HAPROXY_BUFFER);
+    for file @ StaticFile { path, content_type, .. } in files {
+        let (copy, size) = write_compressed(&subject, file)?;
+        buffer = buffer.max(size + HAPROXY_HEADER_ROOM);
+        rules += &format!(
+            "    http-request return content-type {content_type} file {copy} hdr content-encoding br \
+             hdr vary accept-encoding hdr cache-control public,max-age=3600 if {{ path {path} }}\n"
+        );
+    }
+    let config = subject.read("haproxy.cfg")?.replace("{{files}}", &rules).replace("{{buffer}}", &buffer.to_string());
+    subject.write("haproxy.cfg", &config)?;
+    Ok(launch_haproxy(subject, "haproxy.cfg"))
+}
+
+/// HAProxy that lets `capacity` requests at the origin and queues the rest, with those of `holders` first.
+pub fn haproxy_with_limit(shop: &Shop, capacity: usize, holders: impl Iterator<Item = User>) -> Result<Subject> {
+    let subject = prepare("HAProxy", Role::Peer, shop, json!({ "capacity": capacity }))?;
+    subject.write("holders.acl", &holders.map(|holder| holder.id() + "\n").collect::<String>())?;
+    Ok(launch_haproxy(subject, "limit.cfg"))
+}
+
+/// Such as "nginx 1.22.1 on OpenSSL 3.0.19 and HAProxy 3.4.0 on AWS-LC 5.16.0".
+pub fn peer_versions() -> &'static str {
+    static VERSIONS: LazyLock<String> = LazyLock::new(|| {
+        let printed = |command: &mut Command| {
+            let output = command.output().map(|output| [output.stdout, output.stderr].concat());
+            String::from_utf8_lossy(&output.unwrap_or_default()).into_owned()
+        };
+        let (nginx, haproxy) = (printed(command("nginx").arg("-V")), printed(haproxy_command().arg("-vv")));
+        // The words that follow the first of `labels` that the text has.
+        let after = |text: &str, labels: &[&str], words: usize| {
+            let rest = labels.iter().find_map(|label| text.split_once(label)).map_or("unknown", |(_, rest)| rest);
+            rest.split_whitespace().take(words).collect::<Vec<_>>().join(" ")
+        };
+        format!(
+            "nginx {} on {} and HAProxy {} on {}",
+            after(&nginx, &["nginx/"], 1),
+            after(&nginx, &["running with ", "built with "], 2),
+            after(&haproxy, &["HAProxy version "], 1).split('-').next().unwrap_or_default(),
+            after(&haproxy, &["Running on SSL library version :", "Running on OpenSSL version :"], 2),
+        )
+    });
+    &VERSIONS
 }

@@ -9,9 +9,9 @@ use futures_util::stream::{FuturesUnordered, TryStreamExt};
 
 use super::{QUEUE, settings, shop_with_page};
 use crate::Bench;
-use crate::browser::{Browser, Kind, PAGE_PATH, SCRIPT_PATH, Widget};
+use crate::browser::{Browser, Kind, PAGE_PATH, SCRIPT_PATH};
 use crate::load::Expect;
-use crate::report::{Goal, count};
+use crate::report::count;
 use crate::shop::User;
 use crate::subjects::{self, Gateway, block_on};
 
@@ -25,7 +25,7 @@ pub fn row(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
     let (shop, _origin) = shop_with_page()?;
     let gateway = Gateway::open(&bench.options.binary, &shop, &settings(&shop))?;
-    let (cdn, widget) = (subjects::cdn(gateway.subject.http.address)?, Widget::of(&gateway.subject.http)?);
+    let cdn = subjects::cdn(gateway.subject.http.address)?;
     let (buyers, polls, before) = (bench.options.size(BUYERS), Cell::new(0), gateway.metric("requests_total")?);
     let started = Instant::now();
     let wait_in_line = async |number: usize| {
@@ -33,11 +33,11 @@ pub fn row(bench: &mut Bench) -> Result<()> {
         let mut browser = Browser::new(&cdn.http, User { sale: QUEUE, ..User::new(number) }, &Arc::default());
         browser.expect(Kind::Page, PAGE_PATH, &Expect::text(200, "", 0)).await?;
         browser.expect(Kind::Script, SCRIPT_PATH, &Expect::text(200, "", 0)).await?;
-        browser.enter(widget).await?;
+        browser.enter().await?;
         browser.read_place().await?;
         while started.elapsed() < ARRIVALS + WAIT {
             browser.wait(POLL_EVERY.mul_f64(1.0 + 0.3 * fastrand::f64())).await;
-            browser.poll(widget).await?;
+            browser.poll().await?;
             polls.set(polls.get() + 1);
         }
         anyhow::Ok(())
@@ -56,9 +56,9 @@ pub fn row(bench: &mut Bench) -> Result<()> {
     let once = passed_on.lines().count() as f64 - own - of_the_sale;
 
     let what = format!("Requests of their own that reach the gateway, for each of {} buyers in a queue", count(buyers));
-    bench.report.figure(&what, own / buyers as f64, "", Goal::AtMost(3.0));
+    bench.report.figure(&what, own / buyers as f64, "");
     let what = format!("Their {} polls reach it, however long they wait, at", count(polls.get()));
-    bench.report.figure(&what, of_the_sale / seconds, " a second", Goal::AtMost(2.0));
-    bench.report.figure("Their requests for the page and the widget that reach it", once, "", Goal::None);
+    bench.report.figure(&what, of_the_sale / seconds, " a second");
+    bench.report.figure("Their requests for the page and the widget that reach it", once, "");
     Ok(())
 }

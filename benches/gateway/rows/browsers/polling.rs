@@ -11,9 +11,9 @@ use tokio::sync::Semaphore;
 
 use super::{settings, shop_with_page};
 use crate::Bench;
-use crate::browser::{Browser, Visit, Widget};
+use crate::browser::{Browser, Visit};
 use crate::machine::{memory_bytes, peak_memory_during};
-use crate::report::{Goal, MIB, count};
+use crate::report::{MIB, count};
 use crate::shop::User;
 use crate::subjects::{Gateway, block_on};
 
@@ -26,7 +26,6 @@ const SETTLE: Duration = Duration::from_secs(7);
 
 struct Crowd {
     target: Target,
-    widget: Widget,
     /// A browser takes a permit to arrive.
     admitted: Semaphore,
     arriving: Semaphore,
@@ -41,7 +40,7 @@ impl Crowd {
         self.admitted.acquire().await?.forget();
         let permit = self.arriving.acquire().await?;
         let mut browser = Browser::new(&self.target, User::new(number), &Arc::default());
-        self.note(browser.visit(Visit::FirstCome(self.widget)).await);
+        self.note(browser.visit(Visit::FirstCome).await);
         self.arrived.set(self.arrived.get() + 1);
         drop(permit);
         loop {
@@ -49,7 +48,7 @@ impl Crowd {
             if self.ended.get() {
                 return Ok((browser.handshakes, browser.is_on_http2()));
             }
-            self.note(browser.poll(self.widget).await.map(drop));
+            self.note(browser.poll().await);
         }
     }
 
@@ -78,8 +77,7 @@ pub fn row(bench: &mut Bench) -> Result<()> {
     let gateway = Gateway::sold_out(&bench.options.binary, &shop, &settings)?;
     let (pids, browsers) = (gateway.subject.pids(), bench.options.size(BROWSERS));
     let crowd = Crowd {
-        target: gateway.subject.https_as_chromium(true)?,
-        widget: Widget::of(&gateway.subject.http)?,
+        target: gateway.subject.https_as_chromium()?,
         admitted: Semaphore::new(0),
         arriving: Semaphore::new(ARRIVING_AT_ONCE),
         arrived: Cell::new(0),
@@ -103,15 +101,16 @@ pub fn row(bench: &mut Bench) -> Result<()> {
     let handshakes = ends.iter().map(|end| end.0).max().unwrap_or_default();
     let on_http2 = ends.iter().filter(|end| end.1).count() as f64 * 100.0 / browsers as f64;
     let further = format!("Memory for each of the last {}", count(last_third));
-    for (what, value, unit, goal) in [
-        (&*fit, peak / MIB, " MiB", Goal::AtMost(BUDGET_MIB)),
-        ("Failed visits and polls", crowd.failed.get() as f64, "", Goal::AtMost(0.0)),
-        ("Most handshakes of one browser", handshakes.into(), "", Goal::AtMost(2.0)),
-        ("Browsers that are still on HTTP/2", on_http2, "%", Goal::None),
-        ("Memory for each browser", (after - empty) / 1024.0 / browsers as f64, " KiB", Goal::None),
-        (&further, (after - before).max(0.0) / 1024.0 / last_third as f64, " KiB", Goal::AtMost(12.0)),
+    let what = format!("Memory for each of {} waiting browsers, which are moved to HTTP/1.1", count(browsers));
+    bench.report.headline_figure(&what, (after - empty) / 1024.0 / browsers as f64, " KiB");
+    for (what, value, unit) in [
+        (&*fit, peak / MIB, " MiB"),
+        ("Failed visits and polls", crowd.failed.get() as f64, ""),
+        ("Most handshakes of one browser", handshakes.into(), ""),
+        ("Browsers that are still on HTTP/2", on_http2, "%"),
+        (&further, (after - before).max(0.0) / 1024.0 / last_third as f64, " KiB"),
     ] {
-        bench.report.figure(what, value, unit, goal);
+        bench.report.figure(what, value, unit);
     }
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! A buyer's whole visit, from the TLS handshake to the last reply.
 
 use std::cell::Cell;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -9,21 +10,23 @@ use anyhow::{Context, Result};
 use dropgate::loadgen::{Target, Traffic};
 use futures_util::future::try_join_all;
 use rustls::NamedGroup;
-use serde_json::json;
 
 use super::page::sale_page;
 use super::{LOTTERY, QUEUE, settings, shop_with_page};
 use crate::Bench;
-use crate::browser::{Browser, RECORDING, SCRIPT_PATH, Visit, Widget};
-use crate::contest::{median, range};
+use crate::browser::{Browser, Kind, PAGE_PATH, RECORDING, SCRIPT_PATH, Visit};
+use crate::contest::{range, typical};
 use crate::machine::{CpuMeter, memory_bytes, peak_memory_during};
-use crate::report::{Goal, VisitCost};
+use crate::report::VisitCost;
 use crate::shop::{Certificate, SALE, Shop, User};
-use crate::subjects::{self, Compression, Gateway, Role, Subject, ask, block_on};
+use crate::subjects::{self, Gateway, StaticFile, Subject, VISIT_FLOOR, ask, block_on};
 
 const AT_ONCE: usize = 32;
 /// Buyers who stay connected while memory is measured.
 const HELD: usize = 1000;
+/// After this many views, and this long, Dropgate has given a page its best compression.
+const POPULAR_AFTER: usize = 1000;
+const COMPRESSING: Duration = Duration::from_millis(300);
 
 /// Every visit is by a new user.
 static NEXT_USER: AtomicUsize = AtomicUsize::new(1);
@@ -35,139 +38,122 @@ struct Entrant<'a> {
     sale: &'static str,
 }
 
-struct Servers {
-    ours: Gateway,
-    before: Option<Gateway>,
-    peers: Vec<Subject>,
+/// This Dropgate, and the earlier one if there is any.
+fn gateways(bench: &Bench, shop: &Shop) -> Result<Vec<Gateway>> {
+    let start = |binary: &Path| Gateway::sold_out(binary, shop, &settings(shop));
+    Ok([start(&bench.options.binary)?].into_iter().chain(bench.options.before(start)?).collect())
 }
 
-impl Servers {
-    fn start(bench: &Bench, shop: &Shop, with_peers: bool) -> Result<Self> {
-        let ours = Gateway::sold_out(&bench.options.binary, shop, &settings(shop))?;
-        let before = bench.options.before(|binary| {
-            let mut settings = settings(shop);
-            // 0.2.0 has no routes, and another way to share a page between signed-in visitors.
-            if Gateway::prepare(binary, shop, &settings)?.command(&["check"]).is_err() {
-                (settings["site"], settings["cache"]) = (json!({}), json!({ "ignore_cookies": true }));
-            }
-            Gateway::sold_out(binary, shop, &settings)
-        })?;
-        let mut peers = Vec::new();
-        if with_peers && !bench.options.alone {
-            let script = ask(&ours.subject.http, &User::new(0).visit("GET", SCRIPT_PATH.into()))?.body;
-            let files = [("sale/index.html", &*sale_page()), ("drop/dropgate.js", str::from_utf8(&script)?)];
-            let shop = Shop { stock: vec![0], ..shop.clone() };
-            let nginx = subjects::nginx_with_files(&shop, &files, Compression::Brotli)?;
-            // HAProxy serves no folder. It keeps nginx's compressed files in its cache.
-            let haproxy = subjects::haproxy(&Shop { origin: Some(nginx.http.address), ..shop.clone() })?;
-            peers.extend([nginx, haproxy]);
-            if shop.certificate == Certificate::Ecdsa {
-                peers.push(subjects::nginx_with_files(&shop, &files, Compression::Gzip)?);
-            }
-        }
-        Ok(Self { ours, before, peers })
-    }
+/// The peers, with the page and the widget as files, and the floor.
+fn others(ours: &Subject, shop: &Shop) -> Result<Vec<Subject>> {
+    let (page, script) = (sale_page(), ask(&ours.http, &User::new(0).visit("GET", SCRIPT_PATH.into()))?.body);
+    let files = [
+        StaticFile { path: PAGE_PATH, content_type: "text/html", text: &page },
+        StaticFile { path: SCRIPT_PATH, content_type: "text/javascript", text: str::from_utf8(&script)? },
+    ];
+    let sold_out = Shop { stock: vec![0], ..shop.clone() };
+    Ok(vec![
+        subjects::nginx_with_files(&sold_out, &files)?,
+        subjects::haproxy_with_files(&sold_out, &files)?,
+        subjects::visit_floor(shop.certificate, &transcript(ours)?)?,
+    ])
+}
 
-    fn gateways(&self) -> impl Iterator<Item = &Subject> {
-        [&self.ours].into_iter().chain(&self.before).map(|gateway| &gateway.subject)
-    }
+/// What Dropgate sends on a visit, once the page is popular.
+fn transcript(ours: &Subject) -> Result<Vec<Vec<u8>>> {
+    let target = ours.https_as_chromium()?;
+    block_on(async {
+        // One connection, so that the memory of many is not used before it is measured.
+        let mut browser = Browser::new(&target, User::new(0), &Arc::default());
+        for _ in 0..POPULAR_AFTER {
+            browser.fetch(Kind::Page, PAGE_PATH).await?;
+        }
+        tokio::time::sleep(COMPRESSING).await;
+        let mut browser = Browser::new(&target, User::new(0), &Arc::default());
+        browser.transcript = Some(Vec::new());
+        browser.visit(Visit::Common).await?;
+        Ok(browser.transcript.unwrap_or_default())
+    })?
 }
 
 pub fn row(bench: &mut Bench) -> Result<()> {
     bench.clear_the_core();
     RECORDING.check_encoder()?;
     let (shop, _origin) = shop_with_page()?;
-    for certificate in [Certificate::Ecdsa, Certificate::Rsa] {
-        let shop = Shop { certificate, ..shop.clone() };
-        same_requests(bench, &shop)?;
-        for sale in [SALE, QUEUE, LOTTERY] {
-            whole_visit(bench, &shop, sale)?;
-        }
+    same_requests(bench, &shop)?;
+    same_requests(bench, &Shop { certificate: Certificate::Rsa, ..shop })
+}
+
+pub fn in_each_mode(bench: &mut Bench) -> Result<()> {
+    bench.clear_the_core();
+    let (shop, _origin) = shop_with_page()?;
+    for (sale, mode, visit) in
+        [(SALE, "first_come", Visit::FirstCome), (QUEUE, "queue", Visit::Entry), (LOTTERY, "lottery", Visit::Entry)]
+    {
+        let gateway = Gateway::sold_out(&bench.options.binary, &shop, &settings(&shop))?;
+        let title = format!("The widget's own visit in `{mode}`");
+        let costs = contest(bench, &title, &[Entrant::new(&gateway.subject, visit, sale)?], false)?;
+        bench.report.project_sale(&format!("`{mode}`"), &costs[0]);
     }
     Ok(())
 }
 
 fn same_requests(bench: &mut Bench, shop: &Shop) -> Result<()> {
-    let servers = Servers::start(bench, shop, true)?;
-    let is_judged = shop.certificate == Certificate::Ecdsa;
-    let goal = |goal| if is_judged { goal } else { Goal::None };
-    for post_quantum in [true, false] {
-        let subjects = servers.gateways().chain(&servers.peers);
-        let entrants = subjects.filter(|one| post_quantum || one.role != Role::Aside).map(|subject| {
-            Ok(Entrant { subject, target: subject.https_as_chromium(post_quantum)?, visit: Visit::Common, sale: SALE })
-        });
-        let offer = if post_quantum { "Chromium's key shares" } else { "X25519 only" };
-        let title = format!("the same requests, {}, {offer}", shop.certificate.name());
-        // Memory that a process has once used hides later growth, so only its first contest can measure that.
-        let costs = contest(bench, &title, &entrants.collect::<Result<Vec<_>>>()?, post_quantum)?;
-        let (ours, peers) = (&costs[0], costs.iter().filter(|cost| cost.role == Role::Peer));
-        let Some(peer) = peers.min_by(|a, b| a.cpu_us.total_cmp(&b.cpu_us)) else { return Ok(()) };
-        let mut what = format!("A visit with {title}: visits per CPU-second, over the better peer's");
-        let is_alike = peer.key_exchange == ours.key_exchange;
-        if !is_alike {
-            what += &format!(". The peer's OpenSSL lacks {}, and uses {}", ours.key_exchange, peer.key_exchange);
+    let (gateways, is_headline) = (gateways(bench, shop)?, shop.certificate == Certificate::Ecdsa);
+    let others = if bench.options.alone { Vec::new() } else { others(&gateways[0].subject, shop)? };
+    let subjects = gateways.iter().map(|gateway| &gateway.subject).chain(&others);
+    let entrants = subjects.map(|subject| Entrant::new(subject, Visit::Common, SALE)).collect::<Result<Vec<_>>>()?;
+    let title = if is_headline {
+        "A buyer's visit: a TLS handshake, HTTP/2, the page, the widget, five polls, a click"
+    } else {
+        "The same visit with an RSA certificate"
+    };
+    let costs = contest(bench, title, &entrants, is_headline)?;
+    if is_headline {
+        if let Some(floor) = costs.iter().find(|cost| cost.name == VISIT_FLOOR) {
+            let what = "The visit's CPU, over that of TLS and the kernel alone";
+            bench.report.headline_figure(what, costs[0].cpu_us / floor.cpu_us, "×");
         }
-        let lead_goal = if is_alike { goal(Goal::AtLeast(2.0)) } else { Goal::None };
-        bench.report.figure(&what, peer.cpu_us / ours.cpu_us, "×", lead_goal);
-        if let Some(gzip) = costs.iter().find(|cost| cost.role == Role::Aside) {
-            let what = "Its bytes to the buyer, over those of nginx with `gzip_static`";
-            bench.report.figure(what, ours.bytes_down / gzip.bytes_down, "×", Goal::AtMost(1.0));
-        }
-        if is_alike {
-            bench.report.figure("Its bytes to the buyer", ours.bytes_down / 1000.0, " kB", goal(Goal::AtMost(24.0)));
-            break;
-        }
+        let kib = costs[0].memory_bytes / 1024.0;
+        bench.report.headline_figure("Memory for a browser on HTTP/2", kib, " KiB");
     }
     Ok(())
 }
 
-fn whole_visit(bench: &mut Bench, shop: &Shop, sale: &'static str) -> Result<()> {
-    let servers = Servers::start(bench, shop, false)?;
-    let entrants = servers.gateways().map(|subject| {
-        let widget = Widget::of(&subject.http)?;
-        let visit = if sale == SALE { Visit::FirstCome(widget) } else { Visit::Entry(widget) };
-        Ok(Entrant { subject, target: subject.https_as_chromium(true)?, visit, sale })
-    });
-    let title = format!("`{}`, {}", if sale == SALE { "first_come" } else { sale }, shop.certificate.name());
-    let entrants = entrants.collect::<Result<Vec<_>>>()?;
-    let costs = contest(bench, &format!("each one's own widget, {title}"), &entrants, true)?;
-    if let [ours, before] = &costs[..] {
-        let goal = if shop.certificate == Certificate::Ecdsa { Goal::AtMost(0.5) } else { Goal::None };
-        let what = format!("A buyer's visit in {title}: CPU, over that of the earlier Dropgate with its widget");
-        bench.report.figure(&what, ours.cpu_us / before.cpu_us, "×", goal);
-    }
-    bench.report.project_sale(&title, &costs[0]);
-    Ok(())
-}
-
-fn contest(bench: &mut Bench, title: &str, entrants: &[Entrant], with_memory: bool) -> Result<Vec<VisitCost>> {
+fn contest(bench: &mut Bench, title: &str, entrants: &[Entrant], is_headline: bool) -> Result<Vec<VisitCost>> {
     let (options, count) = (bench.options, entrants.len());
-    let held = with_memory.then(|| options.size(HELD).max(AT_ONCE));
+    let held = options.size(HELD).max(AT_ONCE);
     let first_rounds = entrants.iter().map(|one| one.warm_up(held).context(one.subject.name));
     let mut costs = first_rounds.collect::<Result<Vec<_>>>()?;
     let mut rounds = vec![Vec::new(); count];
-    for round in 0..options.rounds as usize {
+    for round in 0..if is_headline { options.headline_rounds() } else { options.rounds } as usize {
         for index in (0..count).map(|place| (place + round) % count) {
             let one = &entrants[index];
-            rounds[index].push(one.cpu_us(Duration::from_secs_f64(options.seconds * 0.75)).context(one.subject.name)?);
+            rounds[index].push(one.cpu_us(Duration::from_secs_f64(options.seconds)).context(one.subject.name)?);
         }
     }
     for ((cost, rounds), one) in costs.iter_mut().zip(rounds).zip(entrants) {
         (cost.bytes_down, cost.bytes_up) = one.bytes().context(one.subject.name)?;
-        (cost.cpu_us, cost.cpu_range_us) = (median(rounds.iter().copied()), range(rounds.iter().copied()));
+        (cost.cpu_us, cost.cpu_range_us) = (typical(rounds.iter().copied()), range(rounds.iter().copied()));
     }
     bench.report.visits(title, &costs);
+    let compared: Vec<_> = costs.iter().map(|cost| (cost.name, cost.role, cost.cpu_us)).collect();
+    bench.report.compare(title, &compared, is_headline);
     Ok(costs)
 }
 
-impl Entrant<'_> {
+impl<'a> Entrant<'a> {
+    fn new(subject: &'a Subject, visit: Visit, sale: &'static str) -> Result<Self> {
+        Ok(Self { subject, target: subject.https_as_chromium()?, visit, sale })
+    }
+
     /// Fills the server's cache, and finds everything but the CPU and the bytes.
-    fn warm_up(&self, held: Option<usize>) -> Result<VisitCost> {
+    fn warm_up(&self, buyers: usize) -> Result<VisitCost> {
         let (pids, mut browsers) = (self.subject.pids(), Vec::new());
         block_on(async {
             self.play(&Arc::default(), |started| started < 1, drop).await?;
             self.play(&Arc::default(), |started| started < 2 * AT_ONCE, drop).await?;
-            let (before, buyers) = (memory_bytes(&pids), held.unwrap_or(AT_ONCE));
+            let before = memory_bytes(&pids);
             let visits = async {
                 browsers = self.play(&Arc::default(), |started| started < buyers, |browser| browser).await?;
                 anyhow::Ok(())
@@ -184,7 +170,7 @@ impl Entrant<'_> {
                 requests: browsers[0].requests,
                 bytes_down: 0.0,
                 bytes_up: 0.0,
-                memory_bytes: held.map(|_| (peak - before) / buyers as f64),
+                memory_bytes: (peak - before) / buyers as f64,
             })
         })?
     }

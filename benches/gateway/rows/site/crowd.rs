@@ -1,209 +1,178 @@
 //! Far more visitors than the origin can serve, and holders of an order who check out among them.
 
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use dropgate::loadgen::Target;
 use futures_util::future::try_join_all;
 use futures_util::stream::{FuturesUnordered, TryStreamExt};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
-use super::origin::Origin;
-use super::visitors::{Seen, Visitors};
+use super::origin::{Health, Kind, Origin, STORED_PATH};
+use super::scripts;
+use super::stage::{Front, HOLDERS, together, with_shop};
+use super::visitors::Who;
 use crate::contest::{median, quantile};
-use crate::load::{Load, Script};
-use crate::machine::Core;
-use crate::report::{CrowdOutcome, Goal, count};
-use crate::servers::Redis;
-use crate::shop::{self, Shop, User, users};
-use crate::subjects::{self, Gateway, Subject};
+use crate::report::{CrowdOutcome, count};
 use crate::{Bench, Options};
 
 const VISITORS: usize = 2000;
 const WORKERS: usize = 4;
-/// The first users hold orders.
-const HOLDERS: usize = 2;
 const ARRIVALS: Duration = Duration::from_secs(10);
-const LENGTH: Duration = Duration::from_secs(22);
-/// How busy the origin is counts from this time on.
-const RAMP_UP: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, PartialEq)]
-enum Front {
-    Gateways(usize),
-    Nginx,
-    Haproxy,
-}
+/// The figures count from this long after the crowd has started, or the origin has last changed.
+const SETTLING: Duration = Duration::from_secs(20);
+const TROUBLE_STARTS: Duration = Duration::from_secs(5);
+const OUTAGE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 struct Case {
     name: &'static str,
     front: Front,
+    kind: Kind,
     page_ms: u32,
     /// Pages that each visitor views.
-    pages: u32,
-    /// Halfway through, pages start to take this many times as long.
-    slowdown: u32,
+    pages: usize,
+    /// The share of those that are another page, which the shop's own cache has.
+    stored: f64,
+    trouble: Health,
     /// One visitor in this many is willing to wait.
     willing: usize,
+    has_scripts: bool,
+    /// How long the figures are taken for.
+    seconds: u64,
 }
 
-const USUAL: Case =
-    Case { name: "four workers at 100 ms", front: Front::Gateways(1), page_ms: 100, pages: 4, slowdown: 1, willing: 1 };
-const FAST: Case = Case { name: "four workers at 10 ms", page_ms: 10, pages: 12, ..USUAL };
-const SLOWING: Case = Case { name: "100 ms, then 300 ms from halfway", slowdown: 3, ..USUAL };
-const LEAVING: Case = Case { name: "100 ms; four in five leave if they must wait", willing: 5, ..USUAL };
-const FLEET: Case = Case { name: "100 ms; three gateways", front: Front::Gateways(3), ..USUAL };
+const EVEN: Case = Case {
+    name: "Four workers at 100 ms",
+    front: Front::Gateways(1),
+    kind: Kind::Even,
+    page_ms: 100,
+    pages: 4,
+    stored: 0.0,
+    trouble: Health::Well,
+    willing: 1,
+    has_scripts: false,
+    seconds: 15,
+};
+const FAST: Case = Case { name: "Four workers at 10 ms", page_ms: 10, pages: 12, ..EVEN };
+const WITH_ROUTES: Case =
+    Case { name: "With sessions and a `room: off` path", front: Front::GatewayWithRoutes, seconds: 35, ..EVEN };
+const HARD_ORIGINS: [Case; 8] = [
+    Case { name: "Sends its header at once", kind: Kind::Streaming, seconds: 35, ..EVEN },
+    Case { name: "Its own cache has a third, on other paths", stored: 1.0 / 3.0, seconds: 35, ..EVEN },
+    Case {
+        name: "Its own cache has four fifths, on the same path",
+        kind: Kind::Caching(0.8),
+        pages: 10,
+        seconds: 35,
+        ..EVEN
+    },
+    Case { name: "Answers 502 when its workers are busy", kind: Kind::Shedding, seconds: 35, ..EVEN },
+    Case { name: "Hangs for 15 s", trouble: Health::Hanging, ..EVEN },
+    Case { name: "Answers 500 for 15 s", trouble: Health::Failing, ..EVEN },
+    Case { name: "Becomes six times slower", trouble: Health::Slower(6), seconds: 30, ..EVEN },
+    Case { name: "Uneven pages", kind: Kind::Uneven, seconds: 35, ..EVEN },
+];
 
-/// The servers in front of one origin, which stop when this is dropped.
-#[derive(Default)]
-struct Servers {
-    fronts: Vec<Target>,
-    gateways: Vec<Gateway>,
-    peer: Option<Subject>,
-    redis: Option<Redis>,
-}
-
-impl Servers {
-    fn start(options: &Options, front: Front, origin: &Origin) -> Result<Self> {
-        let (shop, mut servers) = (Shop { origin: Some(origin.address), ..Shop::new(1, 10) }, Self::default());
-        let Front::Gateways(gateways) = front else {
-            let start = if front == Front::Nginx { subjects::nginx_with_limit } else { subjects::haproxy_with_limit };
-            servers.fronts.push(servers.peer.insert(start(&shop, WORKERS)?).http.clone());
-            return Ok(servers);
-        };
-        let mut settings = subjects::settings(&shop);
-        settings["auth"]["cookie"] = shop::LOGIN_COOKIE.into();
-        if gateways > 1 {
-            settings["redis"] = servers.redis.insert(Core::Server.host(Redis::start)).url().into();
-        }
-        for nth in 0..gateways {
-            let mut gateway = Gateway::prepare(&options.binary, &shop, &settings)?;
-            gateway.start(if nth == 0 { "all" } else { "gateway" })?;
-            gateway.await_left(shop.units())?;
-            servers.fronts.push(gateway.subject.http.clone());
-            servers.gateways.push(gateway);
-        }
-        Load::new(&servers.fronts[0], &Script::http1(shop::ordered(), users(0..HOLDERS, 1).map(User::buy))).fill()?;
-        servers.gateways.iter().try_for_each(|gateway| gateway.await_left(shop.units() - HOLDERS as u64))?;
-        Ok(servers)
+/// Returns when the figures may start to count.
+async fn settle(origin: &Origin, trouble: Health) {
+    if trouble != Health::Well {
+        sleep(TROUBLE_STARTS).await;
+        origin.health.send_replace(trouble);
     }
+    if matches!(trouble, Health::Hanging | Health::Failing) {
+        sleep(OUTAGE).await;
+        origin.health.send_replace(Health::Well);
+    }
+    sleep(SETTLING).await;
 }
 
-/// Starts an origin and its front, and runs `job` with their visitors.
-fn with_shop<T>(
-    options: &Options,
-    front: Front,
-    workers: usize,
-    job: impl AsyncFnOnce(&Visitors) -> Result<T>,
-) -> Result<(T, Seen)> {
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-    let origin = runtime.block_on(async { Origin::start(workers) })?;
-    let servers = Servers::start(options, front, &origin)?;
-    let visitors = Visitors { fronts: &servers.fronts, origin: &origin, seen: Default::default() };
-    Ok((runtime.block_on(job(&visitors))?, visitors.seen.take().finish()))
-}
-
-fn play(options: &Options, case: Case) -> Result<CrowdOutcome> {
-    let (path, crowd) = (&format!("/shop/{}", case.page_ms), options.size(VISITORS));
-    let ((idle_s, busy), seen) = with_shop(options, case.front, WORKERS, async |visitors| {
-        visitors.check_out(0, path, 5).await?;
-        let idle_s = median(visitors.seen.take().holder_s.into_iter());
+fn play(options: &Options, case: &Case) -> Result<CrowdOutcome> {
+    let [page, checkout] = &["shop", "checkout"].map(|section| format!("/{section}/{}", case.page_ms));
+    let (crowd, length) = (options.size(VISITORS), Duration::from_secs(case.seconds));
+    let played = with_shop(options, case.front, (case.kind, WORKERS), async |visitors| {
+        let (origin, before) = (visitors.origin, Instant::now());
+        visitors.check_out(0, checkout, 7).await?;
+        let idle_s = median(visitors.seen.take().seconds_since(before, Who::Holder));
         let arrivals = (0..crowd).map(|nth| async move {
             sleep(ARRIVALS.mul_f64(nth as f64 / crowd as f64)).await;
-            visitors.visit(HOLDERS + nth, path, case.pages, nth % case.willing == 0).await
+            let paths = (0..case.pages).map(|_| if fastrand::f64() < case.stored { STORED_PATH } else { page });
+            visitors.visit(HOLDERS + nth, paths, nth % case.willing == 0).await
         });
-        let holders = try_join_all((0..HOLDERS).map(|number| visitors.check_out(number, path, usize::MAX)));
-        let everyone =
-            async { tokio::try_join!(holders, arrivals.collect::<FuturesUnordered<_>>().try_collect::<()>()) };
+        let holders = try_join_all((0..HOLDERS).map(|number| visitors.check_out(number, checkout, usize::MAX)));
+        let scripts = async {
+            sleep(ARRIVALS / 50).await;
+            if case.has_scripts { scripts::run(visitors, crowd / 100, case.page_ms).await } else { Ok(()) }
+        };
+        let arrivals = arrivals.collect::<FuturesUnordered<_>>().try_collect::<()>();
         let clock = async {
-            sleep(RAMP_UP).await;
-            let before = visitors.origin.busy();
-            sleep(LENGTH / 2 - RAMP_UP).await;
-            visitors.origin.slowdown.store(case.slowdown, Relaxed);
-            sleep(LENGTH / 2).await;
-            (visitors.origin.busy() - before).div_duration_f64((LENGTH - RAMP_UP) * WORKERS as u32)
+            settle(origin, case.trouble).await;
+            let (start, busy_before) = (Instant::now(), origin.busy());
+            sleep(length).await;
+            visitors.seen.borrow_mut().finish();
+            let busy = (origin.busy() - busy_before).div_duration_f64(length * WORKERS as u32);
+            (start, idle_s * f64::from(origin.slowdown()), busy)
         };
         tokio::select! {
-            Err(error) = everyone => Err(error),
-            busy = clock => Ok((idle_s, busy)),
+            Err(error) = async { tokio::try_join!(holders, scripts, arrivals) } => Err(error),
+            measured = clock => Ok(measured),
         }
-    })?;
+    });
+    let ((start, idle_s, busy), seen) = played.context(case.name)?;
+    let holders = || seen.seconds_since(start, Who::Holder);
+    let replies = || seen.replies.iter().filter(|(at, who, _)| *at >= start && *who != Who::Newcomer);
+    let let_in = seen.views_since(start, Who::Newcomer).filter(|view| view.came.is_some()).count();
     Ok(CrowdOutcome {
         origin: case.name,
-        server: match case.front {
-            Front::Gateways(_) => "Dropgate",
-            Front::Nginx => "nginx `limit_conn 4`",
-            Front::Haproxy => "HAProxy `maxconn 4`",
-        },
-        holder_p50: median(seen.holder_s.iter().copied()) / idle_s,
-        holder_p99: quantile(seen.holder_s.iter().copied(), 0.99) / idle_s,
+        server: case.front.name(),
+        holder_p95_s: quantile(holders(), 0.95),
+        holder_p50: median(holders()) / idle_s,
+        holder_p99: quantile(holders(), 0.99) / idle_s,
+        admitted_p95_s: quantile(seen.seconds_since(start, Who::Admitted), 0.95),
+        failed_percent: replies().filter(|(.., is_page)| !is_page).count() as f64 * 100.0 / replies().count() as f64,
         busy_percent: busy * 100.0,
-        let_in: seen.overtook_s.len(),
-        out_of_order_s: seen.overtook_s.iter().copied().fold(0.0, f64::max),
+        let_in_a_second: let_in as f64 / length.as_secs_f64(),
+        out_of_order_s: seen.overtook.as_secs_f64(),
     })
 }
 
-/// Thirty visitors a second keep about ten of 32 workers busy. Returns the refusals.
-fn below_capacity(options: &Options) -> Result<usize> {
-    let played = with_shop(options, Front::Gateways(1), 32, async |visitors| {
-        let (mut random, mut at) = (fastrand::Rng::with_seed(1), Duration::ZERO);
-        let arrivals = (HOLDERS..HOLDERS + 30 * 17).map(|number| {
-            at += Duration::from_secs_f64(-(1.0 - random.f64()).ln() / 30.0);
-            let page_ms = match random.u32(..100) {
-                0..50 => 5,
-                50..80 => 50,
-                80..95 => 500,
-                _ => 5000,
-            };
-            let arrives = at;
-            async move {
-                sleep(arrives).await;
-                visitors.visit(number, &format!("/shop/{page_ms}"), 1, false).await
-            }
-        });
-        arrivals.collect::<FuturesUnordered<_>>().try_collect::<()>().await
-    });
-    Ok(played?.1.refusals)
-}
-
-/// The crowds mostly wait, so several can share the cores.
-fn play_together(options: &Options, cases: &[Case]) -> Result<Vec<CrowdOutcome>> {
-    std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            cases.iter().map(|case| scope.spawn(|| play(options, *case).context(case.name))).collect();
-        threads.into_iter().map(|thread| thread.join().ok().context("a crowd panicked")?).collect()
-    })
-}
-
-pub fn row(bench: &mut Bench) -> Result<()> {
+fn play_all(bench: &mut Bench, cases: &[Case]) -> Result<Vec<CrowdOutcome>> {
     bench.clear_the_core();
     let options = bench.options;
-    let mut first = vec![USUAL];
-    if !options.alone {
-        first.extend([Front::Nginx, Front::Haproxy].map(|front| Case { front, ..USUAL }));
-    }
-    first.extend([SLOWING, LEAVING, FLEET]);
-    let mut outcomes = play_together(options, &first)?;
-    // Pages of 10 ms would show the other crowds' use of the cores.
-    let (fast, refusals) = std::thread::scope(|scope| {
-        let mixed = scope.spawn(|| below_capacity(options));
-        (play(options, FAST), mixed.join().ok().context("a crowd panicked"))
-    });
-    outcomes.push(fast?);
+    let outcomes = together(cases, |case| play(options, case))?;
     bench.report.crowds(&outcomes);
+    Ok(outcomes)
+}
 
-    let ours = || outcomes.iter().filter(|outcome| outcome.server == "Dropgate");
-    let slowest = ours().map(|outcome| outcome.holder_p99).fold(0.0, f64::max);
-    let least_busy = ours().map(|outcome| outcome.busy_percent).fold(f64::MAX, f64::min);
-    let out_of_order = ours().map(|outcome| outcome.out_of_order_s).fold(0.0, f64::max);
-    let what =
-        format!("A holder's p99 among {} visitors, over its idle time; the worst case", count(options.size(VISITORS)));
-    bench.report.figure(&what, slowest, "×", Goal::AtMost(5.0));
-    bench.report.figure("How busy the origin is; the worst case", least_busy, "%", Goal::AtLeast(70.0));
-    bench.report.figure("Furthest from the order of arrival; the worst case", out_of_order, " s", Goal::AtMost(5.0));
-    let what = "Waiting pages from an origin below capacity, with pages from 5 ms to 5 s";
-    bench.report.figure(what, refusals?? as f64, "", Goal::AtMost(0.0));
+/// An even origin, behind Dropgate and behind peers that are told its capacity.
+pub fn even(bench: &mut Bench) -> Result<()> {
+    let mut cases = vec![EVEN];
+    if !bench.options.alone {
+        cases.extend([Front::Haproxy, Front::Nginx].map(|front| Case { front, ..EVEN }));
+    }
+    cases.push(Case { name: "The same; four in five leave if they must wait", willing: 5, ..EVEN });
+    cases.push(Case { name: "The same behind three gateways", front: Front::Gateways(3), ..EVEN });
+    cases.push(FAST);
+    let outcomes = play_all(bench, &cases)?;
+    let (ours, crowd) = (&outcomes[0], count(bench.options.size(VISITORS)));
+    let what = format!("{crowd} visitors on a shop of four workers: a winner's page at p99, over its idle time");
+    bench.report.headline_figure(&what, ours.holder_p99, "×");
+    bench.report.headline_figure("An admitted visitor's page at p95", ours.admitted_p95_s, " s");
+    if let Some(peer) = outcomes.iter().find(|outcome| outcome.server == Front::Haproxy.name()) {
+        let what = "The winner's page behind HAProxy, which is told the capacity and who has won";
+        bench.report.headline_figure(what, peer.holder_p99, "×");
+        bench.report.headline_figure("The other visitor's page behind it", peer.admitted_p95_s, " s");
+    }
+    Ok(())
+}
+
+/// Origins that hide how busy they are, or fail; and scripts in the crowd.
+pub fn hard(bench: &mut Bench) -> Result<()> {
+    let with_scripts = Case { name: "The same, and 1% of the crowd are scripts", has_scripts: true, ..WITH_ROUTES };
+    let outcomes = play_all(bench, &[&HARD_ORIGINS[..], &[WITH_ROUTES, with_scripts]].concat())?;
+    let [.., without, with] = &outcomes[..] else { anyhow::bail!("the plays with routes are missing") };
+    let what = "An admitted visitor's p95 among scripts, over that without them";
+    bench.report.figure(what, with.admitted_p95_s / without.admitted_p95_s, "×");
+    let what = "The line's pace among scripts, over that without them";
+    bench.report.figure(what, with.let_in_a_second / without.let_in_a_second, "×");
     Ok(())
 }

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -26,68 +25,93 @@ pub struct Visitors<'a> {
     pub seen: RefCell<Seen>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Who {
+    Newcomer,
+    /// Has had a page already.
+    Admitted,
+    Holder,
+}
+
+/// One page that someone wanted, with all their tries.
+pub struct View {
+    pub who: Who,
+    asked: Instant,
+    pub came: Option<Instant>,
+    /// From the first try until the page came, or until the play ended.
+    pub took: Duration,
+}
+
 #[derive(Default)]
 pub struct Seen {
+    views: Vec<View>,
+    /// Each reply's time, whose it was, and whether it was the page.
+    pub replies: Vec<(Instant, Who, bool)>,
     /// When each visitor who has yet to get in arrived.
     waiting: BTreeSet<(Instant, usize)>,
-    /// For each visitor who got in: how much earlier the first of those still waiting had arrived.
-    pub overtook_s: Vec<f64>,
-    pub refusals: usize,
-    /// The time of each page of a holder, divided by the origin's slowdown.
-    pub holder_s: Vec<f64>,
-    /// When each holder's page that has not come yet was asked for.
-    unanswered: BTreeSet<(Instant, usize)>,
+    /// The most by which a visitor who got in had arrived after one who still waited.
+    pub overtook: Duration,
 }
 
 impl Seen {
-    /// Counts the holders' pages that never came, with the time that they have taken so far.
-    pub fn finish(mut self) -> Self {
-        self.holder_s.extend(self.unanswered.iter().map(|(asked, _)| asked.elapsed().as_secs_f64()));
-        self
+    /// Counts the pages that never came, with the time that they have taken so far.
+    pub fn finish(&mut self) {
+        self.views.iter_mut().filter(|view| view.came.is_none()).for_each(|view| view.took = view.asked.elapsed());
+    }
+
+    /// Those that had not come by `start`.
+    pub fn views_since(&self, start: Instant, who: Who) -> impl Iterator<Item = &View> {
+        self.views.iter().filter(move |view| view.who == who && view.came.is_none_or(|came| came >= start))
+    }
+
+    pub fn seconds_since(&self, start: Instant, who: Who) -> impl Iterator<Item = f64> {
+        self.views_since(start, who).map(|view| view.took.as_secs_f64())
     }
 }
 
 impl Visitors<'_> {
-    fn browser(&self, number: usize) -> Browser {
+    pub fn browser(&self, number: usize) -> Browser {
         Browser::new(&self.fronts[number % self.fronts.len()], User::new(number), &Arc::default())
     }
 
-    /// Gives the time to wait if the page was refused.
-    async fn try_page(&self, browser: &mut Browser, path: &str) -> Result<Option<Duration>> {
-        let reply = browser.fetch(Kind::Page, path).await?;
-        ensure!(matches!(reply.status, 200 | 503), "{path} got {}", reply.status);
-        if reply.status == 200 {
-            return Ok(None);
+    /// Returns whether the page came, which it always does for someone who is `willing` to wait.
+    async fn view(&self, browser: &mut Browser, path: &str, who: Who, willing: bool) -> Result<bool> {
+        let (asked, index) = (Instant::now(), self.seen.borrow().views.len());
+        self.seen.borrow_mut().views.push(View { who, asked, came: None, took: Duration::ZERO });
+        loop {
+            let reply = browser.fetch(Kind::Page, path).await?;
+            ensure!(matches!(reply.status, 200 | 500..=504), "{path} got {}", reply.status);
+            self.seen.borrow_mut().replies.push((Instant::now(), who, reply.status == 200));
+            if reply.status == 200 {
+                self.seen.borrow_mut().views[index] =
+                    View { who, asked, came: Some(Instant::now()), took: asked.elapsed() };
+                return Ok(true);
+            }
+            // Several crowds run at once, and their idle connections would use up the descriptors.
+            browser.disconnect();
+            if !willing {
+                return Ok(false);
+            }
+            let refresh = reply.header("refresh").and_then(|seconds| seconds.parse().ok());
+            sleep(refresh.map_or(RELOAD_AFTER, Duration::from_secs)).await;
         }
-        self.seen.borrow_mut().refusals += 1;
-        // Several crowds run at once, and their idle connections would use up the descriptors.
-        browser.disconnect();
-        let refresh = reply.header("refresh").and_then(|seconds| seconds.parse().ok());
-        Ok(Some(refresh.map_or(RELOAD_AFTER, Duration::from_secs)))
     }
 
-    async fn page(&self, browser: &mut Browser, path: &str) -> Result<()> {
-        while let Some(wait) = self.try_page(browser, path).await? {
-            sleep(wait).await;
-        }
-        Ok(())
-    }
-
-    /// Views `pages` pages. A visitor who is not `willing` to wait leaves at the first refusal.
-    pub async fn visit(&self, number: usize, path: &str, pages: u32, willing: bool) -> Result<()> {
-        let (mut browser, arrival) = (self.browser(number), (Instant::now(), number));
-        if willing {
-            self.seen.borrow_mut().waiting.insert(arrival);
-            self.page(&mut browser, path).await?;
-            let seen = &mut *self.seen.borrow_mut();
-            seen.overtook_s.extend(seen.waiting.first().map(|first| (arrival.0 - first.0).as_secs_f64()));
-            seen.waiting.remove(&arrival);
-        } else if self.try_page(&mut browser, path).await?.is_some() {
+    /// Views `paths` in turn. A visitor who is not `willing` to wait leaves at the first refusal.
+    pub async fn visit(&self, number: usize, paths: impl IntoIterator<Item = &str>, willing: bool) -> Result<()> {
+        let (mut browser, arrival, mut paths) = (self.browser(number), (Instant::now(), number), paths.into_iter());
+        self.seen.borrow_mut().waiting.extend(willing.then_some(arrival));
+        if !self.view(&mut browser, paths.next().unwrap_or("/"), Who::Newcomer, willing).await? {
             return Ok(());
         }
-        for _ in 1..pages {
+        if willing {
+            let seen = &mut *self.seen.borrow_mut();
+            seen.overtook = seen.overtook.max(seen.waiting.first().map_or(Duration::ZERO, |first| arrival.0 - first.0));
+            seen.waiting.remove(&arrival);
+        }
+        for path in paths {
             sleep(READING_TIME.mul_f64(0.5 + fastrand::f64())).await;
-            self.page(&mut browser, path).await?;
+            self.view(&mut browser, path, Who::Admitted, true).await?;
         }
         Ok(())
     }
@@ -96,12 +120,7 @@ impl Visitors<'_> {
     pub async fn check_out(&self, number: usize, path: &str, pages: usize) -> Result<()> {
         let mut browser = self.browser(number);
         for _ in 0..pages {
-            let asked = (Instant::now(), number);
-            self.seen.borrow_mut().unanswered.insert(asked);
-            self.page(&mut browser, path).await?;
-            let took_s = asked.0.elapsed().as_secs_f64() / f64::from(self.origin.slowdown.load(Relaxed));
-            self.seen.borrow_mut().unanswered.remove(&asked);
-            self.seen.borrow_mut().holder_s.push(took_s);
+            self.view(&mut browser, path, Who::Holder, true).await?;
             sleep(HOLDER_PAUSE.mul_f64(0.5 + fastrand::f64())).await;
         }
         Ok(())
