@@ -117,6 +117,19 @@ fn unread_columns(table: &Table<'_>, has_currency: bool) -> Result<Vec<String>> 
 /// Returns notes on what was not read.
 pub fn read_csv(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Result<Vec<String>> {
     let first = products.len();
+    let notes = read_rows(text, sale, products)?;
+    refuse_total_row(&products[first..]).map(|()| notes)
+}
+
+fn refuse_total_row(products: &[Product]) -> Result<()> {
+    let Some((last, above @ [_, _, ..])) = products.split_last() else { return Ok(()) };
+    let is_label = TOTAL_LABELS.iter().any(|label| last.id.to_lowercase().contains(label));
+    let is_sum = u64::from(last.stock) == above.iter().map(|product| u64::from(product.stock)).sum::<u64>();
+    ensure!(!(is_label && is_sum), "the last row, `{}`, is a total of the others; remove it", last.id);
+    Ok(())
+}
+
+fn read_rows(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Result<Vec<String>> {
     let mut add = |Listing { id, stock, per_user, price, buckets, name }: Listing<'_>| {
         let (id, name) = (Text(unrounded(id)?.into()), name.map(|name| Text(name.into())));
         let written = file::Product { id, stock, per_user, price, buckets, name, skus: Default::default() };
@@ -147,14 +160,5 @@ pub fn read_csv(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Re
             name: row.text(name),
         })
     })?;
-    if let Some((last, above)) = products[first..].split_last() {
-        let is_label = TOTAL_LABELS.iter().any(|label| last.id.to_lowercase().contains(label));
-        let is_sum = u64::from(last.stock) == above.iter().map(|product| u64::from(product.stock)).sum::<u64>();
-        ensure!(
-            !(is_label && is_sum && above.len() > 1),
-            "the last row, `{}`, is a total of the others; remove it",
-            last.id
-        );
-    }
     Ok(unread.iter().map(|heading| format!("the column `{heading}` is not read")).collect())
 }

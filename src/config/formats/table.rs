@@ -108,7 +108,7 @@ impl<'a> Row<'a> {
     /// `12.0` and `12.0000` are 12. `12.000` may be twelve or twelve thousand, so it is refused.
     pub fn count(self, column: Option<usize>, name: &str) -> Result<Option<u64>> {
         let parse = |cell: &str| {
-            let digits = [".0", ".00", ".0000", ",0", ",00"].iter().find_map(|zeros| cell.strip_suffix(zeros));
+            let digits = [".0", ".00", ".0000", ",0", ",00", ",0000"].iter().find_map(|zeros| cell.strip_suffix(zeros));
             let digits = digits.unwrap_or(cell);
             let number = digits.parse().ok().or_else(|| grouped(digits, cell[digits.len()..].chars().next()));
             number.with_context(|| format!("{name}: `{cell}` is not a whole number in plain digits"))

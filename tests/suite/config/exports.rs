@@ -54,6 +54,8 @@ async fn shops_exports_load_by_sku_at_their_prices() {
     }
     let yen = shop("Type,SKU,Stock,Regular price\nsimple,tee,1,\"2,000.00\"\n", json!({"currency": "JPY"}));
     assert_names(&yen.cli(&["check"]).await.ok().stdout, &["JPY 2000"]);
+    let german = shop("sku;product_type;price;qty\ntee;simple;20,500000;100,0000\n", json!({}));
+    assert_names(&german.cli(&["check"]).await.ok().stdout, &["units 100,", "USD 20.50"]);
 }
 
 #[tokio::test]
@@ -75,6 +77,7 @@ async fn export_whose_prices_or_stock_are_in_doubt_is_refused() {
         (SHOPIFY.replace("tee-m", ""), none(), &["line 3", "Variant SKU"]),
         (SHOPIFY.replace("Variant Inventory Qty", "Other"), none(), &["Variant Inventory Qty"]),
         (MAGENTO.replace("2/1/20", "2/4/20"), none(), &["line 4", "2/4/20"]),
+        (format!("{MAGENTO}Total,,,,,83.5,,,,,105.0000,\n"), none(), &["`Total`", "a total of the others"]),
     ] {
         shop(&file, patch).assert_check_names(words).await;
     }
