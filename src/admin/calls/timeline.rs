@@ -8,7 +8,7 @@ use crate::domain::order::{Offer, Order, Status};
 use crate::domain::time::{Millis, Stamp};
 use crate::ledger::users::{UserEntry, UserRecords};
 
-/// A time of 0 is unknown: earlier releases did not store it.
+/// A time of 0 is unknown, and is shown as null.
 type TimelineEvent = (Millis, &'static str, Value);
 
 /// `drawn_at` gives the time from which a sale's entries have their places.
@@ -64,7 +64,7 @@ fn of_order(order: &Order, adjustments: &[Adjustment]) -> Vec<TimelineEvent> {
         let name = if left > 0 { "partly_refunded" } else { "refunded" };
         events.push((*at, name, json!({"quantity": amount, "reference": reference})));
     }
-    // A reset of practice stock refunds without an adjustment, as earlier releases did.
+    // A reset of practice stock refunds without an adjustment.
     if !order.status.is_live() && order.status != Status::Rejected && left > 0 {
         events.push((order.updated_at.0, order.status.name(), json!({"quantity": left})));
     }

@@ -45,7 +45,7 @@ impl Order {
                 pay_by: Stamp(row.int(10)?),
                 updated_at: Stamp(row.int(11)?),
                 offer: Offer::from_stored(row.int(12)?),
-                bought: row.int(13)?.max(row.int(4)?) as u32,
+                bought: row.int(13)? as u32,
                 reference: Reference::new(row.text(14)?),
                 paid_at: match row.int(15)? {
                     // A payment that has no reference stores only its status and `updated_at`.

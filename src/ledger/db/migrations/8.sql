@@ -18,3 +18,6 @@ CREATE TABLE IF NOT EXISTS guest_holds (
     sale {name} NOT NULL,
     order_ids {text} NOT NULL
 ){clustered};
+
+-- Orders from before schema 5 have no `bought`. None of them could be refunded in part before then.
+UPDATE orders SET bought = quantity WHERE bought < quantity;
