@@ -146,6 +146,8 @@ impl Page {
             self.add("certificate_expiry_timestamp_seconds", "When a certificate expires.", &labels, expires as f64);
             self.add("certificate_lifetime_seconds", "A certificate's whole life.", &labels, (expires - starts) as f64);
         }
+        let reserved = gateway.connections.reserved_bytes() as f64;
+        self.add("memory_reserved_bytes", "Memory that requests in progress have reserved.", &[], reserved);
         self.add("memory_budget_bytes", "The value of bounds.memory.", &[], rules.config.memory as f64);
         self.add("connections", "Open connections from buyers.", &[], gateway.connections.count() as f64);
         for (table, limiter) in [("user", &gateway.service.gate.users), ("ip", &gateway.service.gate.addresses)] {

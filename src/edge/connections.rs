@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 
+use super::memory_budget::MemoryBudget;
 use crate::config::Config;
 use crate::semaphore::{FairSemaphore, KeyedPermit, KeyedSemaphore, Permit, Semaphore};
 
@@ -11,7 +12,8 @@ const LEAST_RESERVE: usize = 128;
 /// Descriptors kept for connections to the origins: an eighth of the limit, within these.
 const LEAST_TO_ORIGINS: usize = 256;
 const MOST_TO_ORIGINS: usize = 32_768;
-/// HTTP/2 connections that may have a large receive window at once.
+/// HTTP/2 connections that may have a large receive window at once: one for each 32 MiB of memory, and at most 256.
+const MEMORY_PER_LARGE_WINDOW: usize = 32 << 20;
 const MOST_LARGE_WINDOWS: usize = 256;
 
 /// How far the process gives way to stay within its memory. `listener::overload` has the steps.
@@ -38,6 +40,10 @@ pub struct Connections {
     pub(super) unanswered: KeyedSemaphore,
     /// By client.
     pub(super) large_windows: FairSemaphore,
+    /// For HTTP/2 requests that have a task.
+    pub(super) stream_memory: MemoryBudget,
+    /// For bodies between an origin and a client, and those on their way into the cache.
+    pub(super) proxy_memory: MemoryBudget,
 }
 
 /// Counts a client's connection until it is dropped.
@@ -47,7 +53,7 @@ pub struct ConnectionPermit {
 }
 
 impl Connections {
-    pub(super) fn new() -> Connections {
+    pub(super) fn new(memory: usize) -> Connections {
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX) as usize;
         let reserve = (limit / 32).max(LEAST_RESERVE).min(limit / 4);
         let to_origins = (limit / 8).clamp(LEAST_TO_ORIGINS, MOST_TO_ORIGINS).min(limit / 4);
@@ -61,12 +67,19 @@ impl Connections {
             descriptors: limit - reserve - to_origins,
             to_origins: FairSemaphore::new(to_origins),
             unanswered: KeyedSemaphore::default(),
-            large_windows: FairSemaphore::new(MOST_LARGE_WINDOWS),
+            large_windows: FairSemaphore::new((memory / MEMORY_PER_LARGE_WINDOW).min(MOST_LARGE_WINDOWS)),
+            stream_memory: MemoryBudget::new(memory / 10),
+            proxy_memory: MemoryBudget::new(memory / 10 * 3),
         }
     }
 
     pub fn count(&self) -> usize {
         self.all.count()
+    }
+
+    /// What requests in progress have reserved.
+    pub fn reserved_bytes(&self) -> usize {
+        self.stream_memory.used() + self.proxy_memory.used()
     }
 
     pub(super) fn set_pressure(&self, pressure: Pressure, most: Option<usize>, most_http2: usize) {

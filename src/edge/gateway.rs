@@ -30,10 +30,10 @@ impl Gateway {
         Ok(Box::leak(Box::new(Gateway {
             cache: Cache::new(&rules.config),
             service: Service::new(store, channel, &rules.config)?,
-            rules: ArcSwap::new(Arc::new(rules)),
             origins: Origins::default(),
             certificates: Certificates::default(),
-            connections: Connections::new(),
+            connections: Connections::new(rules.config.memory),
+            rules: ArcSwap::new(Arc::new(rules)),
             draining: false.into(),
         })))
     }

@@ -11,6 +11,7 @@ mod gateway;
 pub mod http1;
 mod http2;
 pub mod listener;
+mod memory_budget;
 pub mod origins;
 mod precheck;
 mod proxy;

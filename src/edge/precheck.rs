@@ -120,11 +120,20 @@ fn is_out_of_memory<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
     fields: Fields,
     exchange: &Exchange,
 ) -> bool {
-    gateway.connections.pressure() == Pressure::Critical && {
-        let (visitor, gate) = (Visitor::of(rules, facts, fields, exchange.started), &gateway.service.gate);
-        !rules.config.site.routes.find(facts.target).skips_room
-            && gate.possible_holds(rules, facts, &visitor, exchange.started).is_empty()
-    }
+    gateway.connections.pressure() == Pressure::Critical
+        && !rules.config.site.routes.find(facts.target).skips_room
+        && !may_be_holder(gateway, rules, facts, fields, exchange.started)
+}
+
+/// Whether the caller may hold an order. The store is not asked.
+pub fn may_be_holder<'h>(
+    gateway: &Gateway,
+    rules: &Arc<Rules>,
+    facts: &Facts<'_>,
+    fields: impl Iterator<Item = (&'h str, &'h [u8])>,
+    now: Now,
+) -> bool {
+    !gateway.service.gate.possible_holds(rules, facts, &Visitor::of(rules, facts, fields, now), now).is_empty()
 }
 
 /// A preflight can show no pass, so in a crowd we answer it for the sites that may use a buyer's login anyway. So too

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use tokio::sync::Notify;
 
 use super::Gateway;
+use super::memory_budget::CloseSignal;
 use super::proxy::Proxy;
 use crate::telemetry::metrics::METRICS;
 
@@ -59,6 +60,16 @@ impl Evictions {
             biased;
             done = work => done,
             () = self.chosen(|| is_holder || started.elapsed() < SAFE_FOR) => None,
+        }
+    }
+}
+
+/// Ends when a memory budget has chosen the caller's connection to be closed. A holder's never is.
+pub async fn reclaimed(close: &CloseSignal, is_holder: impl Fn() -> bool) {
+    loop {
+        close.notified().await;
+        if !is_holder() {
+            return METRICS.connections_evicted.inc();
         }
     }
 }

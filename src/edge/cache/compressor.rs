@@ -54,5 +54,5 @@ impl Compressor {
 
 async fn run(body: Bytes, effort: Effort, room: &'static ByteBudget) -> Option<Compressed<Bytes>> {
     let [brotli, gzip] = tokio::task::spawn_blocking(move || encodings::compress(&body, effort)).await.ok()??;
-    Some([room.count(brotli)?, room.count(gzip)?])
+    Some([room.count(brotli.len(), || brotli)?, room.count(gzip.len(), || gzip)?])
 }

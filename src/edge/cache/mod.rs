@@ -1,7 +1,7 @@
 //! Pages in bounded memory. A fresh page is answered directly. Whatever is stale, absent, partial or oddly
 //! conditional goes through Pingora's cache logic, which reads the same pages through `storage`.
 
-pub(super) mod byte_budget;
+mod byte_budget;
 mod compressor;
 pub(super) mod headers;
 mod hot_pages;
@@ -12,13 +12,14 @@ mod storage;
 pub(super) mod verdicts;
 
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
 use std::sync::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release, SeqCst},
 };
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use bytes::Bytes;
 use pingora::cache::CacheKey;
 use pingora::cache::key::{CacheHashKey, HashBinary};
 use pingora::cache::lock::CacheLock;
@@ -63,6 +64,16 @@ pub(super) struct Keys {
 #[derive(Clone, Copy)]
 pub(super) struct AskedAt(pub u64);
 
+/// Gives the body of a page that has just been stored to the request that fetched it. It travels like [`AskedAt`].
+#[derive(Clone, Default)]
+pub(super) struct StoredBody(Arc<OnceLock<Bytes>>);
+
+impl StoredBody {
+    pub fn get(&self) -> Option<Bytes> {
+        self.0.get().cloned()
+    }
+}
+
 pub struct Cache {
     pages: quick_cache::sync::Cache<Slot, Arc<Page>, BySize>,
     /// Keyed, so that nobody can craft two requests with one key.
@@ -76,8 +87,6 @@ pub struct Cache {
     removals: AtomicU64,
     /// When the last purge began. A page that was asked for before that is not kept.
     purged_ns: AtomicU64,
-    /// For bodies on their way in.
-    pub(super) fill_room: ByteBudget,
     /// For stored bodies. A slow client keeps its page in memory after the cache has dropped it.
     body_room: ByteBudget,
     compressor: Compressor,
@@ -98,8 +107,9 @@ impl Cache {
             removals: 0.into(),
             purged_ns: 0.into(),
             changed_ns: (0..CHANGE_SLOTS).map(|_| 0.into()).collect(),
-            fill_room: ByteBudget::new(config.cache.size.0),
-            body_room: ByteBudget::new(config.cache.size.0.saturating_mul(3)),
+            body_room: ByteBudget::new(
+                config.cache.size.0 + config.cache.size.0.saturating_mul(2).min(config.memory / 8),
+            ),
             lock: CacheLock::new(config.timeouts.origin.0.max(Duration::from_secs(1))),
         }
     }

@@ -12,7 +12,7 @@ use pingora::cache::{CacheKey, CacheMeta, HitHandler, MissHandler, PurgeType, St
 use pingora::{ErrorType, OkOrErr, Result};
 
 use super::page::Page;
-use super::{AskedAt, Cache, Slot, slot};
+use super::{AskedAt, Cache, Slot, StoredBody, slot};
 use crate::edge::reply::encodings;
 use crate::edge::reply::prepared::MOST_PER_WRITE;
 
@@ -44,7 +44,8 @@ impl Storage for Cache {
             slot: slot(key),
             meta: copy(meta),
             target: key.primary_key().into(),
-            body: Vec::new(),
+            chunks: Vec::new(),
+            stored: meta.extensions().get().cloned().unwrap_or_default(),
             fetched_ns: asked_ns(meta),
         }))
     }
@@ -103,20 +104,23 @@ struct Miss {
     slot: Slot,
     meta: CacheMeta,
     target: Box<[u8]>,
-    body: Vec<u8>,
+    chunks: Vec<Bytes>,
+    stored: StoredBody,
     fetched_ns: u64,
 }
 
 #[async_trait]
 impl HandleMiss for Miss {
     async fn write_body(&mut self, data: Bytes, _: bool) -> Result<()> {
-        self.body.extend_from_slice(&data);
+        self.chunks.push(data);
         Ok(())
     }
 
     async fn finish(self: Box<Self>) -> Result<MissFinishType> {
-        let size = self.body.len();
-        let body = self.cache.body_room.count(self.body).or_err(ErrorType::InternalError, "too much is being sent")?;
+        let size = self.chunks.iter().map(Bytes::len).sum();
+        let body = self.cache.body_room.count(size, || self.chunks.concat());
+        let body = body.or_err(ErrorType::InternalError, "too much is being sent")?;
+        self.stored.0.get_or_init(|| body.clone());
         let mut compressed = None;
         if encodings::is_worth_compressing(self.meta.response_header(), size) {
             compressed = self.cache.compressor.compress(body.clone(), &self.cache.body_room).await;

@@ -17,10 +17,11 @@ use crate::clock;
 use crate::config::file::Timeouts;
 use crate::domain::time::Now;
 use crate::edge::connections::ConnectionPermit;
+use crate::edge::memory_budget::CloseSignal;
 use crate::edge::proxy::Handoff;
 use crate::edge::reply::prepared::Prepared;
 use crate::edge::socket::{Socket, send};
-use crate::edge::worker_thread::WorkerThread;
+use crate::edge::worker_thread::{WorkerThread, reclaimed};
 use crate::gate::Rules;
 use crate::gate::request::facts::Peer;
 
@@ -198,7 +199,15 @@ impl Lane {
             NextStep::Read => {}
             NextStep::Store(waiting) => self.finish(waiting).await,
             NextStep::Proxy(handoff) => {
-                let served = self.thread.proxy.serve_http1(self.socket, self.peer, self.unread, *handoff);
+                let (proxy, socket, peer, unread) = (&self.thread.proxy, self.socket, self.peer, self.unread);
+                let served = async move {
+                    let close = CloseSignal::default();
+                    tokio::select! {
+                        biased;
+                        served = proxy.serve_http1(socket, peer, close.clone(), unread, *handoff) => served,
+                        () = reclaimed(&close, || is_holder) => None,
+                    }
+                };
                 (self.socket, self.unread) = Box::pin(evictions.unless_chosen(is_holder, served)).await?;
                 self.start_idling();
             }

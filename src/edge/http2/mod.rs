@@ -3,10 +3,11 @@
 
 mod buffer_pool;
 mod buffered_io;
+mod tasks;
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Waker};
 
 use pingora::protocols::Digest;
@@ -16,13 +17,16 @@ use tokio::time::Instant;
 
 use self::buffered_io::BufferedIo;
 pub use self::buffered_io::POLLS_PER_BATCH;
+use self::tasks::{Ending, TaskMemory, Tasks, WaitsFor, Work};
 use super::precheck::{self, Outcome};
 use super::reply::exchange::Exchange;
 use super::session;
 use super::socket::Socket;
-use super::worker_thread::{SAFE_FOR, WorkerThread};
+use super::worker_thread::{SAFE_FOR, WorkerThread, reclaimed};
 use crate::clock;
+use crate::domain::codes::Check;
 use crate::domain::time::Now;
+use crate::gate::reply::Refusal;
 use crate::gate::request::facts::Peer;
 
 const MOST_STREAMS: u32 = 100;
@@ -42,32 +46,17 @@ const LOADING_NS: u64 = 1_000_000_000;
 /// A reset request may already have cost the origin work. Past this many, a client may abandon only half of its requests.
 const MOST_ABANDONED: usize = 200;
 
-/// Shared between a connection and its tasks. The reference count tells how many tasks are running.
-#[derive(Default)]
-struct Tasks {
-    abandoned: AtomicUsize,
-    last_end_ns: AtomicU64,
-    /// It has been shown a held order, and is not evicted.
-    is_holder: AtomicBool,
-}
-
-/// How a task ended.
-struct Ending {
-    /// The client gave up a request for the site.
-    is_abandoned: bool,
-    is_holder: bool,
-}
-
 pub async fn serve(thread: &'static WorkerThread, socket: Socket, peer: Peer) -> Option<()> {
     let timeout = thread.gateway.rules.load().config.timeouts.write.0;
     let (_counted, tasks) = (thread.gateway.connections.http2.try_acquire(usize::MAX), Arc::new(Tasks::default()));
-    let (opened, own_tasks) = (Instant::now(), Arc::downgrade(&tasks));
-    let is_spared =
-        || opened.elapsed() < SAFE_FOR || own_tasks.upgrade().is_some_and(|tasks| tasks.is_holder.load(Relaxed));
+    let (opened, own_tasks, close) = (Instant::now(), Arc::downgrade(&tasks), tasks.close.clone());
+    let is_holder = || own_tasks.upgrade().is_some_and(|tasks| tasks.is_holder.load(Relaxed));
+    let is_spared = || opened.elapsed() < SAFE_FOR || is_holder();
     tokio::select! {
         biased;
         served = buffered_io::run(socket, timeout, |io| accept_streams(thread, io, peer, tasks)) => served,
         () = thread.evictions.chosen(is_spared) => None,
+        () = reclaimed(&close, is_holder) => None,
     }
 }
 
@@ -145,14 +134,8 @@ async fn accept_streams(thread: &'static WorkerThread, io: BufferedIo, peer: Pee
         if !stream.req_header().raw_path().starts_with(thread.gateway.rules.load().config.prefix.as_bytes()) {
             loaded_ns = now.steady_ns;
         }
-        let Some(work) = start(thread, stream, peer, now) else { continue };
-        let held = Some(tasks.clone()).filter(|tasks| Arc::strong_count(tasks) <= MOST_TASKS)?;
-        tokio::spawn(async move {
-            let ending = work.await;
-            held.abandoned.fetch_add(ending.is_abandoned.into(), Relaxed);
-            held.is_holder.fetch_or(ending.is_holder, Relaxed);
-            held.last_end_ns.store(clock::steady_ns(), Relaxed);
-        });
+        let Some((work, memory)) = start(thread, &tasks, stream, peer, now) else { continue };
+        Some(tasks.clone()).filter(|tasks| Arc::strong_count(tasks) <= MOST_TASKS)?.spawn(work, memory);
     }
 }
 
@@ -160,36 +143,51 @@ fn has_large_body(stream: &HttpSession) -> bool {
     !stream.is_body_done() && session::declared_length(stream.req_header()).is_none_or(|length| length > DEFAULT_WINDOW)
 }
 
-type Work = std::pin::Pin<Box<dyn Future<Output = Ending> + Send>>;
-
 /// Returns what is left to do, if anything.
-fn start(thread: &'static WorkerThread, stream: HttpSession, peer: Peer, now: Now) -> Option<Work> {
+fn start(
+    thread: &'static WorkerThread,
+    tasks: &Tasks,
+    stream: HttpSession,
+    peer: Peer,
+    now: Now,
+) -> Option<(Work, TaskMemory)> {
     let (gateway, mut stream) = (thread.gateway, ServerSession::new_http2(stream));
-    let to_proxy = |stream, checked| -> Work {
-        Box::pin(async move {
-            Ending {
-                is_abandoned: thread.proxy.serve(stream, peer, false, checked).await.client_failed,
-                is_holder: false,
-            }
-        })
-    };
-    if !stream.is_body_done() {
-        return Some(to_proxy(stream, None));
-    }
+    let has_body = !stream.is_body_done();
     let (rules, request) = (gateway.rules.load(), stream.req_header());
     let (mut exchange, mut body) = (Exchange::start(now), Vec::with_capacity(192));
-    let facts = session::facts(&rules.config, peer, request);
-    let outcome = precheck::run(gateway, &rules, &facts, || session::fields(request), false, &mut exchange, &mut body);
-    match outcome {
-        Outcome::Proxy => return Some(to_proxy(stream, Some(exchange))),
-        Outcome::UnknownSession(_) => return Some(to_proxy(stream, None)),
-        _ => {}
+    let mut outcome = Outcome::Proxy;
+    if !has_body {
+        let facts = session::facts(&rules.config, peer, request);
+        outcome = precheck::run(gateway, &rules, &facts, || session::fields(request), false, &mut exchange, &mut body);
     }
+    let waits_for = match outcome {
+        Outcome::Proxy | Outcome::UnknownSession(_) => WaitsFor::Proxy,
+        Outcome::Store(_) => WaitsFor::Store,
+        Outcome::Reply(_) | Outcome::Prepared(_) => WaitsFor::Client,
+    };
+    let memory = tasks.reserve(gateway, peer, request, has_body, waits_for);
+    let memory = match (waits_for, memory) {
+        (WaitsFor::Proxy, Some(memory)) => {
+            let checked = (!has_body && matches!(outcome, Outcome::Proxy)).then_some(exchange);
+            let close = tasks.close.clone();
+            let work = Box::pin(async move {
+                let served = thread.proxy.serve(stream, peer, close, false, checked).await;
+                Ending { is_abandoned: served.client_failed, is_holder: false }
+            });
+            return Some((work, memory));
+        }
+        (WaitsFor::Proxy | WaitsFor::Store, None) => {
+            outcome = Outcome::Reply(exchange.refuse(Refusal::unavailable(Check::InFlight), &mut body));
+            None
+        }
+        (_, memory) => memory,
+    };
     let mut work: Work = Box::pin(async move {
         stream.set_write_timeout(Some(rules.config.timeouts.write.0));
         // A failure means that the client has gone.
         let _ = session::respond(gateway, &rules, &mut exchange, outcome, body, &mut stream).await;
         Ending { is_abandoned: false, is_holder: exchange.is_for_holder }
     });
-    work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending().then_some(work)
+    // Without memory, a reply that cannot leave at once is dropped, which resets its stream.
+    work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending().then_some(work).zip(memory)
 }

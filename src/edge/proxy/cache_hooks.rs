@@ -16,7 +16,7 @@ use crate::config::routes::Route;
 use crate::edge::cache::lookup::Lookup;
 use crate::edge::cache::policy::{self, Audience};
 use crate::edge::cache::verdicts::{Probe, Verdict};
-use crate::edge::cache::{AskedAt, Cache, headers};
+use crate::edge::cache::{AskedAt, Cache, StoredBody, headers};
 use crate::edge::session;
 use crate::telemetry::counts::CacheResult;
 use crate::telemetry::misses::NotStored;
@@ -236,6 +236,7 @@ impl CachedRequest {
         (self.probe, self.not_stored) = (None, judged.as_ref().err().copied());
         let Ok(mut meta) = judged else { return RespCacheable::Uncacheable(NoCacheReason::OriginNotCache) };
         meta.extensions_mut().insert(self.asked);
+        meta.extensions_mut().insert(StoredBody::default());
         RespCacheable::Cacheable(meta)
     }
 }

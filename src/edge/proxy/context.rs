@@ -9,6 +9,7 @@ use pingora::http::authority::{RawTargetAuthority, raw_target_authority};
 use pingora::{Error, Result};
 use pingora_proxy::Session;
 
+use super::buffers::ProxyBuffers;
 use super::cache_hooks::CachedRequest;
 use super::fill::Fill;
 use super::forward::Forwarding;
@@ -20,6 +21,7 @@ use crate::config::routes::Route;
 use crate::domain::admission::{Class, Denial, Request, Sender};
 use crate::domain::codes::Check;
 use crate::edge::cache::lookup::Lookup;
+use crate::edge::memory_budget::ClientKey;
 use crate::edge::origins::Backend;
 use crate::edge::precheck::{self, Outcome};
 use crate::edge::reply::exchange::Exchange;
@@ -55,6 +57,7 @@ pub struct ProxyContext {
     pub origin_connection: Option<FairPermit>,
     /// Held until the origin has answered.
     pub unanswered: Option<KeyedPermit>,
+    pub buffers: ProxyBuffers,
     pub fill: Fill,
     /// The reply is to a HEAD, or a 304. To fill the cache a body is fetched all the same.
     pub bodiless: bool,
@@ -79,6 +82,7 @@ impl ProxyContext {
             backend: None,
             origin_connection: None,
             unanswered: None,
+            buffers: ProxyBuffers::default(),
             fill: Fill::default(),
             bodiless: false,
             upload: Upload::default(),
@@ -88,6 +92,17 @@ impl ProxyContext {
     /// `None` for the folder.
     pub fn origin(&self) -> Option<&Origin> {
         self.forwarding.as_ref()?.origin.as_deref()
+    }
+
+    /// Returns false if there is no memory for a request to the origin.
+    pub async fn reserve_memory(&mut self, gateway: &'static Gateway, session: &mut Session) -> bool {
+        let head = session.req_header();
+        let facts = session::facts(&self.rules.config, SCOPE.with(|scope| scope.peer), head);
+        let is_holder =
+            precheck::may_be_holder(gateway, &self.rules, &facts, session::fields(head), self.exchange.started);
+        let client = ClientKey::new(&self.rules.config, facts.client, is_holder);
+        drop(facts);
+        self.buffers.reserve(&gateway.connections.proxy_memory, client, session).await
     }
 
     pub fn count_body(&mut self, chunk: Option<&Bytes>, is_last: bool) -> Result<()> {

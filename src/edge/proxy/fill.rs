@@ -8,42 +8,67 @@ use pingora::cache::{CachePhase, NoCacheReason};
 use pingora::protocols::http::{ServerSession, v2};
 use pingora_proxy::Session;
 
-use crate::edge::cache::byte_budget::{ByteBudget, Reserved};
+use super::buffers::ProxyBuffers;
+use crate::edge::cache::StoredBody;
+
+/// What a chunk costs beside its bytes, here and in the cache's list.
+const BYTES_PER_CHUNK: usize = 192;
 
 #[derive(Default)]
 pub struct Fill {
-    held: Vec<u8>,
-    /// Kept until the request ends, as the client may be slow to take what was held.
-    room: Reserved,
+    /// They share their memory with the chunks that the cache is collecting.
+    held: Vec<Bytes>,
+    length: usize,
+    stored: Option<StoredBody>,
     /// Taken from Pingora, whose write timeout would span all of the held body.
-    http2_stream: Option<h2::SendStream<Bytes>>,
+    http2_rest: Option<(h2::SendStream<Bytes>, Bytes)>,
 }
 
 impl Fill {
     /// Takes `chunk`, or puts in its place all that may now be sent.
-    pub fn pace(&mut self, session: &mut Session, room: &'static ByteBudget, chunk: &mut Option<Bytes>, is_last: bool) {
+    pub fn pace(
+        &mut self,
+        session: &mut Session,
+        buffers: &mut ProxyBuffers,
+        chunk: &mut Option<Bytes>,
+        is_last: bool,
+    ) {
+        self.length += chunk.as_ref().map_or(0, Bytes::len);
         if !is_last && matches!(session.cache.phase(), CachePhase::Miss | CachePhase::Expired) {
-            if room.grow(&mut self.room, chunk.as_ref().map_or(0, Bytes::len)) {
-                return self.held.extend_from_slice(&chunk.take().unwrap_or_default());
+            if self.stored.is_none() {
+                self.stored = session.cache.maybe_cache_meta().and_then(|meta| meta.extensions().get().cloned());
+            }
+            if buffers.try_hold(self.length + BYTES_PER_CHUNK * self.held.len()) {
+                return self.held.extend(chunk.take());
             }
             session.cache.disable(NoCacheReason::StorageError);
         }
-        if self.held.is_empty() {
+        // The lengths differ if the client asked for a range.
+        let stored = self.stored.take().and_then(|stored| stored.get()).filter(|body| body.len() == self.length);
+        if is_last {
+            buffers.note_end(stored.is_some());
+        }
+        let mut held = std::mem::take(&mut self.held);
+        if held.is_empty() {
+            *chunk = chunk.take().map(|chunk| buffers.attach(chunk));
             return;
         }
-        self.held.extend_from_slice(&chunk.take().unwrap_or_default());
-        if let (true, ServerSession::H2(stream)) = (is_last, &mut *session.downstream_session) {
-            self.http2_stream = stream.take_response_body_writer();
-        }
-        if self.http2_stream.is_none() {
-            *chunk = Some(std::mem::take(&mut self.held).into());
+        held.extend(chunk.take());
+        let body = buffers.attach(stored.unwrap_or_else(|| held.concat().into()));
+        let writer = match &mut *session.downstream_session {
+            ServerSession::H2(stream) if is_last => stream.take_response_body_writer(),
+            _ => None,
+        };
+        match writer {
+            Some(writer) => self.http2_rest = Some((writer, body)),
+            None => *chunk = Some(body),
         }
     }
 
     /// Sends what Pingora was not given. Dropping the stream after a failure resets it.
     pub async fn finish(&mut self, write_timeout: Duration) {
-        if let Some(mut stream) = self.http2_stream.take() {
-            let _ = v2::write_body(&mut stream, std::mem::take(&mut self.held).into(), true, Some(write_timeout)).await;
+        if let Some((mut stream, body)) = self.http2_rest.take() {
+            let _ = v2::write_body(&mut stream, body, true, Some(write_timeout)).await;
         }
     }
 }

@@ -18,7 +18,7 @@ use super::forward::Omit;
 use super::scope::{self, SCOPE};
 use super::upload::TOO_SLOW;
 use crate::clock;
-use crate::domain::admission::Progress;
+use crate::domain::admission::{Denial, Progress};
 use crate::domain::ids::stable_hash;
 use crate::edge::cache::lookup::Url;
 use crate::edge::cache::{headers, policy};
@@ -75,6 +75,7 @@ impl ProxyHttp for Hooks {
         if is_last && !session.is_body_empty() {
             context.slot.iter().for_each(|slot| slot.report(Progress::UploadEnded));
         }
+        chunk.iter().for_each(|_| context.buffers.note_upload());
         if session.was_upgraded() { Ok(()) } else { context.count_body(chunk.as_ref(), is_last) }
     }
 
@@ -127,7 +128,12 @@ impl ProxyHttp for Hooks {
     }
 
     async fn proxy_upstream_filter(&self, session: &mut Session, context: &mut ProxyContext) -> Result<bool> {
-        let Some(denial) = context.wait_for_slot(self.0, session).await? else { return Ok(true) };
+        // Memory comes first, so that no slot stands idle while its request waits for that.
+        let denial = match context.reserve_memory(self.0, session).await {
+            true => context.wait_for_slot(self.0, session).await?,
+            false => Some(Denial::Busy),
+        };
+        let Some(denial) = denial else { return Ok(true) };
         // Pingora serves a stale page only after a failure, which `upstream_peer` then reports.
         context.is_turned_away = session.cache.can_serve_stale_error();
         if !context.is_turned_away {
@@ -238,6 +244,9 @@ impl ProxyHttp for Hooks {
             let facts = session::facts(config, SCOPE.with(|scope| scope.peer), request);
             gate.note_redirect(&context.rules, &facts, lines.map(http::HeaderValue::as_bytes), clock::now());
         }
+        if !context.buffers.reserve_for_reply(reply).await {
+            return Err(Error::new_up(OVER_ITS_SHARE));
+        }
         context
             .cached
             .iter_mut()
@@ -291,9 +300,13 @@ impl ProxyHttp for Hooks {
         is_last: bool,
         context: &mut ProxyContext,
     ) -> Result<Option<Duration>> {
+        let length = chunk.as_ref().map_or(0, Bytes::len);
         // Pingora would send it over HTTP/2.
         chunk.take_if(|_| context.bodiless);
-        context.fill.pace(session, &self.0.cache.fill_room, chunk, is_last);
+        if !context.buffers.note_chunk(length) {
+            return Err(Error::new_up(OVER_ITS_SHARE));
+        }
+        context.fill.pace(session, &mut context.buffers, chunk, is_last);
         Ok(None)
     }
 
@@ -305,7 +318,7 @@ impl ProxyHttp for Hooks {
             || (*error.etype() == ErrorType::ReadTimedout && context.upload.is_stalled(&context.rules.config));
         let by_client = is_by_client(error) || is_slow;
         if *error.etype() == OVER_ITS_SHARE {
-            tracing::warn!("a client or a path has used its share of the connections to the origin, and gets 503");
+            tracing::warn!("a client or a path has used its share of the memory or of the connections to the origin");
         } else if !by_client && !session.was_upgraded() {
             // Only the kind: the error's text may quote the request.
             tracing::warn!(request_id = %context.exchange.id.escape_ascii(), "the origin failed: {}", error.etype().as_str());

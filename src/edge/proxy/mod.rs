@@ -1,6 +1,7 @@
 //! Runs one request through Pingora's proxy: its cache logic, the origin, and API requests that have a body.
 
 mod admission;
+mod buffers;
 mod cache_hooks;
 mod context;
 mod fenced_socket;
@@ -23,6 +24,7 @@ use self::fenced_socket::FencedSocket;
 use self::hooks::Hooks;
 use self::scope::{SCOPE, Scope};
 use super::Gateway;
+use super::memory_budget::CloseSignal;
 use super::reply::exchange::Exchange;
 use super::socket::Socket;
 use crate::gate::request::facts::Peer;
@@ -73,6 +75,7 @@ impl Proxy {
         &self,
         socket: Socket,
         peer: Peer,
+        close: CloseSignal,
         mut unread: Vec<u8>,
         Handoff { extent, checked }: Handoff,
     ) -> Option<(Socket, Vec<u8>)> {
@@ -82,7 +85,7 @@ impl Proxy {
         }
         let mut session = ServerSession::new_http1(Box::new(socket));
         session.set_pipelined_prefix(bytes::Bytes::from(unread).into());
-        let (stream, _) = self.serve(session, peer, extent.is_none(), checked).await.reusable?.consume();
+        let (stream, _) = self.serve(session, peer, close, extent.is_none(), checked).await.reusable?.consume();
         let mut socket = stream.into_any().downcast::<FencedSocket>().ok()?;
         socket.flush().await.ok()?;
         socket.into_inner()
@@ -92,6 +95,7 @@ impl Proxy {
         &self,
         mut session: ServerSession,
         peer: Peer,
+        close: CloseSignal,
         is_last: bool,
         checked: Option<Exchange>,
     ) -> Served {
@@ -108,8 +112,14 @@ impl Proxy {
             };
             Served { reusable, client_failed: SCOPE.with(|scope| scope.client_failed.get()) }
         };
-        let scope =
-            Scope { peer, is_last, checked: checked.into(), deadline_ns: None.into(), client_failed: false.into() };
+        let scope = Scope {
+            peer,
+            close,
+            is_last,
+            checked: checked.into(),
+            deadline_ns: None.into(),
+            client_failed: false.into(),
+        };
         SCOPE.scope(scope, serving).await
     }
 }

@@ -5,6 +5,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use crate::clock;
+use crate::edge::memory_budget::CloseSignal;
 use crate::edge::reply::exchange::Exchange;
 use crate::gate::request::facts::Peer;
 
@@ -13,6 +14,7 @@ const DEADLINE_SLACK: Duration = Duration::from_secs(1);
 
 pub struct Scope {
     pub peer: Peer,
+    pub close: CloseSignal,
     /// The connection closes after this request.
     pub is_last: bool,
     /// Set if the transport has run the pre-check already.

@@ -23,6 +23,8 @@ use crate::gate::request::facts::{Facts, Peer};
 const REQUEST_ID: &str = "x-request-id";
 /// Room for the usual headers of an API reply, and the date that Pingora adds.
 const USUAL_FIELDS: usize = 6;
+/// An entry in a header map, beside its text.
+const BYTES_PER_FIELD: usize = 128;
 
 pub fn fields(request: &RequestHeader) -> impl Iterator<Item = (&str, &[u8])> {
     let authority = request.uri.authority().map(|authority| ("host", authority.as_str().as_bytes()));
@@ -31,6 +33,12 @@ pub fn fields(request: &RequestHeader) -> impl Iterator<Item = (&str, &[u8])> {
 
 pub fn facts<'a>(config: &Config, peer: Peer, request: &'a RequestHeader) -> Facts<'a> {
     Facts::gather(config, peer, request.method.as_str(), request.raw_path(), fields(request))
+}
+
+/// The memory of a parsed header.
+pub fn header_bytes(request: &RequestHeader) -> usize {
+    let field_bytes = |(name, value): (&str, &[u8])| name.len() + value.len() + BYTES_PER_FIELD;
+    request.raw_path().len() + fields(request).map(field_bytes).sum::<usize>()
 }
 
 pub fn declared_length(request: &RequestHeader) -> Option<usize> {

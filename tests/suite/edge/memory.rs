@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use super::{clients::*, *};
 
 /// In MiB, without the pages of the program's own file.
-fn heap(node: &Node) -> f64 {
+pub fn heap(node: &Node) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", node.pid())).expect("the gateway has ended");
     let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).expect("the gateway has ended");
     kib.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0

@@ -25,6 +25,7 @@ mod slow_clients;
 mod stuck_thread;
 mod timeouts;
 mod tls;
+mod unread;
 
 use axum::{Router, http::request::Parts, response::IntoResponse};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
