@@ -17,6 +17,7 @@ mod precheck;
 mod proxy;
 mod reply;
 mod session;
+mod sharing;
 mod socket;
 mod worker_thread;
 

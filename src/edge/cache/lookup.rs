@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use crate::config::Config;
 use crate::config::routes::Route;
+use crate::edge::sharing::Sharing;
 use crate::gate::request::cookies;
 use crate::gate::request::facts::{Facts, folded, is_named};
 
@@ -40,6 +41,7 @@ pub struct Lookup<'a> {
     pub has_credentials: bool,
     /// It has tracking parameters or analytics cookies, which no stored page may have been made with.
     pub is_tracked: bool,
+    pub sharing: Sharing,
 }
 
 impl<'a> Lookup<'a> {
@@ -72,6 +74,8 @@ impl<'a> Lookup<'a> {
                 return None;
             }
         }
-        Some(Lookup { url, has_credentials: has_credentials && !route.is_shared, is_tracked })
+        let sharing = Sharing::of(route, facts.method);
+        let is_shown = sharing.shows_visitor();
+        Some(Lookup { url, has_credentials: has_credentials && is_shown, is_tracked: is_tracked && is_shown, sharing })
     }
 }

@@ -9,15 +9,14 @@ use pingora::cache::{CacheKey, CacheOptionOverrides, CachePhase, HttpCache, NoCa
 use pingora::http::{RequestHeader, ResponseHeader};
 use pingora::{Error, ErrorType, Result};
 
-use super::forward::Omit;
 use crate::clock;
 use crate::config::Config;
-use crate::config::routes::Route;
 use crate::edge::cache::lookup::Lookup;
 use crate::edge::cache::policy::{self, Audience};
 use crate::edge::cache::verdicts::{Probe, Verdict};
 use crate::edge::cache::{AskedAt, Cache, StoredBody, headers};
 use crate::edge::session;
+use crate::edge::sharing::Omit;
 use crate::telemetry::counts::CacheResult;
 use crate::telemetry::misses::NotStored;
 
@@ -56,7 +55,6 @@ impl CachedRequest {
         cache: &'static Cache,
         config: &Config,
         lookup: Lookup<'_>,
-        route: &Route,
         request: &RequestHeader,
         is_urgent: bool,
     ) -> Option<CachedRequest> {
@@ -65,7 +63,7 @@ impl CachedRequest {
             return None;
         }
         let (keys, mut probe) = (cache.keys(&lookup), None);
-        let must_probe = (lookup.is_tracked || lookup.has_credentials) && !route.is_shared;
+        let must_probe = lookup.is_tracked || lookup.has_credentials;
         for _ in 0..if must_probe && !is_urgent && !has(header::RANGE) { MOST_PROBES_AWAITED } else { 0 } {
             if probe.is_none() && cache.verdict(keys).is_none() {
                 probe = tokio::time::timeout(config.timeouts.origin.0, cache.verdicts.probe_or_wait(keys.own))
@@ -75,7 +73,7 @@ impl CachedRequest {
         }
         let verdict = cache.verdict(keys);
         // To fill the cache Pingora also drops the request's conditions and range, and turns HEAD into GET.
-        let would_change = (lookup.is_tracked && !route.is_shared)
+        let would_change = lookup.is_tracked
             || request.method == http::Method::HEAD
             || has(header::IF_NONE_MATCH)
             || has(header::IF_MODIFIED_SINCE);
@@ -94,11 +92,7 @@ impl CachedRequest {
             key,
             own_key: keys.own,
             plan,
-            audience: match lookup.has_credentials {
-                _ if route.is_shared => Audience::Everyone,
-                true if plan != Plan::FetchAsset => Audience::SignedIn,
-                _ => Audience::Anonymous,
-            },
+            audience: lookup.sharing.audience(lookup.has_credentials && plan != Plan::FetchAsset),
             fills_cache,
             may_wait: fills_cache || (verdict.is_none() && !is_urgent),
             asked: AskedAt(0),

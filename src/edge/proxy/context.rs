@@ -25,6 +25,7 @@ use crate::edge::memory_budget::ClientKey;
 use crate::edge::origins::Backend;
 use crate::edge::precheck::{self, Outcome};
 use crate::edge::reply::exchange::Exchange;
+use crate::edge::sharing::Sharing;
 use crate::edge::{Gateway, session};
 use crate::gate::auth::sessions::SessionQuery;
 use crate::gate::reply::Refusal;
@@ -170,15 +171,14 @@ impl ProxyContext {
         // A body could shape the reply, and is no part of the key.
         if let Some(lookup) = Lookup::of(config, &facts, route, session::fields(request)).filter(|_| !has_body) {
             let is_urgent = described.class() == Class::Holder;
-            self.cached = CachedRequest::plan(&gateway.cache, config, lookup, route, request, is_urgent).await;
+            self.cached = CachedRequest::plan(&gateway.cache, config, lookup, request, is_urgent).await;
         }
-        let is_shared = route.is_shared && matches!(facts.method, "GET" | "HEAD");
         self.forwarding = Some(Forwarding {
             client: facts.client,
             https: facts.https,
             host: facts.host.into(),
             orders,
-            is_shared,
+            sharing: Sharing::of(route, facts.method),
             origin: route.origin.clone(),
         });
         Ok(false)

@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::config::origin::Origin;
 use crate::config::site::SECRET_HEADER;
 use crate::edge::reply::exchange::Exchange;
+use crate::edge::sharing::{Omit, Sharing};
 use crate::gate::request::cookies;
 use crate::gate::request::facts::folded;
 use crate::gate::site::{PASS_HEADER, pass_of};
@@ -38,17 +39,8 @@ pub struct Forwarding {
     pub host: Vec<u8>,
     /// On a route with `orders`.
     pub orders: Option<String>,
-    /// A GET or HEAD on a route with `cache: shared`.
-    pub is_shared: bool,
+    pub sharing: Sharing,
     pub origin: Option<Arc<Origin>>,
-}
-
-/// What the origin is not shown, because others will be given its reply.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Omit {
-    Nothing,
-    Tracking,
-    Credentials,
 }
 
 impl Forwarding {
@@ -61,7 +53,7 @@ impl Forwarding {
         for name in request.headers.keys().filter(is_ours).cloned().collect::<Vec<_>>() {
             request.remove_header(&name);
         }
-        omit_from(request, config, if self.is_shared { Omit::Credentials } else { omit }, &exchange.cookies)?;
+        omit_from(request, config, self.sharing.omit(omit), &exchange.cookies)?;
         self.orders.iter().try_for_each(|orders| request.insert_header("X-Drop-Orders", orders))?;
         let client = self.client.to_string();
         request.insert_header("X-Forwarded-For", &client)?;

@@ -14,7 +14,6 @@ use pingora_proxy::{FailToProxy, ProxyHttp, Session};
 
 use super::cache_hooks;
 use super::context::ProxyContext;
-use super::forward::Omit;
 use super::scope::{self, SCOPE};
 use super::upload::TOO_SLOW;
 use crate::clock;
@@ -23,6 +22,7 @@ use crate::domain::ids::stable_hash;
 use crate::edge::cache::lookup::Url;
 use crate::edge::cache::{headers, policy};
 use crate::edge::reply::exchange::{BODY_TOO_LARGE, BODY_TOO_SLOW};
+use crate::edge::sharing::Omit;
 use crate::edge::{Gateway, precheck, session};
 use crate::gate::reply::Refusal;
 use crate::telemetry::counts::{CacheResult, REQUESTS};
@@ -218,9 +218,7 @@ impl ProxyHttp for Hooks {
         }
         context.unanswered = None;
         context.note_reply(self.0, session.req_header(), reply);
-        if context.forwarding.as_ref().is_some_and(|forwarding| forwarding.is_shared) {
-            reply.remove_header(&header::SET_COOKIE);
-        }
+        context.forwarding.iter().for_each(|forwarding| forwarding.sharing.filter_reply(reply));
         if session.is_body_empty() {
             scope::set_deadline(None);
             session.set_read_timeout(None);
@@ -229,9 +227,10 @@ impl ProxyHttp for Hooks {
         let (request, config, gate) = (session.req_header(), &context.rules.config, &self.0.service.gate);
         let route = config.site.routes.find(request.raw_path());
         headers::set_all(reply, &route.headers)?;
-        // Otherwise any stranger could keep a page out of the cache, just when it is needed there.
-        let may_void = || !route.is_shared && !self.0.service.room.is_crowded();
-        if let Some(forwarding) = context.forwarding.as_ref().filter(|_| !request.method.is_safe() && may_void())
+        // Not in a crowd, or any stranger could keep a page out of the cache just when it is needed there.
+        if let Some(forwarding) = context.forwarding.as_ref().filter(|_| !request.method.is_safe())
+            && forwarding.sharing.may_invalidate()
+            && !self.0.service.room.is_crowded()
             && (reply.status.is_success() || reply.status.is_redirection())
         {
             self.0.cache.invalidate(Url::new(config, route, forwarding.https, &forwarding.host, request.raw_path()));
