@@ -103,6 +103,13 @@ impl Node {
         node
     }
 
+    /// For a process whose stores are down.
+    pub async fn start_unready(config: Value) -> Self {
+        let mut node = Self::new(config);
+        node.restart_unready().await;
+        node
+    }
+
     /// For another process, which needs ports of its own.
     pub fn config_without_addresses(&self) -> Value {
         merged(self.config.clone(), json!({"listen": null, "admin": {"listen": null}}))

@@ -77,7 +77,7 @@ async fn a_process_started_without_its_database_serves_the_site_and_joins_later(
     let (mut database, origin, hook) = (Database::postgres(), Origin::start(), Hook::start());
     database.kill();
     let rules = json!({"ledger": database.url(), "origin": origin.url(), "events": hook.setting()});
-    let mut node = Node::start(store.config(rules)).await;
+    let mut node = Node::start_unready(store.config(rules)).await;
     assert_eq!(node.get("/page").await.ok().text, "origin /page");
     let ann = node.buyer("ann");
     ann.buy_once(&ann.token().await).await.expect(503, "unavailable");
@@ -86,6 +86,7 @@ async fn a_process_started_without_its_database_serves_the_site_and_joins_later(
 
     database.restart();
     let order = ann.hold().await;
+    node.ready().await;
     node.await_units(units(6, 1, 0)).await;
     assert_eq!(hook.await_events(1).await[0]["data"]["order"], order);
 }
@@ -100,7 +101,7 @@ async fn a_process_starts_behind_a_proxy_that_drops_or_stalls_its_connections() 
         let database = start();
         let relay = Relay::to(database.address);
         relay.set(link);
-        let node = Node::start(config(json!({"ledger": database.url_via(relay.address)}))).await;
+        let node = Node::start_unready(config(json!({"ledger": database.url_via(relay.address)}))).await;
         relay.set(Link::Open);
         node.buyer("ann").hold().await;
     }

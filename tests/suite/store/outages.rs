@@ -34,12 +34,13 @@ async fn with_redis_frozen_a_purchase_gets_503_within_a_second_and_the_site_load
 async fn a_process_started_without_redis_sells_once_it_comes() {
     let mut redis = Redis::start();
     redis.kill();
-    let node = Node::start(config(json!({"redis": redis.url()}))).await;
+    let mut node = Node::start_unready(config(json!({"redis": redis.url()}))).await;
     let ann = node.buyer("ann");
     assert_eq!(ann.state().await.ok()["left"], Value::Null);
     ann.buy_once(&ann.token().await).await.expect(503, "unavailable");
     redis.restart();
     ann.hold().await;
+    node.ready().await;
 }
 
 #[tokio::test]

@@ -127,7 +127,7 @@ async fn check_refuses_a_client_certificate_that_cannot_work() {
 async fn a_redis_that_comes_up_unusable_fails_readiness_until_it_is_fixed_and_an_outage_does_not() {
     let mut redis = Redis::start_with("maxmemory-policy allkeys-lru\nuser default on nopass ~* +@all -time", None);
     redis.kill();
-    let node = Node::start(rules(redis.url().into(), None)).await;
+    let node = Node::start_unready(rules(redis.url().into(), None)).await;
     redis.restart();
     await_readiness(&node, 503, "maxmemory-policy").await;
     redis.run("CONFIG SET maxmemory-policy noeviction");
