@@ -51,8 +51,8 @@ impl Config {
         Ok(())
     }
 
-    /// An extra zero in a stock or a limit, while a sale is open.
-    pub fn check_nothing_tenfold(&self, old: &Config, now: Millis) -> Result<()> {
+    /// An extra zero in a stock or a limit, or what is left in place of a total, while a sale is open.
+    pub fn check_for_slips(&self, old: &Config, now: Millis) -> Result<()> {
         let Some(first) = old.open_sales(now).next() else { return Ok(()) };
         let limits =
             [("ip", Shadowed::Ip), ("user", Shadowed::User), ("global", Shadowed::Global), ("flood", Shadowed::Flood)];
@@ -72,10 +72,18 @@ impl Config {
             );
         }
         for sale in old.open_sales(now) {
-            if let Some((id, was, is)) = self.stock_raises(sale).find(|(_, was, is)| *was > 0 && is / 10 >= *was) {
+            if let Some((id, was, is)) = self.totals(sale).find(|(_, was, is)| *was > 0 && is / 10 >= *was) {
                 bail!(
                     "sales.{}.products.{id}.stock: {was} -> {is} raises it tenfold or more while the sale is open; \
                      {USE_FORCE}",
+                    sale.id
+                );
+            }
+            let is_exported = self.sale(&sale.id).is_some_and(|new| new.is_shop_export);
+            if let Some((id, was, is)) = self.totals(sale).find(|(_, was, is)| is_exported && is < was) {
+                bail!(
+                    "sales.{}.products.{id}.stock: {was} -> {is} lowers the open sale's total. A new export has what \
+                     is left, so the units sold would be taken off twice; {USE_FORCE}",
                     sale.id
                 );
             }
@@ -83,12 +91,11 @@ impl Config {
         Ok(())
     }
 
-    /// Each product of `old` that has more stock here, with both totals.
-    fn stock_raises<'a>(&'a self, old: &'a Sale) -> impl Iterator<Item = (&'a str, u32, u32)> {
+    /// Each product of `old` that is here too, with its stock there and here.
+    fn totals<'a>(&'a self, old: &'a Sale) -> impl Iterator<Item = (&'a str, u32, u32)> {
         let new = self.sale(&old.id);
         old.catalogue.products().iter().filter_map(move |product| {
-            let stock = new?.catalogue.find(&product.id)?.stock;
-            (stock > product.stock).then_some((product.id.as_str(), product.stock, stock))
+            Some((product.id.as_str(), product.stock, new?.catalogue.find(&product.id)?.stock))
         })
     }
 

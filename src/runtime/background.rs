@@ -1,5 +1,5 @@
 //! Periodic work that needs both the rules and the store: the audit, the fleet's heartbeat, and sending
-//! tallies for reports. Also the return of freed memory.
+//! tallies for reports. Also the return of freed memory, and the alarm for an unlisted proxy.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +13,13 @@ use crate::deduct::redis::fleet_limits::{ALONE_FOR, HEARTBEAT_EVERY};
 use crate::domain::ids::SaleId;
 use crate::edge::Gateway;
 use crate::tasks::{repeat, supervise};
+use crate::telemetry::counts::REQUESTS;
 use crate::telemetry::tally::TallySheet;
 
 const TALLY_EVERY: Duration = Duration::from_secs(2);
 const RETURN_MEMORY_EVERY: Duration = Duration::from_millis(500);
+/// Few enough that an operator who tries the site sees the alarm.
+const REQUESTS_TO_JUDGE: u64 = 20;
 
 pub struct Tallies {
     sent: foldhash::HashMap<SaleId, TallySheet>,
@@ -30,6 +33,7 @@ pub fn start(gateway: &'static Gateway, fleet: Arc<Fleet>) -> Arc<Mutex<Tallies>
         let tallies = sending.clone();
         async move { tallies.lock().await.send(gateway).await }
     }));
+    tokio::spawn(watch_for_unlisted_proxy(fleet.clone()));
     tokio::spawn(supervise(super::audits::AUDITING, move || super::audits::run(&gateway.service.store, fleet.clone())));
     tokio::spawn(repeat("following the bans", bans::POLL, move || {
         gateway.service.store.refresh_bans(&gateway.service.gate.bans)
@@ -40,6 +44,22 @@ pub fn start(gateway: &'static Gateway, fleet: Arc<Fleet>) -> Arc<Mutex<Tallies>
         Ok(())
     }));
     tallies
+}
+
+/// Behind such a proxy all buyers have one address, and so share its limits. Only the operator can say whom to trust.
+async fn watch_for_unlisted_proxy(fleet: Arc<Fleet>) {
+    let (mut all_before, mut proxied_before) = (0, 0);
+    loop {
+        tokio::time::sleep(TALLY_EVERY).await;
+        let proxied = REQUESTS.total(|counts| &counts.by_unlisted_proxies);
+        let all: u64 = REQUESTS.summary().codes.values().sum();
+        if all - all_before >= REQUESTS_TO_JUDGE {
+            let notice = "most requests come through a proxy that is not in `trusted_proxies`, so all its buyers share \
+                          one address's limits";
+            fleet.set_notice("proxy", (2 * (proxied - proxied_before) > all - all_before).then(|| notice.into()));
+            (all_before, proxied_before) = (all, proxied);
+        }
+    }
 }
 
 /// Returns once no other gateway can still think that it is alone.

@@ -75,6 +75,7 @@ pub struct Counts {
     pub login_failures: [Counter; LoginFailure::COUNT],
     pub waiting_pages: Counter,
     pub visitors_let_in: Counter,
+    pub by_unlisted_proxies: Counter,
 }
 
 impl Counts {

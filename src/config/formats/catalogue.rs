@@ -114,11 +114,16 @@ fn unread_columns(table: &Table<'_>, has_currency: bool) -> Result<Vec<String>> 
     Ok(others)
 }
 
-/// Returns notes on what was not read.
-pub fn read_csv(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Result<Vec<String>> {
+pub struct Reading {
+    /// On what was not read.
+    pub notes: Vec<String>,
+    pub is_shop_export: bool,
+}
+
+pub fn read_csv(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Result<Reading> {
     let first = products.len();
-    let notes = read_rows(text, sale, products)?;
-    refuse_total_row(&products[first..]).map(|()| notes)
+    let reading = read_rows(text, sale, products)?;
+    refuse_total_row(&products[first..]).map(|()| reading)
 }
 
 fn refuse_total_row(products: &[Product]) -> Result<()> {
@@ -129,7 +134,7 @@ fn refuse_total_row(products: &[Product]) -> Result<()> {
     Ok(())
 }
 
-fn read_rows(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Result<Vec<String>> {
+fn read_rows(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Result<Reading> {
     let mut add = |Listing { id, stock, per_user, price, buckets, name }: Listing<'_>| {
         let (id, name) = (Text(unrounded(id)?.into()), name.map(|name| Text(name.into())));
         let written = file::Product { id, stock, per_user, price, buckets, name, skus: Default::default() };
@@ -140,7 +145,7 @@ fn read_rows(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Resul
     if let Some(table) = own.as_ref().filter(|table| table.has("price")) {
         shop_export::refuse_renamed(table)?;
     } else if let Some((platform, table)) = shop_export::find(text) {
-        return platform.read(table, sale, add);
+        return Ok(Reading { notes: platform.read(table, sale, add)?, is_shop_export: true });
     }
     let table = own.with_context(|| {
         format!(
@@ -160,5 +165,6 @@ fn read_rows(text: &str, sale: &SaleFacts, products: &mut Vec<Product>) -> Resul
             name: row.text(name),
         })
     })?;
-    Ok(unread.iter().map(|heading| format!("the column `{heading}` is not read")).collect())
+    let notes = unread.iter().map(|heading| format!("the column `{heading}` is not read")).collect();
+    Ok(Reading { notes, is_shop_export: false })
 }

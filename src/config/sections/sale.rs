@@ -28,6 +28,8 @@ pub struct Sale {
     pub id: SaleId,
     pub terms: Terms,
     pub catalogue: Arc<Catalogue>,
+    /// Its totals are what the shop had left when it wrote the file.
+    pub is_shop_export: bool,
     /// The products' further names in the shop's baskets.
     skus: Arc<Skus>,
     pub guests: bool,
@@ -118,7 +120,7 @@ impl Sale {
         ensure!(entry.invited.as_ref().is_none_or(|users| !users.is_empty()), "{key}.entry.file: lists no users");
         ensure!(entry.opens < entry.closes, "{key}.entry.opens: must be before entries close");
 
-        let catalogue = read_catalogue(&written, &key, encoding, source)?;
+        let (catalogue, is_shop_export) = read_catalogue(&written, &key, encoding, source)?;
         let skus = skus(&written.products, &catalogue, &key, source)?;
         if written.guests {
             check_guests(&written, mode, &key, source)?;
@@ -188,6 +190,7 @@ impl Sale {
             id,
             terms,
             catalogue: Arc::new(catalogue),
+            is_shop_export,
             skus: Arc::new(skus),
             guests: written.guests,
             drop: written.drop.unwrap_or(DropRule::Share(0.0)),
@@ -218,6 +221,7 @@ impl Sale {
             },
             id,
             catalogue: self.catalogue.clone(),
+            is_shop_export: self.is_shop_export,
             skus: self.skus.clone(),
             guests: self.guests,
             drop: self.drop,
@@ -316,17 +320,18 @@ fn encoding(written: &file::Sale) -> Result<Option<&'static Encoding>> {
         .with_context(|| format!("`{label}` is not an encoding such as gbk, big5, shift_jis or windows-1252"))
 }
 
+/// Also returns whether it is from a shop's export.
 fn read_catalogue(
     written: &file::Sale,
     key: &str,
     encoding: Option<&'static Encoding>,
     source: &mut Source,
-) -> Result<Catalogue> {
+) -> Result<(Catalogue, bool)> {
     let inline = written.products.iter().enumerate();
     let mut products = inline
         .map(|(at, product)| Product::try_from(product).with_context(|| format!("{key}.products[{at}]")))
         .collect::<Result<Vec<_>>>()?;
-    let mut origin = format!("{key}.products");
+    let (mut origin, mut is_shop_export) = (format!("{key}.products"), false);
     if let Some(path) = &written.products_file {
         let text = source.read_as(&format!("{key}.products_file"), path, encoding)?;
         origin = format!("{key}.products_file: {}", path.display());
@@ -334,8 +339,9 @@ fn read_catalogue(
             written.currency.as_deref().map(money::currency).transpose().context(format!("{key}.currency"))?;
         let opens = written.opens.as_ref().and_then(|text| jiff::fmt::temporal::Pieces::parse(text.trim()).ok());
         let sale = catalogue::SaleFacts { currency: currency.as_deref(), opens: opens.map(|opens| opens.date()) };
-        let notes = catalogue::read_csv(&text, &sale, &mut products).context(origin.clone())?;
-        source.unused.extend(notes.iter().map(|note| format!("{origin}: {note}")));
+        let reading = catalogue::read_csv(&text, &sale, &mut products).context(origin.clone())?;
+        is_shop_export = reading.is_shop_export;
+        source.unused.extend(reading.notes.iter().map(|note| format!("{origin}: {note}")));
     }
     if written.currency.is_some()
         && products.iter().any(|product| product.has_price)
@@ -345,7 +351,7 @@ fn read_catalogue(
     }
     let usual_limit = written.per_user.map_or(1, |most| most.get().min(MOST_QUANTITY));
     products.iter_mut().filter(|one| one.per_user == catalogue::UNSTATED).for_each(|one| one.per_user = usual_limit);
-    Catalogue::new(products).context(origin)
+    Ok((Catalogue::new(products).context(origin)?, is_shop_export))
 }
 
 fn build_challenge(

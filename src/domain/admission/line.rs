@@ -87,7 +87,7 @@ impl Line {
     /// 1 for the next in line.
     pub fn number(&self, place: Place) -> u64 {
         let at = Frontier { second: place.second, index: place.index as f64 };
-        let ahead = self.count_before(at) - self.count_before(self.frontier);
+        let ahead = if at > self.frontier { self.count_before(at) - self.count_before(self.frontier) } else { 0.0 };
         (ahead.max(0.0).ceil() as u64 + 1).min(place.first_number)
     }
 

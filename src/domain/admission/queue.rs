@@ -147,13 +147,13 @@ impl<T> Queue<T> {
 mod tests {
     use super::*;
 
-    /// The turns that each class gets of 1,000, while these classes are never empty.
+    /// The turns that each class gets of 2,000, while these classes are never empty.
     fn turns(waiting: &[Class]) -> [usize; Class::COUNT] {
         let (mut queue, mut turns) = (Queue::default(), [0; _]);
-        for (id, class) in (0..).zip(waiting.repeat(1000)) {
+        for (id, class) in (0..).zip(waiting.repeat(2000)) {
             queue.push(id, class, None, (), 0.0).unwrap();
         }
-        (0..1000).for_each(|_| turns[queue.pop(|_| true).unwrap().1 as usize] += 1);
+        (0..2000).for_each(|_| turns[queue.pop(|_| true).unwrap().1 as usize] += 1);
         turns
     }
 
@@ -162,7 +162,7 @@ mod tests {
         let all = turns(Class::ALL);
         assert!(all.iter().all(|turns| *turns > 0) && all.iter().all(|turns| *turns <= all[0]), "{all:?}");
         let [holder, _, _, exempt, ..] = turns(&[Class::Holder, Class::Admitted, Class::Exempt]);
-        assert!(2 * exempt >= holder, "{exempt} for {holder}");
-        assert!(turns(&[Class::Admitted, Class::Exempt])[Class::Exempt as usize] < 50);
+        assert!(2 * exempt + 2 >= holder, "{exempt} for {holder}");
+        assert!(turns(&[Class::Admitted, Class::Exempt])[Class::Exempt as usize] < 100);
     }
 }

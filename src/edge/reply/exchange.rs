@@ -71,6 +71,9 @@ impl Exchange {
     /// Keeps what the reply's headers and the access log will need.
     pub fn note_request(&mut self, config: &Config, facts: &Facts<'_>) {
         (self.cors, self.https) = (facts.allowed_origin(config), facts.https);
+        if facts.has_unlisted_proxy {
+            REQUESTS.own().by_unlisted_proxies.add(1);
+        }
         if config.log.access > 0.0 && fastrand::f64() < config.log.access {
             // The query is left out: it may hold anything.
             let path = facts.target.split(|byte| *byte == b'?').next().unwrap_or_default();

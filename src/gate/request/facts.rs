@@ -40,6 +40,8 @@ pub struct Facts<'a> {
     pub has_data: bool,
     /// The client's own connection is TLS, to us or to a trusted proxy.
     pub https: bool,
+    /// A peer that is not in `trusted_proxies` has named a client.
+    pub has_unlisted_proxy: bool,
 }
 
 impl<'a> Facts<'a> {
@@ -68,6 +70,7 @@ impl<'a> Facts<'a> {
             fetch_site: None,
             has_data: false,
             https: tls,
+            has_unlisted_proxy: false,
         };
         let (trusted, mut forwarded) = (proxies.contains(peer), None);
         let (mut cookies, mut scheme, mut is_typed) = (cookies::Reader::default(), None, false);
@@ -98,6 +101,7 @@ impl<'a> Facts<'a> {
                 },
                 14 if is_named(name, "sec-fetch-site") => facts.fetch_site = Some(value),
                 14 if is_named(name, "content-length") => length = value,
+                15 if !trusted && is_named(name, "x-forwarded-for") => facts.has_unlisted_proxy = true,
                 16 if is_named(name, "x-drop-challenge") => facts.solution = Some(value),
                 17 if trusted && is_named(name, "x-forwarded-proto") => {
                     // Each proxy appends the scheme that it was called with, so the client's comes first.

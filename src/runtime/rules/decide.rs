@@ -169,7 +169,7 @@ impl Judge<'_> {
         }
         // Going back one step is no slip.
         if *guards == Guards::All && !self.ledger.has_revision(number - 1, &new.digest).await? {
-            new.check_nothing_tenfold(&old, clock::wall())?;
+            new.check_for_slips(&old, clock::wall())?;
         }
         Ok(new.shared_changes_from(&old))
     }

@@ -130,7 +130,7 @@ impl Rulebook {
             }
         }
         file.check_keeps_open_sales_whole(running, clock::wall())?;
-        if options.force { Ok(()) } else { file.check_nothing_tenfold(running, clock::wall()) }
+        if options.force { Ok(()) } else { file.check_for_slips(running, clock::wall()) }
     }
 
     async fn go_ahead(

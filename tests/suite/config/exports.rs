@@ -110,3 +110,13 @@ async fn heading_of_a_one_column_list_is_no_user() {
         node.buyer(heading).ask_token().await.expect(403, "denied");
     }
 }
+
+#[tokio::test]
+async fn new_export_during_the_sale_does_not_take_the_sold_units_off_twice() {
+    let mut node = shop(SHOPIFY, json!({}));
+    node.restart().await;
+    node.write("products.csv", SHOPIFY.replace(",100,", ",60,"));
+    assert_names(&node.reload().await.text, &["tee-s", "100 -> 60", "--force"]);
+    assert_eq!(node.get("/drop/sales/launch").await.ok()["products"][0]["left"], 100);
+    node.cli(&["reload", "--force"]).await.ok();
+}

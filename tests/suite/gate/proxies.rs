@@ -45,3 +45,16 @@ async fn client_address_is_read_as_each_proxy_writes_it() {
         node.buyer("ann").header(header, other).state().await.ok();
     }
 }
+
+#[tokio::test]
+async fn proxy_that_is_not_listed_raises_an_alarm_until_it_is() {
+    let mut node = Node::start(config(json!({}))).await;
+    let has_alarm = async |node: &Node| {
+        node.buyer("ann").header("X-Forwarded-For", "192.0.2.1").state().await.ok();
+        node.admin_get("/status").await["alarms"].to_string().contains("`trusted_proxies`")
+    };
+    eventually("the alarm is raised", async || has_alarm(&node).await).await;
+    node.patch(json!({"trusted_proxies": ["127.0.0.1/32"]}));
+    node.reload().await.ok();
+    eventually("the alarm ends", async || !has_alarm(&node).await).await;
+}
