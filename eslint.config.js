@@ -19,5 +19,5 @@ export default [
   },
   // These scripts share names across files, which tsc checks.
   { files: ["src/web/**"], rules: { "no-undef": "off", "no-redeclare": ["error", { builtinGlobals: false }] } },
-  { files: ["src/web/{widget,room}/**/*.js", "src/web/admin/{charts,report}.js"], languageOptions: { sourceType: "script" } },
+  { files: ["src/web/{widget,room,waiting}/**/*.js", "src/web/admin/{charts,report}.js"], languageOptions: { sourceType: "script" } },
 ];

@@ -35,7 +35,7 @@ const SCRIPTS = {
   ],
   "entries.js": ["languages/en/entries.json", "model/entry.js", "view/entry.js", "entries.js"],
   "check.js": ["languages/en/check.json", "check.js"],
-  "room.js": ["../room/room.css", "../room/notice.js", "../room/passes.js", "../room/room.js"],
+  "room.js": ["../room/room.css", "../room/notice.js", "../room/passes.js", "../room/line.js", "../room/fetch.js", "../room/xhr.js"],
   "pow.js": ["jobs/sha256.js", "jobs/job.js", "jobs/pow.js"],
   "draw.js": ["jobs/sha256.js", "jobs/job.js", "jobs/draw.js"],
 };

@@ -162,6 +162,18 @@ it("has every message in every language, with the same placeholders and every pl
   }
 });
 
+it("has every text of the waiting page and of its notice in the widget's languages", () => {
+  const languages = ["en", ...JSON.parse(read("widget/words.js").match(/LANGUAGES = (.*);/)[1])].sort();
+  const pages = JSON.parse(read("waiting/texts.json")), notices = new Function(`${read("room/notice.js")}return NOTICE_TEXTS;`)();
+  const names = [...new Set(read("waiting/page.html").match(/(?<=\[\[)\w+/g))].sort();
+  assert.deepEqual([pages.map(({ lang }) => lang.slice(0, 2)).sort(), Object.keys(notices).sort()], [languages, languages]);
+  for (const texts of pages) {
+    assert.deepEqual(Object.keys(texts).sort(), names, texts.lang);
+    for (const name of names) assert.deepEqual([Boolean(texts[name]), texts[name].match(/{{.*?}}/g)], [true, pages[0][name].match(/{{.*?}}/g)], `${texts.lang} ${name}`);
+  }
+  for (const [language, texts] of Object.entries(notices)) assert.equal(texts.filter(Boolean).length, notices.en.length, language);
+});
+
 it("is no larger than the widget of 0.3.0", () => {
   const script = Buffer.from(read("dist/dropgate.js")), sizes = [script, zlib.gzipSync(script, { level: 9 }), zlib.brotliCompressSync(script)].map(({ length }) => length);
   assert.ok([51_510, 18_700, 16_595].every((most, at) => sizes[at] <= most), `plain, gzip and Brotli: ${sizes}`);

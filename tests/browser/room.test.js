@@ -1,14 +1,10 @@
 // The site's waiting room in a browser: waiting, getting in, and staying in through a checkout.
 import assert from "node:assert/strict";
-import { randomBytes } from "node:crypto";
-import fs from "node:fs";
-import os from "node:os";
-import path from "node:path";
 import { after, before, describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Browser, assertAccessible, freePorts, launch, serve, until } from "./harness.js";
+import { PAGE_VIEW, html, startCrowdedShop } from "./crowded-shop.js";
+import { Browser, assertAccessible, launch, until } from "./harness.js";
 
-const PAGE_VIEW = { Accept: "text/html" };
 const PAGES = {
   "GET /product": `<h1>Sneaker</h1><form method="post" action="/basket"><button>Add to basket</button></form>`,
   "GET /basket": `<h1>Basket</h1><a href="/checkout">Check out</a>`,
@@ -17,32 +13,15 @@ const PAGES = {
 };
 const NEXT = { "POST /basket": "/basket", "POST /checkout": "/thanks" };
 
-function shop(request, response) {
-  const route = `${request.method} ${request.url.split("?")[0]}`;
-  response.writeHead(NEXT[route] ? 303 : 200, { "Content-Type": "text/html", "Cache-Control": "no-store", ...(NEXT[route] && { Location: NEXT[route] }) });
-  response.end(`<!doctype html><title>Shop</title><link rel="icon" href="data:,">${PAGES[route] ?? "Received"}`);
-}
+const answer = ({ route }) => (NEXT[route] ? { status: 303, headers: { Location: NEXT[route] } } : { body: html(PAGES[route] ?? "Received") });
 
 /** A fixed `admit` opens the room whatever the machine's speed. */
-async function startGateway(t, admit) {
-  const dir = fs.mkdtempSync(path.join(os.tmpdir(), "dropgate-room-")), file = path.join(dir, "dropgate.yaml");
-  const [origin, [http, admin]] = [await serve(shop), (await freePorts(2)).map((port) => `127.0.0.1:${port}`)];
-  const secret = () => randomBytes(32).toString("hex");
-  fs.writeFileSync(file, JSON.stringify({
-    listen: { http }, admin: { listen: admin, token: secret() }, secret: secret(), auth: { secret: secret() },
-    origin: origin.url, threads: 1, timeouts: { drain: "1s" },
-    site: { room: { admit }, routes: [{ path: "/hooks/", room: "off" }] },
-    sales: [{ id: "launch", products: [{ id: "item", stock: 1 }] }],
-  }));
-  const gateway = launch(["run", "-c", file]), url = `http://${http}`;
-  t.after(async () => {
-    await Promise.all([gateway.stop(), origin.close()]);
-    fs.rmSync(dir, { recursive: true });
-  });
-  await until("the gateway is ready", () => gateway.output().includes("ready as"));
-  const newcomerWaits = async () => (await (await fetch(`${url}/product`, { headers: PAGE_VIEW })).text()).includes("You are in line");
-  await until("newcomers wait", newcomerWaits);
-  return { url, newcomerWaits };
+async function startGateway(t, rate) {
+  const shop = await startCrowdedShop(answer);
+  t.after(shop.stop);
+  await shop.admit(rate);
+  await until("newcomers wait", shop.newcomerWaits);
+  return shop;
 }
 
 const heading = (page, name) => page.getByRole("heading", { name, exact: true }).waitFor();
@@ -86,9 +65,9 @@ describe("the waiting room", () => {
     });
   }
 
-  it("has a page that is small and fits a phone, in both languages and both colour schemes", async (t) => {
+  it("has a page that is small and fits a phone, in long and in wide scripts and both colour schemes", async (t) => {
     const { url } = await startGateway(t, "1/h");
-    for (const [locale, title] of [["en-US", "You are in line"], ["zh-CN", "您正在排队"]]) {
+    for (const [locale, title] of [["en-US", "You are in line"], ["zh-CN", "您正在排队"], ["de-DE", "Sie sind in der Warteschlange"], ["ja-JP", "順番待ち中です"]]) {
       for (const colorScheme of ["light", "dark"]) {
         const page = await browser.page({ locale, colorScheme, viewport: { width: 320, height: 568 } });
         // Without `Refresh`, so that the page holds still while it is checked.

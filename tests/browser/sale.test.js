@@ -27,6 +27,7 @@ describe("a sale's widgets", { concurrency: 4 }, () => {
     await s42.reaches("held");
     await s43.reaches("limit");
     assert.deepEqual(await whole.orders(), ["1 × EU 42: To be paid"]);
+    assert.equal(await whole.part("header").innerText(), "EU 42\n€159.00");
     await gateway.settle("sizes", "chooser", "cancel");
     await s43.reaches("open");
     assert.deepEqual(await whole.orders(), ["1 × EU 42: Cancelled"]);

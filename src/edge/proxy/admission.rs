@@ -156,7 +156,9 @@ fn retry<'a>(facts: &Facts<'_>, head: &'a RequestHeader, data: Option<&'a [u8]>)
     };
     match (facts.method, data.filter(is_readable)) {
         ("GET" | "HEAD", _) => Retry::Get,
-        ("POST", Some(body)) if facts.is_same_origin() == Some(true) => Retry::Form { content_type, body },
+        ("POST", Some(body)) if facts.is_same_origin() == Some(true) => {
+            Retry::Form { target: head.raw_path(), content_type, body }
+        }
         _ => Retry::Reload,
     }
 }

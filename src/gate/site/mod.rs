@@ -45,6 +45,7 @@ impl Visitor {
     ) -> Visitor {
         let (mut visitor, mut passes_left) = (Visitor::default(), MOST_PASSES);
         let (mut has_fetch_metadata, mut has_language) = (facts.fetch_site.is_some(), false);
+        let mut is_script = false;
         let mut read = |text: &[u8]| {
             passes_left = passes_left.saturating_sub(1);
             (passes_left > 0).then(|| visitor.passes.read(rules, text, now));
@@ -57,7 +58,8 @@ impl Visitor {
                 }
                 6 if is_named(name, "cookie") => cookies::pairs(value).filter_map(pass_of).for_each(&mut read),
                 11 if is_named(name, PASS_HEADER) => {
-                    value.split(|byte| *byte == b',').for_each(|text| read(text.trim_ascii()))
+                    is_script = true;
+                    value.split(|byte| *byte == b',').for_each(|text| read(text.trim_ascii()));
                 }
                 14 if is_named(name, "sec-fetch-dest") => has_fetch_metadata = true,
                 15 if is_named(name, "accept-language") => {
@@ -71,6 +73,8 @@ impl Visitor {
             && (visitor.accepts_html || (has_language && facts.agent.starts_with(b"Mozilla/")));
         visitor.is_browser =
             has_fetch_metadata || facts.origin.is_some() || reads_as_browser || visitor.passes.room.is_some();
+        // A script that knows of passes shows the place itself, and would put our page inside the shop's.
+        visitor.accepts_html &= !is_script;
         visitor
     }
 }

@@ -32,6 +32,7 @@ pub enum Retry<'a> {
     Get,
     /// With the data of a form of the site's own.
     Form {
+        target: &'a [u8],
         content_type: &'a [u8],
         body: &'a [u8],
     },
@@ -61,10 +62,9 @@ pub fn write(config: &Config, visitor: &Visitor, wait: &Wait, retry: Retry<'_>, 
     // `Refresh` needs no script, but at an address with a fragment it only scrolls.
     body.extend_from_slice(b"<script>setTimeout(()=>");
     match retry {
-        Retry::Form { content_type, body: data } => {
-            body.extend_from_slice(
-                format!("{SEND_FORM}(\"{}\",\"{}\")", BASE64.encode(content_type), BASE64.encode(data)).as_bytes(),
-            );
+        Retry::Form { target, content_type, body: data } => {
+            let [target, content_type, data] = [target, content_type, data].map(|bytes| BASE64.encode(bytes));
+            body.extend_from_slice(format!(r#"{SEND_FORM}("{target}","{content_type}","{data}")"#).as_bytes());
         }
         _ => body.extend_from_slice(b"location.reload()"),
     }

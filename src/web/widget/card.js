@@ -61,7 +61,8 @@ class Card {
     const lowest = scene && prices.length ? money(Math.min(...prices), scene.sale.doc) : "", left = (product ?? scene?.sale.doc)?.left;
     write(this.#name, [heading ?? product?.name, !product && ordered && scene?.sale.name(ordered.product)].filter(Boolean).join(" · "));
     write(this.#price, lowest && new Set(prices).size > 1 ? say("price_from", lowest) : lowest);
-    write(this.#stock, left && sale?.stage !== "closed" ? say("left", left) : "");
+    // Under one product's name, the whole sale's stock would be read as that product's.
+    write(this.#stock, left && sale?.stage !== "closed" && (product || !ordered) ? say("left", left) : "");
   }
 
   /**
