@@ -1,18 +1,20 @@
 // `dropgate demo` as a newcomer meets it: the printed lines, the shop in each mode, and the crowd.
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import fs from "node:fs";
+import net from "node:net";
 import { after, before, describe, it } from "node:test";
-import { Browser, assertAccessible, launch, run, startRedis, until, widget } from "./harness.js";
+import { Browser, assertAccessible, freePorts, launch, run, startRedis, until, widget } from "./harness.js";
 
 async function startDemo(t, ...args) {
-  const demo = launch(["demo", "--port", "0", ...args]);
+  const demo = launch(["demo", ...(args.includes("--port") ? [] : ["--port", "0"]), ...args]);
   t.after(() => demo.stop());
   const printed = await until("the demo has started", () => demo.output().includes("Ctrl-C") && demo.output());
   const [, url] = printed.match(/The shop: +(\S+)/);
   const [, adminUrl, token] = printed.match(/The dashboard: +(\S+)#token=(\S+)/);
   const admin = (route, method = "GET") => fetch(adminUrl + route, { method, headers: { Authorization: `Bearer ${token}` } });
   const sales = async () => (await (await admin("status")).json()).sales;
-  return { ...demo, printed, url, admin, sales };
+  return { ...demo, printed, url, adminUrl, admin, sales };
 }
 
 describe("the demo", { concurrency: 3 }, () => {
@@ -148,6 +150,38 @@ describe("the demo", { concurrency: 3 }, () => {
     await page.getByRole("button", { name: "Sign out" }).click();
     await page.getByText("Sign in to see this order").waitFor();
     assert.deepEqual(await page.locator("#item, #order, #total").allTextContents(), ["–", "–", "–"]);
+    await page.finish();
+  });
+
+  it("sells out to a crowd of 500, and moves the dashboard with the shop's port", async (t) => {
+    const port = await until("two neighbouring ports are free", async () => {
+      const [free] = await freePorts(1), next = net.createServer().listen(free + 1, "127.0.0.1");
+      return once(next, "listening").then(() => once(next.close(), "close").then(() => free), () => null);
+    });
+    const demo = await startDemo(t, "--crowd", "500", "--port", `${port}`);
+    assert.deepEqual([demo.url, demo.adminUrl], [port, port + 1].map((each) => `http://127.0.0.1:${each}/`));
+    const launchSale = async () => (await fetch(`${demo.url}drop/sales/launch`)).json();
+    const { left } = await until("the sale is loaded", () => launchSale().then((sale) => sale.left > 0 && sale));
+    await until("the crowd is buying", async () => (await launchSale()).left < left);
+    await until("it is sold out", async () => (await launchSale()).state === "sold_out");
+  });
+
+  it("loads again after a failed request, and follows a change of account in another window", async (t) => {
+    const demo = await startDemo(t), page = await browser.page();
+    await page.request.post(`${demo.url}demo/login`, { data: { user: "first" } });
+    await page.route(/\/demo\/state$/, (route) => route.abort(), { times: 1 });
+    await page.goto(demo.url);
+    const gate = widget(page.locator("drop-gate").first());
+    await gate.win();
+    const other = await page.duplicate();
+    await other.getByRole("button", { name: "Sign out" }).click();
+    await gate.reaches("signed_out");
+    await other.getByRole("banner").getByRole("button", { name: "Sign in" }).click();
+    await other.getByLabel("Name").fill("second");
+    await other.keyboard.press("Enter");
+    await page.getByText("second", { exact: true }).waitFor();
+    await gate.reaches("open");
+    assert.deepEqual(await gate.orders(), []);
     await page.finish();
   });
 

@@ -26,6 +26,7 @@ const ROUND_LIFE: Millis = 15 * 60_000;
 /// Each size's id, which is also its European number, and its stock.
 pub const SIZES: [(&str, u32); 8] =
     [("38", 4), ("39", 5), ("40", 6), ("41", 8), ("42", 9), ("43", 8), ("44", 6), ("45", 4)];
+const LEAST_STOCK: u32 = 50;
 const LOGIN_SECONDS: i64 = 86_400;
 
 #[derive(Clone, Copy)]
@@ -59,12 +60,14 @@ impl Round {
         Round { id, mode, product, number, opens: clock::wall() + if mode == Mode::FirstCome { 0 } else { opens_in } }
     }
 
-    fn sale(&self) -> Value {
+    fn sale(&self, crowd: u32) -> Value {
+        // Few enough for the crowd to sell them out, and enough to leave a person a chance in a small one.
+        let scarce = |most: u32| if crowd == 0 { most } else { (crowd / 5).clamp(LEAST_STOCK, most) };
         let product = |id, name: &str, stock, price| json!({"id": id, "name": name, "stock": stock, "price": price});
         let mut sale = match self.mode {
-            Mode::FirstCome => json!({"products": [product(self.product, "Phone, 256 GB", 1000, 49_900)]}),
+            Mode::FirstCome => json!({"products": [product(self.product, "Phone, 256 GB", scarce(1000), 49_900)]}),
             Mode::Queue => json!({
-                "admit": "10/s", "turn": "1m", "products": [product(self.product, "Concert ticket", 200, 8900)],
+                "admit": "10/s", "turn": "1m", "products": [product(self.product, "Concert ticket", scarce(200), 8900)],
             }),
             Mode::Lottery => json!({
                 "turn": "1m", "per_user": 1, "challenge": {"kind": "pow", "difficulty": 5000},
@@ -133,7 +136,7 @@ impl Demo {
 
     fn write(&self, rounds: &[Round]) -> Result<()> {
         let mut settings = self.settings.clone();
-        settings["sales"] = rounds.iter().map(Round::sale).collect();
+        settings["sales"] = rounds.iter().map(|round| round.sale(self.crowd)).collect();
         let draft = self.config.with_extension("new");
         std::fs::write(&draft, serde_yaml::to_string(&settings)?)?;
         Ok(std::fs::rename(draft, &self.config)?)

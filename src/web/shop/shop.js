@@ -5,10 +5,15 @@ import { say, translate } from "./words.js";
 
 /** @typedef {{user: string | null, crowd: boolean, sales: {id: string, mode: string}[]}} DemoState `sales` is oldest first */
 
+const RETRY_MS = 2_000;
+
 const dialog = /** @type {HTMLDialogElement} */ (byId("login"));
 const isCheckout = location.pathname === "/checkout";
 /** @type {DemoState | null} */
 let state = null;
+let retry = 0;
+/** The account is one for the whole browser, so every window must show a change of it. */
+const windows = new BroadcastChannel("demo:account");
 
 /** This visitor's language and rounds. Where storage is blocked, they last as long as the page. */
 const preferences = (() => {
@@ -45,13 +50,32 @@ async function load() {
   }
 }
 
-onClick(byId("account"), async () => (state?.user ? ask("POST", "/demo/logout").then(load) : dialog.showModal()));
+/** Loads until it works. */
+function follow() {
+  clearTimeout(retry);
+  return attempt(() => load().catch((error) => {
+    retry = setTimeout(follow, RETRY_MS);
+    throw error;
+  }));
+}
+
+/**
+ * @param {"login" | "logout"} step
+ * @param {object} [body]
+ */
+async function changeAccount(step, body) {
+  await ask("POST", `/demo/${step}`, body);
+  windows.postMessage(null);
+  await load();
+}
+
+onClick(byId("account"), async () => (state?.user ? changeAccount("logout") : dialog.showModal()));
 document.addEventListener("dropgate:login", () => dialog.showModal());
 byId("login-close").addEventListener("click", () => dialog.close());
 byId("login-form").addEventListener("submit", (event) => {
   event.preventDefault();
   dialog.close();
-  attempt(() => ask("POST", "/demo/login", { user: /** @type {HTMLInputElement} */ (byId("name")).value }).then(load));
+  attempt(() => changeAccount("login", { user: /** @type {HTMLInputElement} */ (byId("name")).value }));
 });
 
 byId("language").addEventListener("click", () => {
@@ -68,8 +92,9 @@ for (const card of document.querySelectorAll("article")) {
 }
 
 // Another tab may have signed in or started a round.
-document.addEventListener("visibilitychange", () => document.hidden || attempt(load));
+document.addEventListener("visibilitychange", () => document.hidden || follow());
+windows.onmessage = follow;
 showLanguage();
 byId(isCheckout ? "checkout" : "shop").hidden = false;
 if (isCheckout) startCheckout();
-attempt(load);
+follow();
