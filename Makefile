@@ -15,7 +15,7 @@ help: ## List the targets
 
 demo: ## Run a demo shop with an open sale; ARGS='--crowd 5000' adds buyers
 	@scripts/setup.sh build
-	cargo run --locked -- demo $(ARGS)
+	cargo run --locked --profile demo -- demo $(ARGS)
 
 oscar: ## Run a django-oscar shop with a drop
 	@scripts/setup.sh oscar

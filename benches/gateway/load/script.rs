@@ -100,10 +100,10 @@ impl Script {
         Rc::new(Self { bytes, offsets, expect, http2 })
     }
 
-    /// Each of `bodies` as a POST to `path`.
-    pub fn posts(expect: Expect, path: &str, token: &str, bodies: impl Iterator<Item = String>) -> Rc<Self> {
+    /// A POST for each path and body.
+    pub fn posts(expect: Expect, token: &str, calls: impl Iterator<Item = (String, String)>) -> Rc<Self> {
         let (mut bytes, mut offsets) = (Vec::new(), vec![0]);
-        for body in bodies {
+        for (path, body) in calls {
             let head = format!("POST {path} HTTP/1.1\r\nHost: {HOST}\r\nAuthorization: Bearer {token}\r\n");
             bytes.extend(format!("{head}Content-Length: {}\r\n\r\n{body}", body.len()).into_bytes());
             offsets.push(bytes.len());

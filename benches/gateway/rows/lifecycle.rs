@@ -1,4 +1,4 @@
-//! Start-up, reload and a change to a fleet, with a small catalogue and a large one.
+//! Start-up and reload, with a small catalogue and a large one.
 
 use std::time::Instant;
 
@@ -71,43 +71,6 @@ pub fn million_products(bench: &mut Bench) -> Result<()> {
         gateway.await_left(shop.units())?;
         let what = format!("From a first start until {} products are on sale, on {stores}", count(shop.stock.len()));
         bench.report.figure(&what, started.elapsed().as_secs_f64(), " s");
-    }
-    Ok(())
-}
-
-/// From a reload at one gateway until all three have the new revision.
-pub fn revision(bench: &mut Bench) -> Result<()> {
-    bench.clear_the_core();
-    for products in [1, bench.options.size(CATALOGUE)] {
-        let (redis, mut shop) = (Core::Server.host(Redis::start), Shop::new(products, 10));
-        let mut settings = subjects::settings(&shop);
-        settings["redis"] = redis.url().into();
-        let mut processes = Vec::new();
-        for role in ["worker", "gateway", "gateway", "gateway"] {
-            let mut process = Gateway::prepare(&bench.options.binary, &shop, &settings)?;
-            process.start(role)?;
-            processes.push(process);
-        }
-        let (first, gateways) = (&processes[1], &processes[1..]);
-        let revision_at = |gateway: &Gateway| anyhow::Ok(gateway.get("/status")?["revision"].take());
-        for (change, adds) in [("A restock", false), ("A new product", true)] {
-            gateways.iter().try_for_each(|gateway| gateway.await_left(shop.units()))?;
-            let old = revision_at(first)?;
-            anyhow::ensure!(!old.is_null(), "the status has no revision");
-            if adds {
-                shop.stock.push(10);
-            } else {
-                shop.stock[0] += 1;
-            }
-            first.configure(&shop, &settings)?;
-            let started = Instant::now();
-            first.call("POST", "/reload")?;
-            for gateway in gateways {
-                gateway.until("the revision has come", || Ok((revision_at(gateway)? != old).then_some(())))?;
-            }
-            let what = format!("{change} in a catalogue of {} reaches three gateways in", count(products));
-            bench.report.figure(&what, started.elapsed().as_secs_f64(), " s");
-        }
     }
     Ok(())
 }

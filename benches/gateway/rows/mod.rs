@@ -6,6 +6,7 @@ mod bots;
 mod browsers;
 mod checkout;
 mod entries;
+mod fleet;
 mod front;
 mod guests;
 mod ledger;
@@ -74,7 +75,9 @@ pub const ROWS: &[(&str, Row)] = &[
     ("idle", memory::idle_connections),
     ("limiter", memory::limiter),
     ("reload", lifecycle::row),
-    ("revision", lifecycle::revision),
+    ("revision", fleet::revision),
+    ("relay", fleet::relay),
+    ("idle-fleet", fleet::idle),
     ("catalogue", lifecycle::million_products),
     ("entries", entries::queue),
     ("challenge", entries::challenge),

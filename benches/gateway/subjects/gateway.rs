@@ -141,7 +141,12 @@ impl Gateway {
 
     /// A call of the operator API for each of `bodies`.
     pub fn posts(&self, expect: Expect, path: &str, bodies: impl Iterator<Item = Value>) -> Load {
-        Load::new(&self.admin, &Script::posts(expect, path, ADMIN_TOKEN, bodies.map(|body| body.to_string())))
+        Load::new(&self.admin, &Script::posts(expect, ADMIN_TOKEN, bodies.map(|body| (path.into(), body.to_string()))))
+    }
+
+    /// A call of the operator API, with no body, to each of `paths`.
+    pub fn calls(&self, expect: Expect, paths: impl Iterator<Item = String>) -> Load {
+        Load::new(&self.admin, &Script::posts(expect, ADMIN_TOKEN, paths.map(|path| (path, String::new()))))
     }
 
     /// What a command printed, which must succeed.
