@@ -42,7 +42,7 @@ pub struct Connections {
     pub(super) large_windows: FairSemaphore,
     /// For HTTP/2 requests that have a task.
     pub(super) stream_memory: MemoryBudget,
-    /// For bodies between an origin and a client, and those on their way into the cache.
+    /// For bodies between an origin and a client.
     pub(super) proxy_memory: MemoryBudget,
 }
 
@@ -69,7 +69,7 @@ impl Connections {
             unanswered: KeyedSemaphore::default(),
             large_windows: FairSemaphore::new((memory / MEMORY_PER_LARGE_WINDOW).min(MOST_LARGE_WINDOWS)),
             stream_memory: MemoryBudget::new(memory / 10),
-            proxy_memory: MemoryBudget::new(memory / 10 * 3),
+            proxy_memory: MemoryBudget::new(memory / 4),
         }
     }
 

@@ -141,18 +141,9 @@ impl Accounts {
 impl Reservation {
     /// For work that has begun. Shrinking always succeeds.
     pub fn try_resize(&self, bytes: usize) -> bool {
-        self.resize_within(bytes, BEGUN_WORK)
-    }
-
-    /// For memory that the request can do without.
-    pub fn try_resize_if_spare(&self, bytes: usize) -> bool {
-        self.resize_within(bytes, NEW_WORK + 1)
-    }
-
-    fn resize_within(&self, bytes: usize, eighths: usize) -> bool {
         let (eighth, mut accounts) = (self.budget.eighth, self.budget.accounts.lock());
         let Some(&Account { bytes: before, client, .. }) = accounts.by_id.get(&self.id) else { return false };
-        let limit = eighth * if client.is_holder && eighths == BEGUN_WORK { HOLDERS } else { eighths };
+        let limit = eighth * if client.is_holder { HOLDERS } else { BEGUN_WORK };
         let fits = bytes <= before || accounts.used - before + bytes <= limit;
         if fits {
             accounts.resize(self.id, bytes);

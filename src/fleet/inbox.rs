@@ -70,7 +70,9 @@ impl Channel {
                 }
                 Message::Progress(ref id) | Message::Reply(ref id, _) => {
                     let asker = self.open.lock().get(id).cloned();
-                    let _ = asker.map(|asker| asker.try_send(message));
+                    if let Some(asker) = asker {
+                        let _ = asker.try_send(message);
+                    }
                 }
                 Message::Wake => {}
             }

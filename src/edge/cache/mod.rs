@@ -1,7 +1,7 @@
 //! Pages in bounded memory. A fresh page is answered directly. Whatever is stale, absent, partial or oddly
 //! conditional goes through Pingora's cache logic, which reads the same pages through `storage`.
 
-mod byte_budget;
+pub(super) mod byte_budget;
 mod compressor;
 pub(super) mod headers;
 mod hot_pages;
@@ -87,6 +87,8 @@ pub struct Cache {
     removals: AtomicU64,
     /// When the last purge began. A page that was asked for before that is not kept.
     purged_ns: AtomicU64,
+    /// For bodies on their way in.
+    pub(super) fill_room: ByteBudget,
     /// For stored bodies. A slow client keeps its page in memory after the cache has dropped it.
     body_room: ByteBudget,
     compressor: Compressor,
@@ -107,6 +109,7 @@ impl Cache {
             removals: 0.into(),
             purged_ns: 0.into(),
             changed_ns: (0..CHANGE_SLOTS).map(|_| 0.into()).collect(),
+            fill_room: ByteBudget::new(config.cache.size.0.min(config.memory / 8)),
             body_room: ByteBudget::new(
                 config.cache.size.0 + config.cache.size.0.saturating_mul(2).min(config.memory / 8),
             ),

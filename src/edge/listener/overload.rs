@@ -9,6 +9,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use mimalloc::sys::mi_option_purge_delay as PURGE_DELAY;
 use rustix::process::{Resource, getrlimit};
 
 use super::accept::ThreadHandle;
@@ -36,6 +37,7 @@ pub async fn watch(gateway: &'static Gateway, threads: Arc<[&'static ThreadHandl
     let (connections, mut limit) = (&gateway.connections, ConnectionLimit::default());
     let (mut short_until_ns, mut shed_ns, mut had_room_ns) = (0, 0, 0);
     let address_space = getrlimit(Resource::As).current.map_or(f64::INFINITY, |bytes| bytes as f64);
+    let usual_purge_delay = mimalloc::option_get(PURGE_DELAY);
     loop {
         let (budget, now_ns) = (gateway.rules.load().config.memory as f64, clock::steady_ns());
         let ((resident, mapped), open) = (resident_and_mapped_bytes(), connections.count());
@@ -44,6 +46,8 @@ pub async fn watch(gateway: &'static Gateway, threads: Arc<[&'static ThreadHandl
         if http2_share > FOR_POLLING_HTTP2 || used > HALF_FULL {
             short_until_ns = now_ns + HTTP1_FOR_NS;
         }
+        // The allocator keeps freed memory for a second, and large bodies can free half of the budget in that time.
+        mimalloc::option_set(PURGE_DELAY, if used > HALF_FULL { 0 } else { usual_purge_delay });
         let most = limit.update(used, open, now_ns);
         let pressure = match most {
             _ if limit.is_critical(now_ns) => Pressure::Critical,

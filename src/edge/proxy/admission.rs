@@ -70,11 +70,7 @@ impl ProxyContext {
     /// Answers a request that got no slot.
     pub async fn turn_away(&mut self, denial: Denial, session: &mut Session) -> Result<()> {
         let (rules, has_body) = (self.rules.clone(), !session.is_body_empty());
-        let data = if has_body {
-            self.read_body(session, MOST_FORM_BYTES).await.map_err(|error| error.into_down())?
-        } else {
-            Some(Vec::new())
-        };
+        let data = if has_body { self.read_body(session, MOST_FORM_BYTES).await? } else { Some(Vec::new()) };
         let (head, mut body) = (session.req_header(), Vec::new());
         let facts = self.facts(head);
         let visitor = self.visitor(&facts, head);

@@ -106,16 +106,6 @@ impl ProxyBuffers {
         reservation.try_resize(self.total())
     }
 
-    /// Whether there is memory to hold back `held` bytes from the client.
-    pub fn try_hold(&mut self, held: usize) -> bool {
-        // If the cache gives up, the next batch is taken while these bytes are still being sent.
-        let more = (held + BATCH).min(self.declared.unwrap_or(usize::MAX)).saturating_sub(self.outgoing);
-        let fits =
-            more == 0 || self.reservation.as_ref().is_some_and(|own| own.try_resize_if_spare(self.total() + more));
-        self.outgoing += if fits { more } else { 0 };
-        fits
-    }
-
     /// The origin has sent all. `is_stored` says that what is left to send is in the cache's memory.
     pub fn note_end(&mut self, is_stored: bool) {
         (self.incoming, self.outgoing) = (0, if is_stored { 0 } else { self.outgoing.min(self.received) });

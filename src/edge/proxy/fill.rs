@@ -10,6 +10,7 @@ use pingora_proxy::Session;
 
 use super::buffers::ProxyBuffers;
 use crate::edge::cache::StoredBody;
+use crate::edge::cache::byte_budget::{ByteBudget, Reserved};
 
 /// What a chunk costs beside its bytes, here and in the cache's list.
 const BYTES_PER_CHUNK: usize = 192;
@@ -19,6 +20,7 @@ pub struct Fill {
     /// They share their memory with the chunks that the cache is collecting.
     held: Vec<Bytes>,
     length: usize,
+    room: Reserved,
     stored: Option<StoredBody>,
     /// Taken from Pingora, whose write timeout would span all of the held body.
     http2_rest: Option<(h2::SendStream<Bytes>, Bytes)>,
@@ -29,16 +31,18 @@ impl Fill {
     pub fn pace(
         &mut self,
         session: &mut Session,
+        budget: &'static ByteBudget,
         buffers: &mut ProxyBuffers,
         chunk: &mut Option<Bytes>,
         is_last: bool,
     ) {
-        self.length += chunk.as_ref().map_or(0, Bytes::len);
+        let length = chunk.as_ref().map_or(0, Bytes::len);
+        self.length += length;
         if !is_last && matches!(session.cache.phase(), CachePhase::Miss | CachePhase::Expired) {
             if self.stored.is_none() {
                 self.stored = session.cache.maybe_cache_meta().and_then(|meta| meta.extensions().get().cloned());
             }
-            if buffers.try_hold(self.length + BYTES_PER_CHUNK * self.held.len()) {
+            if budget.grow(&mut self.room, length + BYTES_PER_CHUNK) {
                 return self.held.extend(chunk.take());
             }
             session.cache.disable(NoCacheReason::StorageError);
@@ -48,13 +52,13 @@ impl Fill {
         if is_last {
             buffers.note_end(stored.is_some());
         }
-        let mut held = std::mem::take(&mut self.held);
+        let (mut held, room) = (std::mem::take(&mut self.held), std::mem::take(&mut self.room));
         if held.is_empty() {
             *chunk = chunk.take().map(|chunk| buffers.attach(chunk));
             return;
         }
         held.extend(chunk.take());
-        let body = buffers.attach(stored.unwrap_or_else(|| held.concat().into()));
+        let body = buffers.attach(stored.unwrap_or_else(|| room.attach(held.concat())));
         let writer = match &mut *session.downstream_session {
             ServerSession::H2(stream) if is_last => stream.take_response_body_writer(),
             _ => None,

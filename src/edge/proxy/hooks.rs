@@ -137,7 +137,7 @@ impl ProxyHttp for Hooks {
         // Pingora serves a stale page only after a failure, which `upstream_peer` then reports.
         context.is_turned_away = session.cache.can_serve_stale_error();
         if !context.is_turned_away {
-            context.turn_away(denial, session).await?;
+            context.turn_away(denial, session).await.map_err(|error| error.into_down())?;
         }
         Ok(context.is_turned_away)
     }
@@ -305,7 +305,7 @@ impl ProxyHttp for Hooks {
         if !context.buffers.note_chunk(length) {
             return Err(Error::new_up(OVER_ITS_SHARE));
         }
-        context.fill.pace(session, &mut context.buffers, chunk, is_last);
+        context.fill.pace(session, &self.0.cache.fill_room, &mut context.buffers, chunk, is_last);
         Ok(None)
     }
 

@@ -41,12 +41,13 @@ pub enum Effort {
 pub fn compress(body: &[u8], effort: Effort) -> Option<Compressed<Vec<u8>>> {
     let (level, gzip_level) = match effort {
         Effort::Most => (11, 9),
-        Effort::Usual if body.len() <= LARGEST_FOR_EFFORT => (9, 6),
+        // Level 9 would clear a table of 32 MiB for each page.
+        Effort::Usual if body.len() <= LARGEST_FOR_EFFORT => (6, 6),
         Effort::Usual => (4, 6),
     };
     let mut brotli = Vec::new();
-    // A window no larger than the body spares the encoder megabytes of tables.
-    let window_bits = body.len().next_power_of_two().ilog2().clamp(10, 22);
+    // A window no larger than the body spares the encoder megabytes of tables. Below 17 bits it takes 32 MiB again.
+    let window_bits = body.len().next_power_of_two().ilog2().clamp(17, 22);
     brotli::CompressorWriter::new(&mut brotli, 4096, level, window_bits).write_all(body).ok()?;
     let mut gzip = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::new(gzip_level));
     gzip.write_all(body).ok()?;
