@@ -58,7 +58,7 @@ async fn an_address_gets_room_again_as_its_orders_end(store: Store) {
         guest.await_status(&guest.insist().await, "held").await;
     }
     // The ledger still counts what Redis has forgotten.
-    store.redis.iter().for_each(|redis| _ = redis.run("FLUSHALL"));
+    store.redis.iter().for_each(|redis| redis.run("FLUSHALL"));
     flood(std::slice::from_ref(&node), 10, &[PRODUCT]).await;
     node.await_units(units(46, 3, 1)).await;
 }

@@ -141,7 +141,7 @@ async fn a_guest_who_signs_in_keeps_their_holds(store: Store) {
 async fn a_guest_who_signs_in_keeps_their_place_and_their_offer(store: Store) {
     for mode in ["queue", "lottery"] {
         let settings = json!({"guests": true, "mode": mode, "opens": time_in(3600.0), "turn": "1h", "challenge": easy_challenge()});
-        store.redis.iter().for_each(|redis| _ = redis.run("FLUSHALL"));
+        store.redis.iter().for_each(|redis| redis.run("FLUSHALL"));
         let mut node = Node::start(store.config(selling(1, settings))).await;
         let guest = node.guest().await;
         send_until_known(guest.sale_request(Method::POST, "/entry")).await.expect(403, "challenge_required");

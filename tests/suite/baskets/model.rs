@@ -71,7 +71,7 @@ async fn baskets_are_paid_whole_and_within_the_limits_whatever_races(store: Stor
     let products = PRODUCTS.map(|id| json!({"id": id, "stock": STOCK, "per_user": PER_PRODUCT}));
     let sale = clothes(json!({"guests": true, "per_user": PER_SALE, "pay_within": "400ms", "products": products}));
     for seed in seeds("DROPGATE_MODEL_SEEDS") {
-        store.redis.iter().for_each(|redis| _ = redis.run("FLUSHALL"));
+        store.redis.iter().for_each(|redis| redis.run("FLUSHALL"));
         let node = Node::start(store.config(merged(json!({"threads": 2}), sale.clone()))).await;
         let (guests, users) = (join_all((0..4).map(|_| node.guest())).await, node.buyers("user", 3));
         let (rng, checkouts, orders) = (fastrand::Rng::with_seed(seed), Vec::new(), Vec::new());

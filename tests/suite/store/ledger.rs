@@ -265,14 +265,14 @@ async fn a_start_on_an_old_file_leaves_the_totals(sql: Sql) {
     let mut current = Node::start(rules(20)).await;
     current.patch(selling(10, json!({})));
     current.reload().await.ok();
-    Node::start(rules(20)).await.stop().await;
+    Node::start_unready(rules(20)).await.await_log("its file is refused").await;
     current.await_units(units(10, 0, 0)).await;
 }
 
 async fn a_schema_from_a_later_release_is_refused(sql: Sql) {
     let mut node = Node::start(sql.config(json!({}))).await;
     node.stop().await;
-    assert_eq!(sql.numbers("SELECT value FROM meta WHERE name = 'version'").await, [6]);
+    assert_eq!(sql.numbers("SELECT value FROM meta WHERE name = 'version'").await, [8]);
     sql.numbers("UPDATE meta SET value = 99 WHERE name = 'version'").await;
     node.spawn();
     assert_eq!(node.exited().await.code(), Some(1));
