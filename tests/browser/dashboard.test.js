@@ -173,7 +173,9 @@ describe("the dashboard of a fleet", () => {
     await shows(page.getByRole("alert"), /has stopped reporting/);
     await page.getByRole("button", { name: "Dismiss…" }).click();
     await page.getByRole("dialog").getByRole("button", { name: "Dismiss" }).click();
-    await shows(page, "Live");
+    await page.getByText(/has stopped reporting/).waitFor({ state: "hidden" });
+    // It was the only gateway, so nobody can buy or pay.
+    await shows(page.getByRole("alert"), /holds and turns are stopped/);
     await shows(page.locator("#operations"), /Dismiss the process/);
     await page.finish();
   });

@@ -43,7 +43,7 @@ describe("the demo", { concurrency: 3 }, () => {
 
   it("signs in, buys and pays in each mode, through Redis and beside a crowd", async (t) => {
     const redis = await startRedis();
-    t.after(redis.stop);
+    t.after(() => redis.stop());
     await redis.command("set", "bystander", "1");
     // So few that the buyer is sure to win one of five sizes.
     const demo = await startDemo(t, "--redis", redis.url, "--crowd", "20");

@@ -80,7 +80,7 @@ for (const [name, start] of Object.entries(BROWSERS)) {
 
     async function arrive(t, options) {
       const [shop, page] = await Promise.all([startCrowdedShop(answer, options), newVisitor(t, browser)]);
-      t.after(shop.stop);
+      t.after(() => shop.stop());
       return { shop, page };
     }
 

@@ -18,7 +18,7 @@ const answer = ({ route }) => (NEXT[route] ? { status: 303, headers: { Location:
 /** A fixed `admit` opens the room whatever the machine's speed. */
 async function startGateway(t, rate) {
   const shop = await startCrowdedShop(answer);
-  t.after(shop.stop);
+  t.after(() => shop.stop());
   await shop.admit(rate);
   await until("newcomers wait", shop.newcomerWaits);
   return shop;
