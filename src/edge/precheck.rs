@@ -205,7 +205,7 @@ fn cache_or_room<'h, Fields: Iterator<Item = (&'h str, &'h [u8])>>(
     }
 }
 
-/// In a crowd, someone who was already shopping is in.
+/// Someone who was already shopping is in. That holds before a crowd is noticed too, or they could be given a place.
 pub fn site_request<'h>(
     gateway: &Gateway,
     rules: &Arc<Rules>,
@@ -217,7 +217,7 @@ pub fn site_request<'h>(
 ) -> Request {
     let (gate, config) = (&gateway.service.gate, &rules.config);
     let request = gate.site_request(rules, facts, visitor, route, now);
-    let is_unknown = request.sender == Sender::Browser(None) && gateway.service.room.is_crowded();
+    let is_unknown = request.sender == Sender::Browser(None);
     match is_unknown.then(|| gate.shoppers.find(config, fields, now.wall)).flatten() {
         Some(id) => Request {
             sender: Sender::Browser(Some(Pass::of_shopper(id, config.site.admission.session, now.wall))),

@@ -30,6 +30,8 @@ const MOST_PER_ADDRESS: usize = MOST_IN_CLASS / 2;
 /// One owner's part: a page's burst of calls, and then this share of the origin's rate, or one a second.
 const BURST: f64 = 40.0;
 const OWNER_SHARE: f64 = 0.025;
+/// A checkout makes many calls, and must not fall behind strangers' scripts for that.
+const PARTS_PER_HOLDER: f64 = 5.0;
 const MOST_OWNERS: usize = 65_536;
 
 pub struct Queued<T> {
@@ -94,7 +96,8 @@ impl<T> Queue<T> {
         if own.waiting >= most || self.classes[at].len() >= MOST_IN_CLASS {
             return Err(item);
         }
-        (own.waiting, own.used) = (own.waiting + 1, own.used + f64::from(!is_excess));
+        let parts = if class == Class::Holder { PARTS_PER_HOLDER } else { 1.0 };
+        (own.waiting, own.used) = (own.waiting + 1, own.used + f64::from(!is_excess) / parts);
         if self.classes[at].is_empty() {
             self.due[at] = self.due[at].max(self.clock + 1.0 / WEIGHTS[at]);
         }
@@ -155,6 +158,21 @@ mod tests {
         }
         (0..2000).for_each(|_| turns[queue.pop(|_| true).unwrap().1 as usize] += 1);
         turns
+    }
+
+    #[test]
+    fn holder_who_asks_four_times_a_second_stays_ahead_and_a_visitor_does_not() {
+        let mut queue = Queue::default();
+        for id in 0..1000 {
+            queue.push(2 * id, Class::Admitted, Some(1), (), 0.0).unwrap();
+            queue.push(2 * id + 1, Class::Holder, Some(2), (), 0.0).unwrap();
+            assert_eq!(queue.len(Class::Holder), 1);
+            while queue.total() > 0 && id < 999 {
+                queue.pop(|_| true);
+            }
+            queue.tick(40.0, 0.2499);
+        }
+        assert_eq!(queue.len(Class::Excess), 1);
     }
 
     #[test]

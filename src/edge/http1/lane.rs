@@ -5,6 +5,7 @@
 //! The lane reads every request's header itself, and hands the socket to the proxy for whatever is not plain.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -202,13 +203,15 @@ impl Lane {
                 let (proxy, socket, peer, unread) = (&self.thread.proxy, self.socket, self.peer, self.unread);
                 let served = async move {
                     let close = CloseSignal::default();
+                    // An async function keeps a second copy of a future that it is given, and this one is large.
+                    let serving = pin!(proxy.serve_http1(socket, peer, close.clone(), unread, *handoff));
                     tokio::select! {
                         biased;
-                        served = proxy.serve_http1(socket, peer, close.clone(), unread, *handoff) => served,
+                        served = evictions.unless_chosen(is_holder, serving) => served,
                         () = reclaimed(&close, || is_holder) => None,
                     }
                 };
-                (self.socket, self.unread) = Box::pin(evictions.unless_chosen(is_holder, served)).await?;
+                (self.socket, self.unread) = Box::pin(served).await?;
                 self.start_idling();
             }
             NextStep::Linger => return Box::pin(self.linger()).await,

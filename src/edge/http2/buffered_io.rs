@@ -5,14 +5,14 @@ use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 
 use super::buffer_pool;
+use super::own_waker::OwnWaker;
 use crate::edge::socket::{Socket, WriteTimeout, pingora_stream, send};
 
 /// h2 waits while this much is unsent.
@@ -32,24 +32,6 @@ struct SocketBuffers {
 #[derive(Debug)]
 pub struct BufferedIo(Arc<Mutex<SocketBuffers>>);
 
-/// Records that a wake-up was meant for h2, and did not come from the socket.
-struct CodecWaker {
-    woken: AtomicBool,
-    task: Waker,
-}
-
-impl Wake for CodecWaker {
-    fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
-    }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        if !self.woken.swap(true, Ordering::AcqRel) {
-            self.task.wake_by_ref();
-        }
-    }
-}
-
 /// Ends with `serve`, or when the client has gone or has taken no bytes for `timeout`.
 pub async fn run<Done: Future>(
     mut socket: Socket,
@@ -58,9 +40,7 @@ pub async fn run<Done: Future>(
 ) -> Option<()> {
     let shared = Arc::new(Mutex::new(SocketBuffers::default()));
     let mut serving = pin!(serve(BufferedIo(shared.clone())));
-    let codec_waker =
-        Arc::new(CodecWaker { woken: true.into(), task: poll_fn(|cx| Poll::Ready(cx.waker().clone())).await });
-    let waker = Waker::from(codec_waker.clone());
+    let (codec_waker, waker) = OwnWaker::of_this_task().await;
     let (mut write_timeout, mut needs_flush) = (WriteTimeout::new(timeout), false);
     // The client speaks without waiting for our settings, so they share a packet with the first reply.
     let mut has_spoken = false;
@@ -79,13 +59,13 @@ pub async fn run<Done: Future>(
         }
         let is_socket_full = has_spoken && !bytes.unsent.is_empty();
         if bytes.unread.is_empty() && buffer_pool::poll_read(&mut socket, cx, &mut bytes.unread)?.is_ready() {
-            codec_waker.woken.store(true, Ordering::Release);
+            codec_waker.mark_woken();
             if std::mem::replace(&mut has_spoken, true) {
                 return again(cx);
             }
         }
         let can_resume = !is_socket_full && std::mem::take(&mut bytes.is_blocked);
-        if !codec_waker.woken.swap(false, Ordering::AcqRel) && !can_resume {
+        if !codec_waker.take_woken() && !can_resume {
             return Poll::Pending;
         }
         let had_input = !bytes.unread.is_empty();

@@ -3,6 +3,7 @@
 
 mod buffer_pool;
 mod buffered_io;
+mod own_waker;
 mod tasks;
 
 use std::pin::pin;
@@ -17,6 +18,7 @@ use tokio::time::Instant;
 
 use self::buffered_io::BufferedIo;
 pub use self::buffered_io::POLLS_PER_BATCH;
+use self::own_waker::only_when_woken;
 use self::tasks::{Ending, TaskMemory, Tasks, WaitsFor, Work};
 use super::precheck::{self, Outcome};
 use super::reply::exchange::Exchange;
@@ -52,11 +54,16 @@ pub async fn serve(thread: &'static WorkerThread, socket: Socket, peer: Peer) ->
     let (opened, own_tasks, close) = (Instant::now(), Arc::downgrade(&tasks), tasks.close.clone());
     let is_holder = || own_tasks.upgrade().is_some_and(|tasks| tasks.is_holder.load(Relaxed));
     let is_spared = || opened.elapsed() < SAFE_FOR || is_holder();
+    let evicted = async {
+        tokio::select! {
+            () = thread.evictions.chosen(is_spared) => {}
+            () = reclaimed(&close, is_holder) => {}
+        }
+    };
     tokio::select! {
         biased;
         served = buffered_io::run(socket, timeout, |io| accept_streams(thread, io, peer, tasks)) => served,
-        () = thread.evictions.chosen(is_spared) => None,
-        () = reclaimed(&close, is_holder) => None,
+        () = only_when_woken(evicted) => None,
     }
 }
 
@@ -75,7 +82,7 @@ async fn accept_streams(thread: &'static WorkerThread, io: BufferedIo, peer: Pee
 
     let digest = Arc::new(Digest::default());
     let mut timer = pin!(tokio::time::sleep_until(deadline));
-    let mut notice = pin!(thread.http2_notice.notified());
+    let mut notice = pin!(only_when_woken(thread.http2_notice.notified()));
     let (mut streams, mut malformed, mut closing) = (0, 0, false);
     let (mut large_window, mut loaded_ns) = (None, clock::steady_ns());
     loop {
@@ -87,7 +94,7 @@ async fn accept_streams(thread: &'static WorkerThread, io: BufferedIo, peer: Pee
             biased;
             accepted = HttpSession::from_h2_conn(&mut connection, digest.clone()) => accepted.ok()??,
             () = &mut notice, if !closing => {
-                notice.set(thread.http2_notice.notified());
+                notice.set(only_when_woken(thread.http2_notice.notified()));
                 // Memory is short, or the process drains. The browser resumes its session at its next poll.
                 let only_polls = streams > 0 && Arc::strong_count(&tasks) == 1 && clock::steady_ns() > loaded_ns + LOADING_NS;
                 if only_polls && !tasks.is_holder.load(Relaxed) {

@@ -20,7 +20,7 @@ use crate::telemetry::counts::REQUESTS;
 
 /// The waiting page carries a form's data up to this size.
 const MOST_FORM_BYTES: usize = 256 << 10;
-/// What frameworks send while they are still making it. Anything else of unknown length is a download or a stream.
+/// What frameworks send while they are still making it. Anything else is a download or a stream.
 const STREAMED_PAGES: [&str; 4] = ["text/html", "application/json", "text/x-", "multipart/mixed"];
 /// A streamed reply that has grown past this is a download.
 const MOST_PAGE_BYTES: usize = 512 << 10;
@@ -91,7 +91,7 @@ impl ProxyContext {
         session::write(&self.exchange, reply, &rules.config, body, session).await
     }
 
-    /// A page keeps its slot until its last byte, unless its length shows that it is made already.
+    /// A page keeps its slot until its last byte.
     pub fn note_reply(&mut self, gateway: &Gateway, head: &RequestHeader, reply: &ResponseHeader) {
         let (Some(slot), Some(request)) = (self.slot.take(), self.request) else { return };
         if !gateway.service.room.is_crowded() {
@@ -108,7 +108,7 @@ impl ProxyContext {
         match reply.status.as_u16() {
             429 | 500.. => slot.end(Progress::Failed),
             101 => slot.end(Progress::Released),
-            _ if has_no_body || reply.headers.contains_key(header::CONTENT_LENGTH) => slot.end(Progress::Succeeded),
+            _ if has_no_body => slot.end(Progress::Succeeded),
             _ if STREAMED_PAGES.iter().any(|start| kind.starts_with(start.as_bytes())) => {
                 slot.report(Progress::Streaming);
                 self.slot = Some(slot);

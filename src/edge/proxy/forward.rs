@@ -45,11 +45,7 @@ pub struct Forwarding {
 
 impl Forwarding {
     pub fn apply(&self, config: &Config, exchange: &Exchange, omit: Omit, request: &mut RequestHeader) -> Result<()> {
-        let is_ours = |name: &&http::HeaderName| {
-            let name = folded(name.as_str());
-            let mut ours = OURS.into_iter().chain([config.policy.client_ip_header.as_str()]);
-            ours.any(|own| folded(own).eq(name.clone())) || name.take(10).eq(folded("x-forwarded"))
-        };
+        let is_ours = |name: &&http::HeaderName| is_ours(name.as_str(), config);
         for name in request.headers.keys().filter(is_ours).cloned().collect::<Vec<_>>() {
             request.remove_header(&name);
         }
@@ -66,6 +62,15 @@ impl Forwarding {
         }
         config.site.secret.iter().try_for_each(|secret| request.insert_header(SECRET_HEADER, secret))
     }
+}
+
+fn is_ours(name: &str, config: &Config) -> bool {
+    // Ours all start with a letter, so that alone rules out most names.
+    let first = folded(name).next();
+    let mut ours = OURS.into_iter().filter(|own| own.bytes().next() == first);
+    ours.any(|own| folded(own).eq(folded(name)))
+        || folded(config.policy.client_ip_header.as_str()).eq(folded(name))
+        || folded(name).take(10).eq(folded("x-forwarded"))
 }
 
 /// Also joins the cookies, which HTTP/2 may split over several fields (RFC 9113, section 8.2.3), removes ours, and

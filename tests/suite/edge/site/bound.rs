@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
+use axum::routing::get;
 use futures_util::{StreamExt, future::join_all};
 use tokio::sync::Semaphore;
 
@@ -50,6 +51,24 @@ async fn holders_go_first_then_visitors_who_are_in_then_newcomers() {
     join_all(wires.iter_mut().map(Wire::reply)).await;
     let order: Vec<_> = origin.seen().into_iter().map(|seen| seen.target[3..].to_owned()).collect();
     assert_eq!(order, ["first", "busy", "holder", "in", "new", "other"]);
+}
+
+#[tokio::test]
+async fn customer_whose_request_is_queued_before_the_crowd_is_noticed_is_in() {
+    let workers = Arc::new(Semaphore::new(1));
+    let origin = origin_of(workers.clone());
+    let node = before(&origin, json!({"site": {"concurrency": 1}})).await;
+    let customer = head("GET /0/basket", &[PAGE_VIEW, "Cookie: sid=k3v9q2x7m4c8z1b6t5"]);
+    Wire::once(&node, &customer).await.ok();
+    let blocking = workers.acquire().await.unwrap();
+    let (mut busy, mut queued) = (Wire::to(&node).await, Wire::to(&node).await);
+    busy.send(head("GET /0/busy", &[])).await;
+    eventually_eq("the requests at the origin", 1.0, async || node.metric("origin_requests", &[]).await).await;
+    queued.send(customer).await;
+    eventually_eq("the queue", 1.0, async || node.metric("origin_queue", &[]).await).await;
+    assert_eq!(node.metric("origin_queue", &[("priority", "admitted")]).await, 1.0);
+    drop(blocking);
+    queued.reply().await.ok();
 }
 
 #[tokio::test]
@@ -167,19 +186,24 @@ async fn streamed_page_holds_its_slot_until_its_last_byte_and_an_event_stream_ho
     };
     let origin = Origin::serve(
         Router::new()
-            .route("/page", axum::routing::get(move || endless("text/html")))
-            .route("/events", axum::routing::get(move || endless("text/event-stream"))),
+            .route("/page", get(move || endless("text/html")))
+            .route("/sized", get(async move || ([("content-length", "100")], endless("text/html").await)))
+            .route("/events", get(move || endless("text/event-stream"))),
     );
-    let node = before(&origin, json!({"site": {"concurrency": 1}})).await;
-    let mut wires = Vec::new();
-    for path in ["/events", "/events", "/page", "/events"] {
-        wires.push(Wire::to(&node).await);
-        wires.last_mut().unwrap().send(head(&format!("GET {path}"), &[])).await;
-        if wires.len() < 4 {
-            wires.last_mut().unwrap().through(b"start").await.unwrap();
+    for page in ["/page", "/sized"] {
+        let node = before(&origin, json!({"site": {"concurrency": 1}})).await;
+        let mut wires = Vec::new();
+        for path in ["/events", "/events", page, "/events"] {
+            wires.push(Wire::to(&node).await);
+            wires.last_mut().unwrap().send(head(&format!("GET {path}"), &[])).await;
+            if path == page {
+                eventually_eq("the page's requests", 1, async || origin.hits(page)).await;
+            } else if wires.len() < 4 {
+                wires.last_mut().unwrap().through(b"start").await.unwrap();
+            }
         }
+        eventually_eq("the queue", 1.0, async || node.metric("origin_queue", &[]).await).await;
+        wires.remove(2);
+        wires[2].through(b"start").await.unwrap();
     }
-    eventually_eq("the queue", 1.0, async || node.metric("origin_queue", &[]).await).await;
-    wires.remove(2);
-    wires[2].through(b"start").await.unwrap();
 }
