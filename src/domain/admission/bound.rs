@@ -17,7 +17,7 @@ const QUICK: f64 = 0.2;
 /// Pages a second that an ordinary shop manages. Only a crowd can show that it manages fewer.
 const ASSUMED_RATE: f64 = 50.0;
 /// Without a crowd, bursts and slow paths may add this many slots a second, up to a second of the origin's work.
-const SLACK_PER_SECOND: f64 = 20.0;
+const SLACK_PER_SECOND: f64 = 30.0;
 /// A rate is taken over this many replies, and then over the last seconds, so that a pause counts little.
 const ROUND_REPLIES: f64 = 30.0;
 const RATE_MEMORY: f64 = 3.0;
@@ -94,9 +94,7 @@ pub struct Bound {
     /// The fleet's highest recent bound, once a crowd has shown the rate. Until then it is 0, and the rate is assumed.
     peak: f64,
     rounds: Rounds,
-    /// Each reply is weighted by its own time, so this is the time of the pages that take the time.
-    heavy_time: Mean,
-    /// Of about the last hundred successes, the share that were pages.
+    /// The part of a page that each of about the last hundred successes was.
     page_share: f64,
     slack: f64,
     ceiling: Ceiling,
@@ -138,7 +136,7 @@ impl Bound {
 
     /// The same with the replies from the origin's own cache.
     pub fn reply_rate(&self) -> f64 {
-        self.rate() / self.page_share.max(0.05)
+        self.rate() / self.page_share.max(0.01)
     }
 
     pub fn usual_time(&self) -> f64 {
@@ -162,11 +160,14 @@ impl Bound {
     pub fn on_success(&mut self, seconds: f64, was_low: bool) {
         // One stall must not set the usual time.
         let seconds = seconds.min(1.0 + 8.0 * self.usual_time());
-        self.heavy_time.scale(0.98);
-        self.heavy_time.add(seconds, seconds);
-        // A reply ten times quicker than the pages that take the time comes from a cache.
-        let pages = f64::from(seconds >= (self.heavy_time.value() / 10.0).min(self.usual_time() / 2.0));
-        self.own.usual_time.add(seconds, pages * f64::from(was_low));
+        // A quick reply, as from the origin's own cache, counts as that part of a page.
+        let size = if self.usual_time() > 0.0 { seconds / self.usual_time() } else { 1.0 };
+        // Below a ceiling the origin refuses nothing, but it may still queue.
+        if was_low && !self.has_ceiling() {
+            // The more replies are quick, the more a slow one may count, so that they cannot outweigh it.
+            self.own.usual_time.add(seconds, size.min(1.0 / self.page_share));
+        }
+        let pages = size.min(1.0);
         self.rounds.pages += pages;
         self.page_share += (pages - self.page_share) * 0.01;
         self.ceiling.count(false, was_low);
@@ -213,8 +214,8 @@ impl Bound {
             (self.slack, self.peak) = (0.0, self.peak * (1.0 - elapsed / PEAK_MEMORY));
         } else {
             (self.share, self.peak) = (even.max(self.own.rate / (self.own.rate + self.others.rate)), 0.0);
-            self.slack += if is_waited_for { SLACK_PER_SECOND * even * elapsed } else { 0.0 };
-            self.slack = self.slack.min(self.rate() - self.full()).max(0.0);
+            self.slack += if is_waited_for { SLACK_PER_SECOND * elapsed } else { 0.0 };
+            self.slack = self.slack.min(self.rate());
         }
     }
 

@@ -7,14 +7,14 @@ use serde::{Deserialize, Serialize};
 
 use super::mean::Mean;
 
-const CUT_TO: f64 = 0.85;
+const CUT_TO: f64 = 0.87;
 /// Every gateway has heard of a cut after this long. From then until it grows, the load is low.
 const HEARD_AFTER: f64 = 1.0;
 const GROWS_AFTER: f64 = 5.0;
 /// By then it has grown a hundredfold.
 const LIFTED_AFTER: f64 = 35.0;
 /// Growth starts at this share, and doubles in this time. Each overshoot costs a few failures, so they stay near 1%.
-const FIRST_STEP: f64 = 0.03;
+const FIRST_STEP: f64 = 0.04;
 const LEAST_STEP: f64 = 0.2;
 const DOUBLES_IN: f64 = 2.5;
 /// The recent share of failures is taken over about this long, and the usual one over this many requests.
@@ -85,7 +85,8 @@ impl Ceiling {
         // Half as many more, and four deviations of a count.
         let tolerated = 1.5 * expected + 4.0 * expected.sqrt() + if is_crowded { 0.0 } else { CALM_FAILURES };
         if recent.value() * recent.weight > tolerated && recent.value() < OUTAGE_SHARE && self.age() >= GROWS_AFTER {
-            let limit = CUT_TO * working.min(self.limit.unwrap_or(working));
+            // The first cut is deeper. If it left the origin overloaded, its failures would be taken for usual.
+            let limit = CUT_TO * working.min(self.limit.unwrap_or(CUT_TO * working));
             (self.limit, self.own.latest_cut) = (Some(limit), Some(Cut { at: self.now, limit }));
         }
     }

@@ -39,6 +39,12 @@ impl Paths {
         self.cells[path as usize % CELLS].answered == 0
     }
 
+    /// `None` if it has never worked.
+    pub fn failures_since_success(&self, path: u64) -> Option<u32> {
+        let cell = self.cells[path as usize % CELLS];
+        (cell.answered > 0).then_some(cell.failures)
+    }
+
     pub fn on_silence(&mut self, path: u64) {
         let cell = self.cell(path);
         cell.answered = (cell.answered - 1).max(-EVIDENCE);

@@ -148,10 +148,20 @@ impl Slots {
                     self.bound.on_success(ended - slot.sent, slot.was_low && now - slot.sent < self.silence());
                 }
                 self.paths.on_success(slot.path);
-                self.answered_sent = self.answered_sent.max(slot.sent);
+                // A reply from the origin's cache passes its queue, so it does not show that the queue moves.
+                if 2.0 * (now - slot.sent) >= usual_time {
+                    self.answered_sent = self.answered_sent.max(slot.sent);
+                }
             }
-            Progress::Failed if !self.paths.on_failure(slot.path) && state != State::Fixed => {
-                self.bound.on_failure(slot.was_low);
+            Progress::Failed => {
+                let earlier = self.paths.failures_since_success(slot.path);
+                if self.paths.on_failure(slot.path) || state == State::Fixed {
+                    return;
+                }
+                // It takes a while to learn that a path is broken, and its failures until then must not cut the bound.
+                if earlier.is_some_and(|earlier| earlier == 0 || state == State::Crowded) {
+                    self.bound.on_failure(slot.was_low);
+                }
                 // Otherwise quick failures would let the whole queue through, to fail too.
                 self.insert(id, for_at_most(Stage::Failed, slot.sent + usual_time - now, slot));
             }

@@ -126,6 +126,8 @@ rows! { winner_gets_through:
     crowd_with_a_third_cached_on_the_same_path: Shape { cached: (0.33, true), ..UNEVEN }, CROWD;
     crowd_with_four_fifths_cached_on_other_paths: Shape { cached: (0.8, false), ..UNEVEN }, CROWD;
     crowd_with_four_fifths_cached_on_the_same_path: Shape { cached: (0.8, true), ..SIXTEEN }, CROWD;
+    crowd_with_nineteen_in_twenty_cached: Shape { cached: (0.95, true), ..PLAIN }, Traffic { pages: 10, ..CROWD };
+    crowd_with_four_fifths_from_a_slow_cache: Shape { cached: (0.8, true), cached_time: 0.02, ..SIXTEEN }, CROWD;
     crowd_on_an_origin_that_sheds_load: Shape { sheds: true, ..SIXTEEN }, CROWD;
     crowd_on_4_workers_that_shed_load: Shape { sheds: true, ..PLAIN }, CROWD;
     crowd_after_a_hang: Shape { trouble: Trouble::Hangs, ..SIXTEEN }, CROWD;

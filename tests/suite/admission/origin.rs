@@ -25,6 +25,8 @@ pub struct Shape {
     pub streams: bool,
     /// The share of replies from its own page cache, and whether those have the same path as the pages.
     pub cached: (f64, bool),
+    /// The mean time of those, which is very uneven.
+    pub cached_time: f64,
     /// It answers 502 when its workers are busy.
     pub sheds: bool,
     /// The share of pages that fail whatever the load, and whether they fail at once.
@@ -42,6 +44,7 @@ pub const PLAIN: Shape = Shape {
     slow_share: 0.0,
     streams: false,
     cached: (0.0, false),
+    cached_time: 0.002,
     sheds: false,
     flaky: (0.0, false),
     pauses: false,
@@ -61,12 +64,14 @@ impl Shape {
         match random.f64() {
             draw if draw < self.slow_share => 2.0,
             _ if self.slow_share > 0.0 => [0.01, 0.1][usize::from(random.f64() < 0.3)],
-            _ => {
-                let normal = (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
-                self.page * (self.spread * normal - self.spread * self.spread / 2.0).exp()
-            }
+            _ => log_normal(self.page, self.spread, random),
         }
     }
+}
+
+pub fn log_normal(mean: f64, spread: f64, random: &mut Rng) -> f64 {
+    let normal = (-2.0 * (1.0 - random.f64()).ln()).sqrt() * (std::f64::consts::TAU * random.f64()).cos();
+    mean * (spread * normal - spread * spread / 2.0).exp()
 }
 
 /// The workers, and the requests that wait for one.

@@ -8,7 +8,7 @@ use dropgate::domain::admission::{
 use dropgate::domain::time::Now;
 use fastrand::Rng;
 
-use super::origin::{Shape, Trouble, Workers};
+use super::origin::{Shape, Trouble, Workers, log_normal};
 
 const STEP: f64 = 0.004;
 const STEPS_PER_TICK: u64 = 25;
@@ -159,7 +159,7 @@ impl World {
         let Traffic { starts, is_crowd, judged_for, .. } = self.traffic;
         (0..if is_crowd { HOLDERS } else { 0 }).for_each(|_| self.add_client(Role::Holder, starts));
         if self.traffic.has_broken_path {
-            self.add_client(Role::Loop(Sender::Other, Path::Broken), 0.0);
+            self.add_client(Role::Loop(Sender::Other, Path::Broken), (seed % 2 * 10) as f64);
         }
         let copied = Sender::Browser(Some(Pass::let_in(7, 600_000, self.epoch_ms)));
         for sender in [copied, Sender::Exempt, Sender::Other].into_iter().cycle().take(self.traffic.scripts as usize) {
@@ -286,7 +286,8 @@ impl World {
         {
             self.after(STEP, Event::Reply(id, false));
         } else if work == 0.0 {
-            self.after(STEP, Event::Reply(id, true));
+            let time = log_normal(self.shape.cached_time, 1.0, &mut self.random);
+            self.after(time, Event::Reply(id, true));
         } else if self.workers.accept(&self.shape, id, work) {
             if self.shape.streams {
                 self.gateways[*gateway].report(slot.unwrap(), Progress::Streaming, now);
