@@ -127,7 +127,9 @@ fn event(ledger: &LedgerIdentity, entry: &LogEntry) -> Event {
                 "pay_by": Stamp(brief.pay_by),
                 "test": entry.sale.is_practice(),
             });
-            if brief.offer != Offer::None {
+            // A checkout's replacement for an offer is due as it is made. Shops mail the winner of each new offer.
+            let is_replacement = brief.status == Status::Held && brief.pay_by <= entry.at;
+            if brief.offer != Offer::None && !is_replacement {
                 data["offer"] = true.into();
             }
             if brief.status == Status::Refunded || entry.is_partial_refund() {

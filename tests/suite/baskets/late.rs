@@ -4,7 +4,7 @@ use reqwest::Method;
 
 use super::checkout::{basket, user};
 use crate::harness::*;
-use crate::store::shop::*;
+use crate::store::{events::Hook, shop::*};
 
 on_both_stores!(
     a_late_hold_is_replaced_once_and_only_from_free_units,
@@ -89,4 +89,21 @@ async fn a_late_hold_is_not_replaced_once_another_account_has_its_claim() {
     }
     node.check_out(&basket("r1", user("ann"), &[(PRODUCT, 1)])).await.expect(409, "not_held");
     node.check_out(&basket("r2", user("bob"), &[(PRODUCT, 1)])).await.ok();
+}
+
+#[tokio::test]
+async fn paying_late_for_an_offer_announces_no_second_offer() {
+    let hook = Hook::start();
+    let lottery = |opens| selling(1, json!({"mode": "lottery", "opens": time_in(opens), "turn": "200ms"}));
+    let mut node = Node::start(config(merged(lottery(3600.0), json!({"events": hook.setting()})))).await;
+    let ann = enter(&node, "ann").await;
+    node.patch(lottery(0.2));
+    node.reload().await.ok();
+    eventually("the offer lapses", async || ann.own_entry().await["outcome"] == "lapsed").await;
+    node.check_out(&basket("r", user("ann"), &[(PRODUCT, 1)])).await.ok();
+
+    let events = hook.await_events(5).await;
+    let held = events.iter().filter(|event| event["type"] == "order.held");
+    assert_eq!(held.map(|event| event["data"]["offer"] == true).collect::<Vec<_>>(), [true, false]);
+    assert_eq!(ann.own_entry().await["outcome"], "won");
 }
