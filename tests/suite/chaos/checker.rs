@@ -158,7 +158,8 @@ impl Evidence {
         let mut found = Vec::new();
         for exchange in &self.history.exchanges {
             for (id, told) in exchange.orders().into_iter().filter(|(_, status)| *status != "queued") {
-                let own = |order: &&Value| order["user"] == *exchange.user && order["product"] == exchange.product;
+                let own =
+                    |order: &&Value| order["user"] == *exchange.user && order["product"] == exchange.product_of(id);
                 let last = self.ledger.get(id).filter(own).map_or("missing", |order| text(order, "status"));
                 if told != last && !life(last).contains(&told) {
                     found.push(format!("{id} is {last} after {exchange:?}"));
@@ -229,7 +230,10 @@ impl Evidence {
             if let (Ask::Buy { token }, Some(order)) = (&exchange.ask, exchange.body["order"].as_str()) {
                 tokens.insert(token, order);
             }
-            for (id, _) in exchange.orders().into_iter().filter(|(_, status)| matches!(*status, "held" | "paid")) {
+            let is_confirmed = |(id, status): &(&str, &str)| {
+                matches!(*status, "held" | "paid") && exchange.product_of(id) == exchange.product
+            };
+            for (id, _) in exchange.orders().into_iter().filter(is_confirmed) {
                 own.entry(id).or_insert(exchange);
             }
         }

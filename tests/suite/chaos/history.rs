@@ -77,6 +77,15 @@ impl Exchange {
         matches!(self.status, 0 | 503)
     }
 
+    /// A sale-wide limit shows the buyer's orders of other products too.
+    pub fn product_of(&self, id: &str) -> &str {
+        let listed = self.body["orders"].as_array().into_iter().flatten().find(|order| order["order"] == id);
+        listed
+            .filter(|_| self.code() == "limit_reached")
+            .and_then(|one| one["product"].as_str())
+            .unwrap_or(self.product)
+    }
+
     /// The id and status of each order that the reply shows.
     pub fn orders(&self) -> Vec<(&str, &str)> {
         let listed = self.body["orders"].as_array().into_iter().flatten();
