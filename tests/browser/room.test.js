@@ -70,11 +70,12 @@ describe("the waiting room", () => {
     for (const [locale, title] of [["en-US", "You are in line"], ["zh-CN", "您正在排队"], ["de-DE", "Sie sind in der Warteschlange"], ["ja-JP", "順番待ち中です"]]) {
       for (const colorScheme of ["light", "dark"]) {
         const page = await browser.page({ locale, colorScheme, viewport: { width: 320, height: 568 } });
-        // Without `Refresh`, so that the page holds still while it is checked.
+        // Without `Refresh` and its script, so that the page holds still while it is checked.
         await page.route(`${url}/product`, async (route) => {
           const response = await route.fetch({ headers: { ...PAGE_VIEW, "Accept-Language": locale } });
           assert.ok((await response.body()).length <= 1500);
-          await route.fulfill({ response, headers: Object.fromEntries(Object.entries(response.headers()).filter(([name]) => name !== "refresh")) });
+          const headers = Object.fromEntries(Object.entries(response.headers()).filter(([name]) => !["refresh", "content-length"].includes(name)));
+          await route.fulfill({ response, headers, body: (await response.text()).replace(/<script>.*<\/script>/s, "") });
         });
         await page.goto(`${url}/product`);
         await heading(page, title);
