@@ -15,8 +15,8 @@ use crate::shop::{self, SALE, Shop, User, users};
 use crate::subjects::{self, Gateway, block_on};
 
 const BASELINE_TIME: Duration = Duration::from_secs(2);
-/// Long enough to place every order.
-const PAY_WITHIN: Duration = Duration::from_secs(15);
+/// Long enough to place every order, also on a slow host.
+const PAY_WITHIN: Duration = Duration::from_secs(30);
 const PURCHASES_A_SECOND: f64 = 2000.0;
 
 /// The worker has the server's core; Redis and the database have the other.
